@@ -1,0 +1,1 @@
+"""Data set readers, image decoding and task protocols."""

@@ -1,0 +1,43 @@
+"""The errors that users see. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+
+
+class FecamError(ValueError):
+    """The job cannot go on. The command line prints the message and exits with `status`."""
+
+    status = 1
+
+
+class UsageError(FecamError):
+    """A flag or setting is wrong."""
+
+    status = 2
+
+
+class MissingExtraError(FecamError):
+    """A feature needs one of the package's optional extras."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs the optional '{extra}' extra: "
+            f'run pip install ".[{extra}]" in your clone of fecam'
+        )
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few names for a message, such as "'a', 'b' and 7 more"."""
+    quoted = [f"'{name}'" for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 class" or "1,200 images"."""
+    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{ending}"
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,53 @@
+"""Stop signals become an exception, so that a stage can save its work on the way out."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_received: int | None = None
+_deferred = False
+
+
+class Interrupted(BaseException):
+    """The job was asked to stop."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.status = 128 + number
+
+
+def install() -> None:
+    for name in ("SIGINT", "SIGTERM", "SIGUSR1"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), _handle)
+
+
+def _handle(number: int, _frame: object) -> None:
+    global _received
+    if _received is None:  # SLURM sends SIGTERM twice; the second must not cut the saving short
+        _received = number
+        if not _deferred:
+            check()
+
+
+def received() -> int | None:
+    return _received
+
+
+def check() -> None:
+    """Raise if a signal has come. Loops call this, as other code may swallow the first raise."""
+    if _received is not None:
+        raise Interrupted(_received)
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Hold signals back until the block ends."""
+    global _deferred
+    outer, _deferred = _deferred, True
+    try:
+        yield
+    finally:
+        _deferred = outer
+    if not outer:
+        check()

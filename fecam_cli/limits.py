@@ -1,0 +1,24 @@
+"""Limits on inputs, set above real use and checked before memory is taken."""
+
+from fecam_cli.errors import FecamError
+
+MAX_PIXELS = 250_000_000  # the largest phone cameras take 200 million
+MAX_IMAGE_SIZE = 2048  # side of the network's input
+MAX_WIDTH = 8192  # one covariance of this width takes 0.5 GB
+MAX_CLASSES = 50_000  # ImageNet-21k has 21,843
+
+
+def check_width(width: int, origin: object) -> None:
+    if width > MAX_WIDTH:
+        raise FecamError(
+            f"{origin} has features of width {width:,}, above the limit of {MAX_WIDTH:,}: "
+            "pool them or reduce them with PCA first"
+        )
+
+
+def check_class_count(count: int, origin: object) -> None:
+    if count > MAX_CLASSES:
+        raise FecamError(
+            f"{origin} has {count:,} classes, above the limit of {MAX_CLASSES:,}: "
+            "check that its labels are classes and not sample names"
+        )

@@ -1,0 +1,84 @@
+"""What this job was given: its CPUs, its place among torchrun's processes, its memory."""
+
+import ctypes
+import math
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from fecam_cli import interrupts
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+def _variable(name: str, default: int) -> int:
+    value = os.environ.get(name, "")
+    return int(value) if value.isdecimal() else default
+
+
+def rank() -> int:
+    return _variable("RANK", 0) if world_size() > 1 else 0
+
+
+def local_rank() -> int:
+    return _variable("LOCAL_RANK", 0)
+
+
+def world_size() -> int:
+    return _variable("WORLD_SIZE", 1) if "LOCAL_RANK" in os.environ else 1
+
+
+def cpus() -> int:
+    """This process's share of the CPUs that its affinity, its container and SLURM allow."""
+    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    count = min(count, _variable("SLURM_CPUS_PER_TASK", count))
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
+            quota, period = map(int, " ".join((CGROUPS / f).read_text() for f in files).split())
+            if quota > 0:
+                count = min(count, math.ceil(quota / period))
+    return max(1, count // max(1, _variable("LOCAL_WORLD_SIZE", 1)))
+
+
+def threads() -> int:
+    """Threads for arithmetic. torchrun's own OMP_NUM_THREADS=1 is not the user's wish."""
+    if world_size() > 1:
+        return cpus()
+    return max(1, min(cpus(), _variable("OMP_NUM_THREADS", cpus())))
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large array to the system, only to fault it in again."""
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 1 << 30)
+        mallopt(mmap_threshold, 1 << 30)
+
+
+def in_threads(
+    function: Callable[[Item], Outcome], items: Iterable[Item], workers: int, ahead: int = 0
+) -> Iterator[Outcome]:
+    """Like `map`, but working a bounded number of items ahead of the reader."""
+    if workers == 0:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(workers)
+    waiting: deque[Future[Outcome]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > max(ahead, 2 * workers):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(wait=interrupts.received() is None, cancel_futures=True)

@@ -1,0 +1,70 @@
+"""The values that stages hand to each other inside the headers of their files."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+
+TRAINED = "trained"  # the backbone name of a network made by `train-base`
+
+
+def digest(*values: object) -> str:
+    """A short identity for values that JSON can hold."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """How an image becomes the network's input."""
+
+    size: int  # side of the centre crop, which is the input
+    resize: int  # the shorter side before that crop
+    squash: bool = False  # resize both sides to `resize`, whatever the aspect ratio
+    whole_up_to: int = 0  # square images up to this side are resized to `size`, uncropped
+    interpolation: str = "bilinear"
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)  # of pixels in [0, 1]
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """One step of incremental learning."""
+
+    classes: list[str]
+    domain: str | None = None  # only this domain's samples
+    shots: dict[str, list[str]] = field(default_factory=dict)  # only these sample ids, by class
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    """The frozen network that features came from: enough to load it again and to recognize it."""
+
+    name: str  # an exact name, never an alias
+    file: str | None = None  # local weights
+    weights: str  # their digest
+    preprocessing: Preprocessing
+    precision: str = "float32"
+    stands_in_for: str | None = None  # the weights that were asked for and could not be had
+    trained_on: Task | None = None
+    epochs: int | None = None
+
+    def describe(self) -> str:
+        if self.trained_on:
+            return f"trained on {len(self.trained_on.classes)} classes for {self.epochs} epochs"
+        if self.stands_in_for:
+            return f"{self.name} (in place of {self.stands_in_for})"
+        return f"{self.name} from {self.file}" if self.file else self.name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Where a set of features came from."""
+
+    dataset: str  # a known data set's name, or the name of the folder or file
+    samples: str  # digest of the sample list; for imported features, of their values too
+    network: Network | None  # none for imported features
+    width: int
+    non_negative: bool
+    label_type: str = "str"  # what the class names were: str, int, float or bool
+
+    def describe(self) -> str:
+        return f"{self.dataset}, {self.network.describe() if self.network else 'imported'}"

@@ -1,0 +1,232 @@
+"""Every setting, declared once. Flags, `fecam.toml` and the reference are made from this."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from fecam_cli.errors import UsageError
+from fecam_cli.limits import MAX_IMAGE_SIZE
+
+DEFAULT_SEED = 1993
+METHODS = ("fecam", "fecam-common", "fecam-diagonal", "fecam-pooled", "ncm")
+BASELINES = ("lda", "fetril", "deesil", "ranpac", "finetune", "joint")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What a setting's value must be."""
+
+    kind: type
+    expected: str  # completes "must be …"
+    holds: Callable[[Any], object] = lambda _: True
+    metavar: str | None = None
+
+
+def one_of(*choices: str) -> Rule:
+    return Rule(str, "one of " + ", ".join(choices), choices.__contains__, "|".join(choices))
+
+
+def whole(least: int, most: int = 2**32 - 1) -> Rule:
+    upper = f" to {most}" if most < 2**31 else " up"
+    return Rule(int, f"a whole number from {least}{upper}", lambda n: least <= n <= most, "N")
+
+
+def text(metavar: str) -> Rule:
+    return Rule(str, "a name or a path, in quotes", bool, metavar)
+
+
+def pattern(regex: str, expected: str, metavar: str) -> Rule:
+    return Rule(str, expected, re.compile(regex).fullmatch, metavar)
+
+
+def _is_shard(value: str) -> bool:
+    match = re.fullmatch(r"(\d+)/(\d+)", value)
+    return match is not None and int(match[1]) < int(match[2])
+
+
+def _is_resize(value: str) -> bool:
+    match = re.fullmatch(r"(\d+)(x\1)?", value)
+    return match is not None and 0 < int(match[1]) <= 2 * MAX_IMAGE_SIZE
+
+
+SWITCH = Rule(bool, "true or false")
+AMOUNT = Rule(float, "a number from 0 up", lambda x: 0 <= x < math.inf, "X")
+RATE = Rule(float, "a number above 0", lambda x: 0 < x < math.inf, "X")
+FRACTION = Rule(float, "a number between 0 and 1", lambda x: 0 < x < 1, "X")
+SIDE = whole(4, MAX_IMAGE_SIZE)
+POWER = pattern(r"off|-?(\d+\.?\d*|\.\d+)(e-?\d)?", "a power such as 0.5, or off", "POWER|off")
+DEVICE = pattern(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, cuda, cuda:N or mps", "DEVICE")
+SHARD = Rule(str, "I/N with I from 0 to N-1, such as 0/4", _is_shard, "I/N")
+RESIZE = Rule(str, "a side such as 256, or a square such as 92x92", _is_resize, "N|NxN")
+
+
+def setting(group: str, rule: Rule, help: str) -> Any:
+    return field(default=None, metadata={"group": group, "rule": rule, "help": help})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What the user asked for. `None` leaves a setting to the next source, or to its default."""
+
+    preset: str | None = setting(
+        "run", text("NAME"), "The experiment whose published figures are shown beside ours."
+    )
+    features: str | None = setting(
+        "run", text("DIR"), "Feature store to use. Default: features/ in the run directory."
+    )
+
+    dataset: str | None = setting(
+        "data", text("NAME-OR-PATH"), "A known data set, a folder or a list. Default: digits."
+    )
+    data_dir: str | None = setting(
+        "data", text("DIR"), "Where known data sets lie or are downloaded to."
+    )
+    test_fraction: float | None = setting(
+        "data", FRACTION, "Share held out where the data has no test split. Default: 0.2."
+    )
+    split_seed: int | None = setting("data", whole(0), "Seed of that split. Default: --seed.")
+    skip_broken: bool | None = setting(
+        "data", SWITCH, "List unreadable images and go on without them."
+    )
+
+    init_cls: int | None = setting(
+        "tasks", whole(0), "Classes in the base task; 0 for equal tasks. Default: half."
+    )
+    increment: int | None = setting(
+        "tasks", whole(1), "Classes in each later task. Default: a fifth of the rest."
+    )
+    seed: int | None = setting(
+        "tasks", whole(0), "Seed of the class order, the shots and training. Default: 1993."
+    )
+    class_order: str | None = setting(
+        "tasks", text("shuffled|natural|FILE"), "Order of the classes. Default: shuffled."
+    )
+    scenario: str | None = setting(
+        "tasks", one_of("class", "domain"), "Whether tasks bring new classes or new domains."
+    )
+    shots: int | None = setting(
+        "tasks", whole(1), "Training images per class after the base task. Default: all."
+    )
+    shot_lists: str | None = setting(
+        "tasks", text("DIR"), "Take the later tasks and their shots from session_N.txt files."
+    )
+    upper_bound: bool | None = setting(
+        "tasks", SWITCH, "Train the backbone on all classes: a bound, not a result."
+    )
+
+    backbone: str | None = setting(
+        "network", text("NAME"), "trained, vit_b16_in21k, a timm name, hf:NAME or a weights file."
+    )
+    checkpoint: str | None = setting(
+        "network", text("FILE"), "Local weights: from train-base, or a state dict for --backbone."
+    )
+    img_size: int | None = setting(
+        "network", SIDE, "Side of the network's input. Default: the backbone's."
+    )
+    resize: str | None = setting(
+        "network", RESIZE, "Shorter side (or both sides) before the centre crop."
+    )
+    interpolation: str | None = setting(
+        "network", one_of("bilinear", "bicubic"), "Resizing filter. Default: the backbone's."
+    )
+    pixel_norm: str | None = setting(
+        "network", one_of("imagenet", "cifar", "none"), "Pixel mean and deviation to use instead."
+    )
+
+    epochs: int | None = setting(
+        "training", whole(0), "Epochs; 0 makes `run` skip training. Default: 200, digits 12."
+    )
+    lr: float | None = setting("training", RATE, "First learning rate. Default: 0.1.")
+    weight_decay: float | None = setting("training", AMOUNT, "Weight decay. Default: 0.0005.")
+    pretrained: bool | None = setting(
+        "training", SWITCH, "Start from pretrained weights. Default: where the name has a tag."
+    )
+    stem: str | None = setting(
+        "training",
+        one_of("small", "small-pool", "standard"),
+        "A ResNet's first layers: 3x3, 3x3 with a max-pool, or unchanged. Default: by image size.",
+    )
+    augment: str | None = setting(
+        "training", one_of("cifar", "crop", "shift", "imagenet"), "Default: by image size."
+    )
+    train_size: int | None = setting(
+        "training", SIDE, "Side of the training crop. Default: --img-size."
+    )
+
+    method: str | None = setting(
+        "classifier", one_of(*METHODS), "Default: fecam; for `add`, fecam-pooled."
+    )
+    recipe: str | None = setting(
+        "classifier",
+        one_of("algorithm1", "resnet", "vit"),
+        "Default: resnet for features that are never negative, else vit.",
+    )
+    tukey: str | None = setting("classifier", POWER, "Power of Tukey's transform; 0 is the log.")
+    gamma1: float | None = setting("classifier", AMOUNT, "Shrinkage of the diagonal.")
+    gamma2: float | None = setting("classifier", AMOUNT, "Shrinkage of the other entries.")
+    normalize: str | None = setting(
+        "classifier", one_of("correlation", "determinant", "none"), "Scaling of each covariance."
+    )
+    merge: str | None = setting(
+        "classifier", one_of("exact", "halves"), "How a returning class is merged. Default: exact."
+    )
+
+    device: str | None = setting("machine", DEVICE, "auto, cpu, cuda, cuda:N or mps.")
+    batch_size: int | None = setting(
+        "machine", whole(1), "Images per step. Default: 128 in training, else by device."
+    )
+    workers: int | None = setting(
+        "machine", whole(0, 1024), "Threads that decode images. Default: the job's CPUs."
+    )
+    amp: bool | None = setting(
+        "machine", SWITCH, "Run the network in 16 bits. Default: where the hardware has them."
+    )
+    compile: bool | None = setting("machine", SWITCH, "Compile the network with torch.compile.")
+    shard: str | None = setting("machine", SHARD, "Extract only the I-th of N shares, I from 0.")
+
+    def __post_init__(self) -> None:
+        for name, value in self.given().items():
+            rule: Rule = FIELDS[name]["rule"]
+            number = type(value) in (int, float)
+            if number and (rule.kind is float or rule in (POWER, RESIZE)):
+                value = rule.kind(value)
+                object.__setattr__(self, name, value)
+            if type(value) is not rule.kind or not rule.holds(value):
+                raise UsageError(f"{flag(name)} must be {rule.expected}, not {value!r}")
+
+    @classmethod
+    def recorded(cls, values: Mapping[str, Any]) -> Self:
+        """The settings in a file's header, less any that this version does not know."""
+        return cls(**{name: value for name, value in values.items() if name in FIELDS})
+
+    def given(self, *groups: str) -> dict[str, Any]:
+        """The settings that have a value, in these groups or in all."""
+        return {
+            name: value
+            for name, about in FIELDS.items()
+            if (value := getattr(self, name)) is not None and about["group"] in (groups or GROUPS)
+        }
+
+    def only(self, *groups: str) -> Self:
+        return type(self)(**self.given(*groups))
+
+    def without(self, *groups: str) -> Self:
+        return replace(self, **dict.fromkeys(self.given(*groups)))
+
+    def over(self, other: "Settings") -> Self:
+        """These settings, with the gaps filled from `other`."""
+        return type(self)(**(other.given() | self.given()))
+
+    @property
+    def seed_or_default(self) -> int:
+        return DEFAULT_SEED if self.seed is None else self.seed
+
+
+FIELDS: dict[str, Mapping[str, Any]] = {each.name: each.metadata for each in fields(Settings)}
+GROUPS = tuple(dict.fromkeys(about["group"] for about in FIELDS.values()))
