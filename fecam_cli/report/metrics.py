@@ -1,0 +1,122 @@
+"""From the rank of each test sample's true class to the figures of incremental learning."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fecam_cli.report.results import Confusion, FewShot, Result, Spread, Step
+
+Indices = NDArray[np.int64]
+
+HEADLINE = ("average_accuracy", "last_accuracy", "forgetting", "backward_transfer")
+
+
+def count_closer(distances: NDArray[Any], truth: Indices, start: int, stop: int) -> Indices:
+    """For each row, how many classes in columns start:stop beat its true class.
+
+    `truth` is each row's true column. As in `argmin`, a tie goes to the earlier column.
+    """
+    own = distances[np.arange(len(truth)), np.minimum(truth, distances.shape[1] - 1), None]
+    rivals = distances[:, start:stop]
+    earlier = np.arange(start, stop) < truth[:, None]
+    return ((rivals < own) | ((rivals == own) & earlier)).sum(axis=1)
+
+
+def _percent(hits: NDArray[np.bool_]) -> float | None:
+    return 100 * int(np.count_nonzero(hits)) / len(hits) if len(hits) else None
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def score_step(ranks: Indices, truth: Indices, classes: int, task_rows: Sequence[Indices]) -> Step:
+    """The step after which `classes` columns are known; `task_rows` are each task's test rows."""
+    seen, right = truth < classes, ranks == 0
+    old = np.zeros(len(truth), dtype=bool)
+    for rows in task_rows[:-1]:
+        old[rows] = True
+    per_task = [_percent(right[rows]) for rows in task_rows]
+    return Step(
+        task=len(task_rows) - 1,
+        classes=classes,
+        test_samples=int(seen.sum()),
+        accuracy=_percent(right[seen]),
+        top5=_percent(ranks[seen] < 5),
+        old=_percent(right[old]),
+        new=per_task[-1],
+        per_task=per_task,
+    )
+
+
+def headline(steps: Sequence[Step]) -> dict[str, Any]:
+    """Average and last accuracy, forgetting and backward transfer."""
+    histories = [  # a(t, j) for t from j to T, for each task j < T that has test samples
+        [score for step in steps[j:] if (score := step.per_task[j]) is not None]
+        for j in range(len(steps) - 1)
+    ]
+    return {
+        "average_accuracy": _mean(step.accuracy for step in steps),
+        "last_accuracy": steps[-1].accuracy,
+        "forgetting": _mean(max(a) - a[-1] for a in histories if a),
+        "backward_transfer": _mean(a[-1] - a[0] for a in histories if a),
+    }
+
+
+def few_shot(steps: Sequence[Step], ranks: Indices, task_rows: Sequence[Indices]) -> FewShot | None:
+    if len(steps) < 2:
+        return None
+    first, last, base = steps[0].accuracy, steps[-1].accuracy, steps[-1].per_task[0]
+    new = _percent(ranks[np.concatenate(task_rows[1:])] == 0)
+    if first is None or last is None or base is None or new is None:
+        return None
+    harmonic_mean = 2 * base * new / (base + new) if base + new else 0.0
+    return FewShot(base=base, new=new, harmonic_mean=harmonic_mean, drop=first - last)
+
+
+def most_confused(
+    predicted: Indices, truth: Indices, names: Sequence[str], most: int = 10
+) -> list[Confusion]:
+    wrong = (predicted != truth) & (truth < len(names))
+    pairs = Counter(zip(truth[wrong].tolist(), predicted[wrong].tolist(), strict=True))
+    sizes = np.bincount(truth).tolist()
+    return [
+        Confusion(label=names[a], predicted=names[b], count=count, share=100 * count / sizes[a])
+        for (a, b), count in pairs.most_common(most)
+    ]
+
+
+def over_seeds(results: Sequence[Result], seeds: Sequence[int]) -> Result:
+    """One method's results on several class orders, as their means and deviations."""
+
+    def means(items: Sequence[object], keys: Iterable[str]) -> dict[str, Any]:
+        return {key: _mean(getattr(item, key) for item in items) for key in keys}
+
+    def deviation(key: str) -> float | None:
+        values = [value for result in results if (value := getattr(result, key)) is not None]
+        return stdev(values) if len(values) > 1 else None
+
+    steps = [
+        replace(
+            same[0],
+            per_task=[_mean(column) for column in zip(*(s.per_task for s in same), strict=True)],
+            **means(same, ("accuracy", "top5", "old", "new")),
+        )
+        for same in zip(*(result.steps for result in results), strict=True)
+    ]
+    shots = [result.few_shot for result in results if result.few_shot]
+    return replace(
+        results[0],
+        steps=steps,
+        few_shot=FewShot(**means(shots, vars(shots[0]))) if shots else None,
+        spread=Spread(seeds=list(seeds), **{key: deviation(key) for key in HEADLINE}),
+        confusions=[],
+        tasks=[],
+        **means(results, (*HEADLINE, "seconds")),
+    )

@@ -1,0 +1,87 @@
+"""What an evaluation found. These fields are the keys of `--json` and `results.json`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """Accuracies in percent after one task. `None` means that there were no such test samples."""
+
+    task: int
+    classes: int  # seen so far
+    test_samples: int
+    accuracy: float | None  # top-1, over the test samples of all classes seen
+    top5: float | None
+    old: float | None  # on the classes of earlier tasks
+    new: float | None  # on this task's
+    per_task: list[float | None]  # on each task's, from task 0 to this one
+
+
+@dataclass(frozen=True, kw_only=True)
+class FewShot:
+    """The figures that few-shot work adds, after the last task."""
+
+    base: float  # accuracy on the base classes
+    new: float  # on all later classes
+    harmonic_mean: float  # of those two
+    drop: float  # accuracy after the base task, less the last accuracy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confusion:
+    label: str
+    predicted: str
+    count: int
+    share: float  # percent of the label's test samples
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published:
+    """The paper's figures for the same method."""
+
+    benchmark: str  # such as "CIFAR-100, T = 5, ResNet-18"
+    average_accuracy: float | None = None
+    last_accuracy: float | None = None
+    comparable: bool  # backbone, data and protocol are the paper's; otherwise it is only context
+    differences: list[str] = field(default_factory=list)  # why not
+    others: dict[str, float] = field(default_factory=dict)  # other methods' headline figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread:
+    """Sample standard deviations over class orders. The result's own figures are the means."""
+
+    seeds: list[int]
+    average_accuracy: float | None
+    last_accuracy: float | None
+    forgetting: float | None
+    backward_transfer: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One classifier on one protocol."""
+
+    method: str
+    label: str  # its name in tables and legends: the method, or an ablation's row
+    description: str = ""  # its settings in words, such as "recipe vit, Tukey off, γ 1, 0"
+    average_accuracy: float | None
+    last_accuracy: float | None
+    forgetting: float | None  # needs two tasks
+    backward_transfer: float | None
+    steps: list[Step]
+    few_shot: FewShot | None = None
+    confusions: list[Confusion] = field(default_factory=list)  # after the last task, most first
+    bound: bool = False  # it saw what the protocol forbids: an upper bound, not a method
+    seconds: float | None = None  # to fit and score, in a comparison
+    stored_bytes: int | None = None  # what the method keeps between tasks, in a comparison
+    spread: Spread | None = None
+    published: Published | None = None
+    dataset: str = ""
+    backbone: str = ""  # the weights really used, or "imported"
+    tasks: list[list[str]] = field(default_factory=list)  # each task's class names
+    settings: dict[str, Any] = field(default_factory=dict)  # resolved, named as in fecam.toml
+    identity: dict[str, str] = field(default_factory=dict)  # digests of the inputs
+    versions: dict[str, str] = field(default_factory=dict)
+    commands: list[str] = field(default_factory=list)  # shell lines that repeat the run
