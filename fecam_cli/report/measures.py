@@ -1,0 +1,78 @@
+"""The name and meaning of each figure of a result, and how numbers are written."""
+
+from dataclasses import dataclass
+
+from fecam_cli.report.formats import MISSING
+from fecam_cli.report.results import Result
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One figure in percent, or in points of percent."""
+
+    key: str  # the field that holds it
+    name: str
+    short: str  # as a column's heading
+    meaning: str
+
+    def of(self, result: Result) -> float | None:
+        return getattr(result.few_shot if self in FEW_SHOT else result, self.key, None)
+
+    def deviation(self, result: Result) -> float | None:
+        return getattr(result.spread, self.key, None)
+
+    def published(self, result: Result) -> float | None:
+        return getattr(result.published, self.key, None)
+
+    def beside(self, result: Result) -> float | None:
+        """The published figure, only where it may stand beside ours."""
+        return self.published(result) if result.published and result.published.comparable else None
+
+    def text(self, result: Result) -> str:
+        mean, deviation = percent(self.of(result)), self.deviation(result)
+        return mean if deviation is None else f"{mean} ± {percent(deviation)}"
+
+
+AVERAGE = Measure("average_accuracy", "Average accuracy", "Average", "mean top-1 over all steps")
+LAST = Measure("last_accuracy", "Last accuracy", "Last", "top-1 after the final task")
+FORGETTING = Measure("forgetting", "Forgetting", "Forgetting", "old tasks' best less final top-1")
+TRANSFER = Measure(
+    "backward_transfer", "Backward transfer", "Transfer", "old tasks' final less first top-1"
+)
+HEADLINE = (AVERAGE, LAST, FORGETTING, TRANSFER)
+FEW_SHOT = (
+    Measure("base", "Base accuracy", "Base", "final top-1 on base classes"),
+    Measure("new", "New accuracy", "New", "final top-1 on all later classes"),
+    Measure("harmonic_mean", "Harmonic mean", "H-mean", "balance of base and new accuracy"),
+    Measure("drop", "Drop", "Drop", "first step's top-1 less the last's"),
+)
+
+
+def measures_of(result: Result) -> tuple[Measure, ...]:
+    return HEADLINE + FEW_SHOT if result.few_shot else HEADLINE
+
+
+def name_of(result: Result) -> str:
+    """The classifier's name wherever its numbers appear."""
+    return f"{result.label} (upper bound)" if result.bound else result.label
+
+
+def percent(value: float | None) -> str:
+    return MISSING if value is None else f"{value:z.2f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return MISSING
+    return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 100 else 0}f} s"
+
+
+def size(count: float | None) -> str:
+    """Bytes, to three digits in decimal units."""
+    if count is None:
+        return MISSING
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
