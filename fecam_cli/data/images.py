@@ -1,0 +1,155 @@
+"""From an image file or array to the pixels that a network takes. Safe to call from threads."""
+
+import hashlib
+import math
+import warnings
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fecam_cli.data.dataset import Pixels
+from fecam_cli.errors import FecamError, MissingExtraError, first_line
+from fecam_cli.limits import MAX_PIXELS
+from fecam_cli.records import Preprocessing
+
+# Pillow knows more formats, but some are read by other programs, as EPS is by Ghostscript.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF")
+HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
+LONGEST_RATIO = 32  # of an image that is resized in full before it is cropped
+
+# Pillow warns above its limit and refuses, from the header, above twice its limit.
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+
+class BrokenImageError(FecamError):
+    """A file cannot be read as an image."""
+
+
+def open_image(source: Path | Pixels) -> Image.Image:
+    """The image as a viewer shows it: upright, in RGB, on white where it is transparent."""
+    if isinstance(source, np.ndarray):
+        return Image.fromarray(source)
+    try:
+        return _to_rgb(_decode(source))
+    except (MissingExtraError, MemoryError):
+        raise
+    except Exception as error:  # damaged files make decoders raise errors of every kind
+        raise BrokenImageError(f"cannot read the image {source}: {_reason(error)}") from error
+
+
+def prepare(source: Path | Pixels, preprocessing: Preprocessing) -> Pixels:
+    """The network's input, (size, size, 3), as torchvision's Resize and CenterCrop make it."""
+    image, size, side = open_image(source), preprocessing.size, preprocessing.resize
+    resample = Image.Resampling[preprocessing.interpolation.upper()]
+    if image.width == image.height <= preprocessing.whole_up_to:
+        return np.array(image.resize((size, size), resample))
+    if preprocessing.squash:
+        width = height = side
+    else:
+        image = _trim(image)
+        width, height = (int(side * length / min(image.size)) for length in image.size)
+    left, top = _margin(width, size), _margin(height, size)
+    image = image.resize((width, height), resample)
+    return np.array(image.crop((left, top, left + size, top + size)))
+
+
+def random_crop(source: Path | Pixels, size: int, rng: np.random.Generator) -> Pixels:
+    """A random part of the image, resized to (size, size, 3) and mirrored half of the time."""
+    image = open_image(source)
+    image = image.crop(_random_box(*image.size, rng))
+    image = image.resize((size, size), Image.Resampling.BILINEAR)
+    return np.array(ImageOps.mirror(image) if rng.random() < 0.5 else image)
+
+
+def fingerprint(pixels: Pixels) -> int:
+    """An unsigned 64-bit hash of the pixels, by which the same image is known again."""
+    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8])
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    """The formats that this installation can read."""
+    Image.init()
+    with suppress(ImportError):
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+    return tuple(name for name in FORMATS if name in Image.OPEN)
+
+
+def _decode(path: Path) -> Image.Image:
+    with path.open("rb") as file:
+        try:
+            image = Image.open(file, formats=_formats())
+        except UnidentifiedImageError:
+            file.seek(4)
+            if "HEIF" not in _formats() and file.read(8) in HEIC_BRANDS:
+                raise MissingExtraError("Reading HEIC images", "heic") from None
+            raise
+        image.load()
+    with suppress(Exception):  # damaged EXIF data does not spoil the picture
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return f"it is above the limit of {MAX_PIXELS:,} pixels"
+    if isinstance(error, UnidentifiedImageError):
+        return "it is empty, damaged or not in a known image format"
+    if isinstance(error, FileNotFoundError):
+        return "it is missing, or is a link to a missing file"
+    return getattr(error, "strerror", None) or first_line(error)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image)
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Rescale deep gray levels, which Pillow would clip."""
+    levels = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
+    levels -= min(levels.min(), 0)
+    # Floats and 32-bit integers do not say what white is: take the first usual value that fits.
+    # Filters overshoot a little, so that floats just above 1 still count as on a scale to 1.
+    whites = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+    top = float(levels.max())
+    white = next((value for value in whites if top < 1.5 * value), top)
+    return Image.fromarray(np.rint(levels * (255 / white)).clip(0, 255).astype(np.uint8))
+
+
+def _trim(image: Image.Image) -> Image.Image:
+    """Cut the ends off a strip, which would take gigabytes to resize and are cropped anyway."""
+    longest = LONGEST_RATIO * min(image.size)
+    if max(image.size) <= longest:
+        return image
+    left, top = (max(length - longest, 0) // 2 for length in image.size)
+    return image.crop((left, top, image.width - left, image.height - top))
+
+
+def _margin(length: int, size: int) -> int:
+    """Where a centred crop starts; before the edge if the image is smaller than the crop."""
+    return round((length - size) / 2) if length >= size else -((size - length) // 2)
+
+
+def _random_box(width: int, height: int, rng: np.random.Generator) -> tuple[int, int, int, int]:
+    """A box with 8% to 100% of the area, and sides in a ratio from 3:4 to 4:3."""
+    for _ in range(10):
+        area, ratio = width * height * rng.uniform(0.08, 1), (4 / 3) ** rng.uniform(-1, 1)
+        across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        if 0 < across <= width and 0 < down <= height:
+            left, top = int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1))
+            break
+    else:
+        across, down = min(width, round(height * 4 / 3)), min(height, round(width * 4 / 3))
+        left, top = (width - across) // 2, (height - down) // 2
+    return left, top, left + across, top + down
