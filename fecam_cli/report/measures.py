@@ -8,12 +8,11 @@ from fecam_cli.report.results import Result
 
 @dataclass(frozen=True)
 class Measure:
-    """One figure in percent, or in points of percent."""
-
     key: str  # the field that holds it
     name: str
     short: str  # as a column's heading
     meaning: str
+    unit: str = "%"  # or "points", for a difference of two accuracies
 
     def of(self, result: Result) -> float | None:
         return getattr(result.few_shot if self in FEW_SHOT else result, self.key, None)
@@ -35,16 +34,22 @@ class Measure:
 
 AVERAGE = Measure("average_accuracy", "Average accuracy", "Average", "mean top-1 over all steps")
 LAST = Measure("last_accuracy", "Last accuracy", "Last", "top-1 after the final task")
-FORGETTING = Measure("forgetting", "Forgetting", "Forgetting", "old tasks' best less final top-1")
+FORGETTING = Measure(
+    "forgetting", "Forgetting", "Forgetting", "old tasks' best less final top-1", "points"
+)
 TRANSFER = Measure(
-    "backward_transfer", "Backward transfer", "Transfer", "old tasks' final less first top-1"
+    "backward_transfer",
+    "Backward transfer",
+    "Transfer",
+    "old tasks' final less first top-1",
+    "points",
 )
 HEADLINE = (AVERAGE, LAST, FORGETTING, TRANSFER)
 FEW_SHOT = (
     Measure("base", "Base accuracy", "Base", "final top-1 on base classes"),
     Measure("new", "New accuracy", "New", "final top-1 on all later classes"),
     Measure("harmonic_mean", "Harmonic mean", "H-mean", "balance of base and new accuracy"),
-    Measure("drop", "Drop", "Drop", "first step's top-1 less the last's"),
+    Measure("drop", "Drop", "Drop", "first step's top-1 less the last's", "points"),
 )
 
 

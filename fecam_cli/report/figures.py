@@ -1,0 +1,43 @@
+"""The figures of a run, and their encoding as files."""
+
+import io
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+
+from fecam_cli.errors import UsageError, some
+from fecam_cli.report.accuracy_plots import accuracy_curves, task_matrix
+from fecam_cli.report.analyses import Analyses
+from fecam_cli.report.feature_plots import singular_values, tsne_maps
+from fecam_cli.report.results import Result
+from fecam_cli.report.theme import themed
+
+# Without a date, the same figure gives the same file.
+_METADATA: dict[str, dict[str, None]] = {
+    "pdf": {"CreationDate": None},
+    "png": {},
+    "svg": dict.fromkeys(("Date", "Creator", "Format", "Type")),
+}
+
+
+def draw(results: Sequence[Result], analyses: Analyses | None = None) -> dict[str, Figure]:
+    """Each figure that there is data for, by the stem of its file. Its label is its caption."""
+    with themed():
+        figures = {"accuracy": accuracy_curves(results)}
+        if len(results) == 1:
+            figures["task-matrix"] = task_matrix(results[0])
+        if analyses and (analyses.base_spectrum.size or analyses.new_spectrum.size):
+            figures["singular-values"] = singular_values(analyses)
+        if analyses and analyses.raw_map is not None:
+            figures["tsne"] = tsne_maps(analyses)
+    return figures
+
+
+def encode(figure: Figure, kind: str) -> bytes:
+    """The figure as a "pdf", "png" or "svg" file."""
+    if kind not in _METADATA:
+        raise UsageError(f"there is no figure format '{kind}': choose from {some(_METADATA)}")
+    file = io.BytesIO()
+    with themed():
+        figure.savefig(file, format=kind, dpi=300, metadata=_METADATA[kind])
+    return file.getvalue()

@@ -1,0 +1,105 @@
+"""The look that all figures share, and the lettering of names in them."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from math import ceil
+from typing import Any
+
+import matplotlib.style
+from matplotlib.artist import Artist
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.ticker import MaxNLocator
+
+from fecam_cli.report.formats import printable
+
+# Inches. One column of a paper; on a phone, text shrinks to no less than about 10 px.
+WIDTH = 4.0
+FONT = "DejaVu Sans"  # ships with matplotlib, so figures look the same everywhere
+INK, GREY = "#1d2733", "#6b7480"
+
+# Okabe and Ito's colours for colour-blind readers, less the yellow that fades on white.
+BLUE, VERMILION = "#0072b2", "#d55e00"
+_COLOURS = (BLUE, VERMILION, "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9")
+_MARKERS = "osD^vPX<>*p"
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)))
+
+_SETTINGS: dict[str, Any] = {
+    "font.family": FONT,
+    "font.size": 9,
+    "text.parse_math": False,  # a "$" in a name is a dollar sign
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": GREY,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+    "grid.color": "#e4e7eb",
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4.5,
+    "legend.frameon": False,
+    "legend.borderpad": 0,
+    "legend.columnspacing": 1.2,
+    "legend.labelspacing": 0.35,
+    "legend.handletextpad": 0.5,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "svg.hashsalt": "fecam",  # the same figure gives the same bytes
+}
+
+
+def themed() -> AbstractContextManager[None]:
+    """Our settings, whatever the user's matplotlibrc says. Drawing and saving both need them."""
+    return matplotlib.style.context(["default", _SETTINGS])
+
+
+def stroke(index: int) -> dict[str, Any]:
+    """The look of a plot's nth curve, which differs from the others in more than colour."""
+    return {
+        "color": _COLOURS[index % len(_COLOURS)],
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "linestyle": _DASHES[index % len(_DASHES)],
+    }
+
+
+def new_figure(height: float, caption: str) -> Figure:
+    """The caption travels as the figure's label, for the page to print under it."""
+    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    figure.set_label(caption)
+    return figure
+
+
+def whole_ticks(axis: Axis, most: int = 7) -> None:
+    axis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def lettering(name: str, longest: int = 46) -> str:
+    """The name as it can be drawn: cut to length, with escapes for what the font lacks."""
+    font = get_font(findfont(FontProperties(family=[FONT])))
+    text = "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in printable(name))
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def add_legend(
+    figure: Figure, handles: Sequence[Artist], names: Sequence[str], handle_length: float = 2.8
+) -> None:
+    """A legend under the plot, where it hides nothing. The figure grows to hold it."""
+    labels = [lettering(name) for name in names]
+    em = _SETTINGS["font.size"] / 72  # inches
+    column_width = em * (0.56 * max(map(len, labels)) + handle_length + 1.5)
+    columns = max(1, min(3, int(WIDTH / column_width)))
+    legend = figure.legend(
+        handles,
+        ["name"] * len(labels),  # matplotlib would drop a label that starts with "_"
+        loc="outside lower center",
+        ncols=columns,
+        handlelength=handle_length,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    figure.set_figheight(figure.get_figheight() + 1.4 * em * ceil(len(labels) / columns))
