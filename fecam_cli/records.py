@@ -5,6 +5,8 @@ import json
 from dataclasses import dataclass, field
 
 TRAINED = "trained"  # the backbone name of a network made by `train-base`
+PAPER_VIT = "vit_base_patch16_224.augreg_in21k"
+PAPER_VIT_ALIAS = "vit_b16_in21k"  # the same, or a stand-in where those cannot be had
 
 
 def digest(*values: object) -> str:

@@ -140,7 +140,7 @@ class Settings:
     )
 
     epochs: int | None = setting(
-        "training", whole(0), "Epochs; 0 makes `run` skip training. Default: 200, digits 12."
+        "training", whole(0), "Epochs; 0 makes `run` skip training. Default: 200, digits 8."
     )
     lr: float | None = setting("training", RATE, "First learning rate. Default: 0.1.")
     weight_decay: float | None = setting("training", AMOUNT, "Weight decay. Default: 0.0005.")

@@ -1,0 +1,40 @@
+"""The processes that torchrun starts for one training. Alone, each function does the obvious."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from fecam_cli import machine
+from fecam_cli.backbones.hardware import Hardware
+
+
+@contextmanager
+def joined(hardware: Hardware) -> Iterator[None]:
+    if machine.world_size() == 1:
+        yield
+        return
+    # Votes travel between the CPUs, so that taking one never waits for a GPU.
+    dist.init_process_group("cpu:gloo,cuda:nccl" if hardware.device.type == "cuda" else "gloo")
+    yield
+    dist.destroy_process_group()
+
+
+def shared(model: nn.Module, hardware: Hardware) -> nn.Module:
+    """The model, with its gradients averaged over the team."""
+    if machine.world_size() == 1:
+        return model
+    devices = [hardware.device.index] if hardware.device.type == "cuda" else None
+    return DistributedDataParallel(model, device_ids=devices, gradient_as_bucket_view=True)
+
+
+def highest(value: int) -> int:
+    """The highest value that any process gives. It also keeps the processes in step."""
+    if machine.world_size() == 1:
+        return value
+    vote = torch.tensor(value)
+    dist.all_reduce(vote, dist.ReduceOp.MAX)
+    return int(vote)

@@ -1,0 +1,101 @@
+"""What a stage was asked to do, and how that is reconciled with what the run already holds."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fecam_cli.errors import FecamError
+from fecam_cli.settings import Settings, flag
+from fecam_cli.store.config import read_config
+from fecam_cli.store.files import DamagedFileError
+from fecam_cli.store.run import Run
+
+log = logging.getLogger(__name__)
+
+Header = TypeVar("Header")
+
+_PATHS = ("features", "data_dir", "checkpoint", "shot_lists")
+_NAMES_OR_PATHS = ("dataset", "class_order", "backbone")
+_NEVER_PATHS = ("shuffled", "natural", "trained")
+# A new value for one of these makes the earlier choices in some groups meaningless.
+_LEADERS = {
+    "dataset": ("data", "tasks"),
+    "backbone": ("network", "training"),
+    "checkpoint": ("network",),
+}
+_NO_EFFECT_ON_OUTPUT = ("data_dir", "skip_broken")
+
+
+def _absolute(settings: Settings) -> Settings:
+    """Settings are recorded and used later, from other folders."""
+    changes: dict[str, Any] = {}
+    for name, value in settings.given().items():
+        if name in _PATHS + _NAMES_OR_PATHS and value not in _NEVER_PATHS:
+            path = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own may raise)
+            exists = path.is_file() or (name == "dataset" and path.is_dir())
+            if name in _PATHS or exists:
+                changes[name] = str(path.resolve())
+    return replace(settings, **changes)
+
+
+@dataclass(frozen=True)
+class Request:
+    run: Run
+    flags: Settings = field(default_factory=Settings)
+    force: bool = False
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The flags, with their gaps filled from `fecam.toml`."""
+        return _absolute(self.flags.over(read_config(self.run.config)))
+
+    def features(self, recorded: Mapping[str, Any] | None = None) -> Path:
+        """The feature store: the one asked for, else the one `recorded`, else the run's own."""
+        named = self.settings.features or (recorded or {}).get("features")
+        return Path(named) if named else self.run.features
+
+    def chosen(self, *groups: str, earlier: Mapping[str, Any] | None) -> Settings:
+        """The settings in `groups`, with their gaps filled from the user's `earlier` choices."""
+        asked, kept = self.settings.only(*groups), Settings.recorded(earlier or {}).only(*groups)
+        for leader, followers in _LEADERS.items():
+            if getattr(asked, leader) not in (None, getattr(kept, leader)):
+                kept = kept.without(*followers).over(Settings(data_dir=kept.data_dir))
+        return asked.over(kept)
+
+    def existing(self, path: Path, read: Callable[[Path], Header]) -> Header | None:
+        """The header of a stage's own earlier output. `--force` may replace a damaged one."""
+        try:
+            return read(path) if path.exists() else None
+        except DamagedFileError:
+            if self.force:
+                return None
+            raise
+
+    def allow_changes(self, output: Path, changes: list[str]) -> None:
+        """Replacing an output that was made with other settings takes `--force`."""
+        if changes and not self.force:
+            raise FecamError(
+                f"{output} was made with other settings ({'; '.join(changes)}): "
+                "add --force to replace it, or choose another --run-dir"
+            )
+        if changes:
+            log.info("Replacing %s (%s)", output, "; ".join(changes))
+
+
+def differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """Each wanted setting that the record disagrees with, in words."""
+
+    def show(value: object) -> str:
+        return "unset" if value is None else f"{value:g}" if type(value) is float else str(value)
+
+    return [
+        f"{flag(name)} was {show(recorded.get(name))}, now {show(value)}"
+        for name, value in wanted.items()
+        if value != recorded.get(name)
+        and name not in _NO_EFFECT_ON_OUTPUT
+        and not (value is False and name not in recorded)
+    ]

@@ -1,0 +1,95 @@
+"""Checkpoints of `train-base`: safetensors files with a header and a checksum."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from fecam_cli.records import Preprocessing, Task, digest
+from fecam_cli.store.files import DamagedFileError, check_version, write_file
+
+FORMAT = "fecam-checkpoint"
+VERSION = 1
+REMAKE = "fecam train-base --force"
+
+Tensors = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointHeader:
+    given: dict[str, Any]  # the settings that the user chose
+    settings: dict[str, Any]  # all of them, resolved
+    dataset: str
+    samples: str  # digest of the list of training samples
+    trained_on: Task
+    preprocessing: Preprocessing
+    steps: int = 0  # optimizer steps taken
+    epochs: int = 0  # whole epochs among them
+    head_accuracy: float | None = None
+    weights: str = ""  # digest of the tensors
+
+
+def _digest_tensors(tensors: Tensors) -> str:
+    total = hashlib.sha256()
+    for name in sorted(tensors):
+        total.update(f"{name} {tensors[name].dtype} {tensors[name].shape}".encode())
+        total.update(tensors[name].reshape(-1).data)
+    return total.hexdigest()[:16]
+
+
+def write_checkpoint(path: Path, header: CheckpointHeader, tensors: Tensors) -> None:
+    # safetensors silently scrambles arrays that are not in C order.
+    tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    fields = msgspec.to_builtins(header) | {"weights": _digest_tensors(tensors)}
+    text = msgspec.json.encode(fields).decode()
+    metadata = {"format": FORMAT, "version": str(VERSION), "header": text, "sum": digest(text)}
+    write_file(path, save(tensors, metadata))  # save_file would ignore the umask
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        path.open("rb").close()  # safetensors calls every unreadable file missing
+        with safe_open(path, "np") as file:
+            yield file
+    except (SafetensorError, KeyError, TypeError, msgspec.DecodeError) as error:
+        raise DamagedFileError(path, error, REMAKE) from error
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether these weights were written by `train-base`."""
+    if path.suffix != ".safetensors":
+        return False
+    with _opened(path) as file:
+        return (file.metadata() or {}).get("format") == FORMAT
+
+
+def _header(path: Path, metadata: dict[str, str]) -> CheckpointHeader:
+    if metadata.get("format") != FORMAT or not metadata["version"].isdecimal():
+        raise DamagedFileError(path, "it has no fecam header", REMAKE)
+    check_version(path, int(metadata["version"]), VERSION)
+    if metadata["sum"] != digest(metadata["header"]):
+        raise DamagedFileError(path, "its header fails its checksum", REMAKE)
+    return msgspec.json.decode(metadata["header"], type=CheckpointHeader)
+
+
+def read_checkpoint_header(path: Path) -> CheckpointHeader:
+    with _opened(path) as file:
+        return _header(path, file.metadata() or {})
+
+
+def read_checkpoint(path: Path) -> tuple[CheckpointHeader, Tensors]:
+    with _opened(path) as file:
+        header = _header(path, file.metadata() or {})
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if _digest_tensors(tensors) != header.weights:
+        raise DamagedFileError(path, "its weights fail their checksum", REMAKE)
+    return header, tensors

@@ -1,0 +1,73 @@
+"""`fecam.toml`: reading it as people type it, and writing it with its own explanations."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fecam_cli.errors import FecamError, UsageError
+from fecam_cli.settings import FIELDS, GROUPS, Settings
+from fecam_cli.store.files import check_version
+
+VERSION = 1
+
+
+def _entries(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Sections only order the file: a name means the same under any of them."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _entries(value)
+        else:
+            yield key.strip("-").replace("-", "_").lower(), value
+
+
+def read_config(path: Path) -> Settings:
+    if not path.exists():
+        return Settings()
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Write lines such as seed = 1 or "
+            "dataset = 'photos', with text in single quotes"
+        ) from None
+
+    version = table.pop("format_version", VERSION)
+    if not isinstance(version, int):
+        raise UsageError(f"{path}: format_version must be {VERSION}, not {version!r}")
+    check_version(path, version, VERSION)
+
+    values: dict[str, Any] = {}
+    for name, value in _entries(table):
+        if name not in FIELDS:
+            close = difflib.get_close_matches(name, FIELDS, n=1)
+            hint = f"did you mean '{close[0]}'?" if close else "the names are those of the flags"
+            raise UsageError(f"{path} has the unknown setting '{name}': {hint}")
+        if values.setdefault(name, value) != value:
+            raise UsageError(f"{path} sets '{name}' twice: remove one of the lines")
+    try:
+        return Settings(**values)
+    except FecamError as error:
+        raise UsageError(f"in {path}, the value for {error}") from None
+
+
+def format_config(settings: Settings) -> str:
+    lines = [
+        "# Settings for the fecam commands in this run directory. A flag overrides a line here.",
+        "# Relative paths start from the folder in which you type the command.",
+        f"format_version = {VERSION}",
+    ]
+    values = settings.given()
+    for group in GROUPS:
+        lines += ["", f"[{group}]"]
+        for name, about in FIELDS.items():
+            if about["group"] == group:
+                rule = about["rule"]
+                blank = f"# {name} = <{rule.metavar or 'true|false'}>"
+                value = json.dumps(values.get(name), ensure_ascii=False)
+                lines += [f"# {about['help']}", f"{name} = {value}" if name in values else blank]
+    return "\n".join(lines) + "\n"
