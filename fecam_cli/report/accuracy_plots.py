@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from fecam_cli.report.measures import name_of
 from fecam_cli.report.results import Result
-from fecam_cli.report.theme import GREY, INK, add_legend, lettering, new_figure, stroke, whole_ticks
+from fecam_cli.report.theme import INK, add_legend, lettering, new_figure, stroke, whole_ticks
 
 MOST_MARKERS = 12  # on one curve; more would hide its dashes
 MOST_NUMBERED_TASKS = 11  # beyond this, a number no longer fits in a cell of the matrix
-SHADES = LinearSegmentedColormap.from_list("accuracy", ["#e3eef6", "#4b9ccb", "#073a61"])
+SHADES = LinearSegmentedColormap.from_list("accuracy", ["#e3eef6", "#6fb1d8", "#073a61"])
 
 
 def _by_task(results: Sequence[Result]) -> bool:
@@ -31,8 +31,8 @@ def accuracy_curves(results: Sequence[Result]) -> Figure:
     for index, result in enumerate(results):
         x = [step.task if by_task else step.classes for step in result.steps]
         y = np.array([step.accuracy for step in result.steps], dtype=float)  # None leaves a gap
-        look = stroke(index) | ({"color": GREY, "markerfacecolor": "white"} if result.bound else {})
-        stride = max(1, ceil(len(x) / MOST_MARKERS))
+        look = stroke(index, result.bound)
+        stride = ceil(len(x) / MOST_MARKERS)
         # Staggered, so that curves that coincide still show their markers.
         axes.plot(x, y, markevery=(index % stride, stride), clip_on=False, **look)
     low, high = axes.get_ylim()
@@ -40,6 +40,8 @@ def accuracy_curves(results: Sequence[Result]) -> Figure:
     axes.set(xlabel="Task" if by_task else "Classes seen", ylabel="Top-1 accuracy (%)")
     axes.grid(axis="y")
     whole_ticks(axes.xaxis)
+    if len(x) == 1:
+        axes.set_xticks(x)  # its neighbours are counts that never occurred
     whole_ticks(axes.yaxis)
     add_legend(figure, list(axes.lines), [name_of(result) for result in results])
     return figure
@@ -49,7 +51,7 @@ def _number_cells(axes: Axes, scores: NDArray[np.float64], scale: Normalize) -> 
     decimals, size = (1, 9) if len(scores) <= 6 else (0, 8)
     for step, task in np.argwhere(~np.isnan(scores)):
         score = scores[step, task]
-        colour = "white" if scale(score) > 0.6 else INK
+        colour = "white" if scale(score) > 0.64 else INK
         text = f"{score:.{decimals}f}"
         axes.text(task, step, text, color=colour, size=size, ha="center", va="center")
 
@@ -67,7 +69,7 @@ def task_matrix(result: Result) -> Figure:
     figure = new_figure(3.18, caption)
     axes = figure.add_subplot()
     image = axes.imshow(scores, cmap=SHADES, norm=scale, aspect="auto", interpolation="nearest")
-    axes.set(xlabel="Tested on task", ylabel="After task", title=lettering(name_of(result), 36))
+    axes.set(xlabel="Tested on task", ylabel="After task", title=lettering(name_of(result), 2.7))
     numbered = tasks <= MOST_NUMBERED_TASKS
     for axis in (axes.xaxis, axes.yaxis):
         whole_ticks(axis, MOST_NUMBERED_TASKS if numbered else 6)

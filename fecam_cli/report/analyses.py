@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 Floats = NDArray[np.floating[Any]]
 
@@ -53,12 +54,15 @@ def tsne(features: Floats) -> Floats | None:
     centred = features - features.mean(axis=0, dtype=np.float64)
     scaled = centred / np.abs(centred).max()  # t-SNE squares distances in float32
     reduced = PCA(min(COMPONENTS, *scaled.shape), random_state=0).fit_transform(scaled)
-    return TSNE(
+    embedder = TSNE(
         perplexity=min(30, (len(features) - 1) / 3),
         init="pca" if reduced.shape[1] > 1 else "random",
         max_iter=500,
         random_state=0,
-    ).fit_transform(reduced)
+    )
+    # Its threads sum in no fixed order, and on a busy machine they mostly wait for each other.
+    with threadpool_limits(1):
+        return embedder.fit_transform(reduced)
 
 
 def analyse(

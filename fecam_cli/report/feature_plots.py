@@ -1,5 +1,6 @@
 """Figures of the features themselves: singular values and t-SNE maps."""
 
+from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 from fecam_cli.report.analyses import Analyses, Floats
 from fecam_cli.report.theme import GREY, add_legend, lettering, new_figure, stroke, whole_ticks
 
-# The group shows in the hue and the marker. Shades only part neighbours: numbers name the classes.
+# The group shows in the hue and the marker. Shades only part neighbours: letters name the classes.
 BASE_SHADES = ("#0072b2", "#56b4e9", "#0b3c61")
 NEW_SHADES = ("#d55e00", "#e69f00", "#8c3500")
-LONGEST_KEY = 16  # characters that let the key have three columns
+KEY_ROOM = 1.05  # inches for a name, so that the key has three columns
 
 
 class _Cluster(NamedTuple):
+    tag: str
     name: str
     rows: NDArray[np.bool_]
     look: dict[str, Any]
@@ -25,7 +27,7 @@ class _Cluster(NamedTuple):
 
 def singular_values(analyses: Analyses) -> Figure:
     caption = (
-        "Singular values of each class's centred features, over √(n − 1) for its n samples, "
+        "Singular values of each class's centred features, scaled for its number of samples, "
         "averaged within the group. A higher curve means classes that are more spread out."
     )
     figure = new_figure(3.0, caption)
@@ -42,26 +44,32 @@ def singular_values(analyses: Analyses) -> Figure:
     return figure
 
 
+def _tag(index: int) -> str:
+    """A to Z, then A1 and so on. A number could be taken for the class's name or label."""
+    lap, letter = divmod(index, len(ascii_uppercase))
+    return f"{ascii_uppercase[letter]}{lap or ''}"
+
+
 def _clusters(analyses: Analyses) -> list[_Cluster]:
     """The base classes, then the new ones."""
-    clusters = []
+    clusters: list[_Cluster] = []
     groups = ((analyses.is_base, BASE_SHADES, "o"), (~analyses.is_base, NEW_SHADES, "^"))
     for members, shades, marker in groups:
         for index, label in enumerate(np.unique(analyses.labels[members])):
             look = {"color": shades[index % len(shades)], "marker": marker, "ls": "", "mew": 0}
             rows = members & (analyses.labels == label)
-            clusters.append(_Cluster(analyses.names[label], rows, look))
+            clusters.append(_Cluster(_tag(len(clusters)), analyses.names[label], rows, look))
     return clusters
 
 
 def _scatter(axes: Axes, points: Floats, clusters: list[_Cluster]) -> None:
     plate = {"boxstyle": "round,pad=0.1", "color": "white", "alpha": 0.75, "lw": 0}
     size = 2.2 if len(points) > 300 else 4
-    for number, cluster in enumerate(clusters, start=1):
+    for cluster in clusters:
         own = points[cluster.rows]
         axes.plot(*own.T, markersize=size, alpha=0.75, **cluster.look)
         x, y = np.median(own, axis=0)
-        axes.text(x, y, str(number), size=8, ha="center", va="center", bbox=plate)
+        axes.text(x, y, cluster.tag, size=8, ha="center", va="center", bbox=plate)
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set(visible=True, color=GREY, linewidth=0.4)
 
@@ -72,7 +80,7 @@ def _tsne_caption(analyses: Analyses, keys: list[str]) -> str:
         sentences.append("Triangles are new classes.")
     if analyses.tukey_map is None:
         sentences.append("There is one map, as Tukey's transform is undefined for signed features.")
-    if altered := [key for key in keys if lettering(key, LONGEST_KEY) != key]:
+    if altered := [key for key in keys if lettering(key, KEY_ROOM) != key]:
         sentences.append(f"In full: {'; '.join(altered)}.")
     return " ".join(sentences)
 
@@ -81,10 +89,10 @@ def tsne_maps(analyses: Analyses) -> Figure:
     views = {"Without Tukey": analyses.raw_map, "With Tukey": analyses.tukey_map}
     maps = {title: points for title, points in views.items() if points is not None}
     clusters = _clusters(analyses)
-    keys = [f"{number} {cluster.name}" for number, cluster in enumerate(clusters, start=1)]
+    keys = [f"{cluster.tag}: {cluster.name}" for cluster in clusters]
     figure = new_figure(2.3 if len(maps) > 1 else 3.0, _tsne_caption(analyses, keys))
     for position, (title, points) in enumerate(maps.items(), start=1):
         _scatter(figure.add_subplot(1, len(maps), position, title=title), points, clusters)
     handles = [Line2D([], [], markersize=6, **cluster.look) for cluster in clusters]
-    add_legend(figure, handles, [lettering(key, LONGEST_KEY) for key in keys], handle_length=0.2)
+    add_legend(figure, handles, [lettering(key, KEY_ROOM) for key in keys], handle_length=0.2)
     return figure

@@ -24,7 +24,7 @@ def draw(results: Sequence[Result], analyses: Analyses | None = None) -> dict[st
     """Each figure that there is data for, by the stem of its file. Its label is its caption."""
     with themed():
         figures = {"accuracy": accuracy_curves(results)}
-        if len(results) == 1:
+        if len(results) == 1 and any(s is not None for s in results[0].steps[-1].per_task):
             figures["task-matrix"] = task_matrix(results[0])
         if analyses and (analyses.base_spectrum.size or analyses.new_spectrum.size):
             figures["singular-values"] = singular_values(analyses)

@@ -35,13 +35,13 @@ class Measure:
 AVERAGE = Measure("average_accuracy", "Average accuracy", "Average", "mean top-1 over all steps")
 LAST = Measure("last_accuracy", "Last accuracy", "Last", "top-1 after the final task")
 FORGETTING = Measure(
-    "forgetting", "Forgetting", "Forgetting", "old tasks' best less final top-1", "points"
+    "forgetting", "Forgetting", "Forgetting", "old tasks' mean fall from their best", "points"
 )
 TRANSFER = Measure(
     "backward_transfer",
     "Backward transfer",
     "Transfer",
-    "old tasks' final less first top-1",
+    "old tasks' mean change since learnt",
     "points",
 )
 HEADLINE = (AVERAGE, LAST, FORGETTING, TRANSFER)
@@ -49,7 +49,7 @@ FEW_SHOT = (
     Measure("base", "Base accuracy", "Base", "final top-1 on base classes"),
     Measure("new", "New accuracy", "New", "final top-1 on all later classes"),
     Measure("harmonic_mean", "Harmonic mean", "H-mean", "balance of base and new accuracy"),
-    Measure("drop", "Drop", "Drop", "first step's top-1 less the last's", "points"),
+    Measure("drop", "Drop", "Drop", "fall in top-1, first step to last", "points"),
 )
 
 

@@ -106,7 +106,9 @@ def render_page(results: Sequence[Result], title: str, figures: dict[str, Figure
         notes=summary_table(first).notes,
         steps=steps_table(first),
         confusions=confusions_table(first),
-        comparison=comparison_table(results, "All classifiers") if len(results) > 1 else None,
+        comparison=comparison_table(results, "Accuracy of each classifier")
+        if len(results) > 1
+        else None,
         other_methods=_other_methods(results),
         pictures={stem: _picture(stem, figure) for stem, figure in figures.items()},
         settings=_as_typed(first.settings),

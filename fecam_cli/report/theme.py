@@ -1,5 +1,6 @@
 """The look that all figures share, and the lettering of names in them."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from math import ceil
@@ -10,6 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
 from fecam_cli.report.formats import printable
@@ -17,22 +19,22 @@ from fecam_cli.report.formats import printable
 # Inches. One column of a paper; on a phone, text shrinks to no less than about 10 px.
 WIDTH = 4.0
 FONT = "DejaVu Sans"  # ships with matplotlib, so figures look the same everywhere
+FONT_SIZE = 9  # points
 INK, GREY = "#1d2733", "#6b7480"
 
 # Okabe and Ito's colours for colour-blind readers, less the yellow that fades on white.
-BLUE, VERMILION = "#0072b2", "#d55e00"
-_COLOURS = (BLUE, VERMILION, "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9")
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9")
 _MARKERS = "osD^vPX<>*p"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)))
 
 _SETTINGS: dict[str, Any] = {
     "font.family": FONT,
-    "font.size": 9,
+    "font.size": FONT_SIZE,
     "text.parse_math": False,  # a "$" in a name is a dollar sign
     "text.color": INK,
     "axes.labelcolor": INK,
     "axes.edgecolor": GREY,
-    "axes.titlesize": 9,
+    "axes.titlesize": FONT_SIZE,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
@@ -58,10 +60,11 @@ def themed() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", _SETTINGS])
 
 
-def stroke(index: int) -> dict[str, Any]:
+def stroke(index: int, bound: bool = False) -> dict[str, Any]:
     """The look of a plot's nth curve, which differs from the others in more than colour."""
     return {
-        "color": _COLOURS[index % len(_COLOURS)],
+        "color": GREY if bound else _COLOURS[index % len(_COLOURS)],
+        "markerfacecolor": "white" if bound else "auto",
         "marker": _MARKERS[index % len(_MARKERS)],
         "linestyle": _DASHES[index % len(_DASHES)],
     }
@@ -78,11 +81,19 @@ def whole_ticks(axis: Axis, most: int = 7) -> None:
     axis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
 
-def lettering(name: str, longest: int = 46) -> str:
-    """The name as it can be drawn: cut to length, with escapes for what the font lacks."""
+def _inches(text: str) -> float:
+    font = FontProperties(family=[FONT], size=FONT_SIZE)
+    return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
+
+
+def lettering(name: str, room: float = 0.85 * WIDTH) -> str:
+    """The name as it can be drawn: cut to `room` inches, with escapes for what the font lacks."""
     font = get_font(findfont(FontProperties(family=[FONT])))
     text = "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in printable(name))
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+    if _inches(text) <= room:
+        return text
+    too_long = bisect(range(len(text)), room, key=lambda length: _inches(text[:length] + "…"))
+    return text[: too_long - 1] + "…"
 
 
 def add_legend(
@@ -90,8 +101,8 @@ def add_legend(
 ) -> None:
     """A legend under the plot, where it hides nothing. The figure grows to hold it."""
     labels = [lettering(name) for name in names]
-    em = _SETTINGS["font.size"] / 72  # inches
-    column_width = em * (0.56 * max(map(len, labels)) + handle_length + 1.5)
+    em = FONT_SIZE / 72  # inches
+    column_width = max(map(_inches, labels)) + em * (handle_length + 1.7)  # with both gaps
     columns = max(1, min(3, int(WIDTH / column_width)))
     legend = figure.legend(
         handles,
