@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fecam_cli.data.dataset import Dataset, Pixels, Split
-from fecam_cli.errors import FecamError, first_line
+from fecam_cli.data.folders import LayoutError
+from fecam_cli.data.holdout import Holdout
+from fecam_cli.errors import FecamError, first_line, some
 from fecam_cli.limits import check_class_count
 
 
@@ -37,19 +40,26 @@ class _InertUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
 
 
-def _pixels(array: _Recipe) -> Pixels:
-    """The (N, 32, 32, 3) images in a pickled (N, 3072) array of bytes."""
-    if array.state:
-        _, shape, dtype, by_column, data = array.state
-        order = "F" if by_column else "C"
+def _integers(value: Any) -> NDArray[np.integer[Any]]:
+    """The array that a recipe describes, or that a list holds."""
+    if not isinstance(value, _Recipe):
+        return np.array(value, np.int64)
+    if value.state:
+        _, shape, dtype, by_column, data = value.state
     else:  # protocol 5
-        data, dtype, shape, order = array.arguments[:4]
+        data, dtype, shape, order = value.arguments[:4]
+        by_column = order == "F"
     if isinstance(data, _Recipe):  # Python 3 writes bytes as text under protocol 2
         data = data.arguments[0]
-    if dtype.arguments[0] != "u1":
-        raise ValueError("its pixels are not bytes")
-    flat = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, np.uint8)
-    rows = flat.reshape(shape, order="F" if order == "F" else "C")
+    if dtype.arguments[0] not in ("u1", "i4", "i8"):
+        raise ValueError("it has an array of other things than integers")
+    buffer = data.encode("latin1") if isinstance(data, str) else data
+    return np.frombuffer(buffer, dtype.arguments[0]).reshape(shape, order="F" if by_column else "C")
+
+
+def _pixels(data: Any) -> Pixels:
+    """The (N, 32, 32, 3) images in N rows of three colour planes."""
+    rows = _integers(data).astype(np.uint8, casting="safe", copy=False)
     return rows.reshape(len(rows), 3, 32, 32).transpose(0, 2, 3, 1)
 
 
@@ -79,10 +89,16 @@ class Cifar:
     names_key: str
     labels_key: str
 
-    def matches(self, root: Path) -> bool:
-        return all((root / name).is_file() for name in (self.meta, *self.train, *self.test))
+    @property
+    def _files(self) -> tuple[str, ...]:
+        return (self.meta, *self.train, *self.test)
 
-    def read(self, root: Path) -> Dataset:
+    def matches(self, root: Path) -> bool:
+        return sum((root / name).is_file() for name in self._files) >= 2
+
+    def read(self, root: Path, _: Holdout) -> Dataset:
+        if missing := [name for name in self._files if not (root / name).is_file()]:
+            raise LayoutError(f"{root} lacks {some(missing)}: unpack it again")
         with _unpickled(root / self.meta) as meta:
             names = [n.decode() if isinstance(n, bytes) else str(n) for n in meta[self.names_key]]
         check_class_count(len(names), root)
@@ -94,7 +110,7 @@ class Cifar:
         for name in files:
             with _unpickled(root / name) as batch:
                 images.append(_pixels(batch["data"]))
-                labels.append(np.array(batch[self.labels_key], np.int64))
+                labels.append(_integers(batch[self.labels_key]).astype(np.int64))
                 if labels[-1].shape != (len(images[-1]),):
                     raise ValueError("it does not have one label for each image")
                 if not 0 <= labels[-1].min() <= labels[-1].max() < classes:

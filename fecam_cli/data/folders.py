@@ -1,0 +1,167 @@
+"""Finding images in folders. A folder that directly holds images is a class."""
+
+import logging
+import os
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fecam_cli.errors import FecamError, counted, some
+from fecam_cli.limits import check_class_count
+
+log = logging.getLogger(__name__)
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp", ".tif", ".tiff", ".bmp"),
+    *(".heic", ".heif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
+)
+SIDECAR_SUFFIXES = (".txt", ".md", ".csv", ".json", ".xml", ".xmp", ".aae")
+JUNK = {
+    *("__macosx", ".ds_store", "thumbs.db", "desktop.ini", "$recycle.bin"),
+    *(".ipynb_checkpoints", "lost+found", "@eadir"),
+}
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+}
+
+
+class LayoutError(FecamError):
+    """Files do not lie where they should. The catalog adds the layout that was expected."""
+
+
+class Listing(NamedTuple):
+    """What lies directly in a folder, by name, without hidden entries and junk."""
+
+    folders: list[Path]
+    images: list[Path]
+    others: list[Path]
+
+
+def class_name(text: str) -> str:
+    """One spelling for composed and decomposed accents, with bytes that are not UTF-8 escaped."""
+    return unicodedata.normalize("NFC", text).encode(errors="backslashreplace").decode()
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def listing(folder: Path) -> Listing:
+    """The entries of a folder; none if there is no such folder."""
+    try:
+        with os.scandir(folder) as scan:
+            entries = [e for e in scan if not (e.name.startswith(".") or _is_junk(e.name))]
+    except (FileNotFoundError, NotADirectoryError):
+        entries = []
+    except OSError as error:
+        raise FecamError(
+            f"cannot list {folder} ({error.strerror}): check its permissions, or move it away"
+        ) from error
+    found = Listing([], [], [])
+    for entry in sorted(entries, key=lambda entry: (class_name(entry.name), entry.name)):
+        path, is_link = folder / entry.name, entry.is_symlink()
+        if path.is_dir() if is_link else entry.is_dir():
+            found.folders.append(path)
+        elif is_image_name(entry.name) and (is_link or entry.is_file()):
+            found.images.append(path)  # a dangling link too, to be reported as broken
+        else:
+            found.others.append(path)
+    return found
+
+
+def split_folders(root: Path) -> dict[str, Path]:
+    """The "train", "test" and "val" folders of `root`; none if it is not laid out that way."""
+    folders = listing(root).folders
+    splits = {role: path for path in folders if (role := SPLIT_NAMES.get(path.name.lower()))}
+    if "train" not in splits:
+        return {}
+    # Among other folders, "train" may well be a class, as it is in CIFAR-100.
+    alone = len(splits) == len(folders)
+    return splits if alone or (len(splits) > 1 and listing(splits["train"]).folders) else {}
+
+
+def find_images(paths: Sequence[Path]) -> list[Path]:
+    """The given files, and the images at any depth in the given folders."""
+    images: list[Path] = []
+    for path in paths:
+        if not os.path.lexists(path):
+            raise FecamError(f"{path} does not exist: check the path")
+        if _is_junk(path.name):  # as a shell's * brings in
+            continue
+        if path.is_dir():
+            images += [image for _, found in _walk(path) for image in found.images]
+        else:
+            images.append(path)
+    if not images:
+        raise FecamError(f"found no images in {some(paths)}: name image files or their folders")
+    return images
+
+
+def class_folders(root: Path) -> dict[str, list[Path]]:
+    """The images of each folder below `root`, named by its path from there."""
+    classes: dict[str, list[Path]] = {}
+    empty, passed_over = [], []
+    for parts, found in _walk(root):
+        name = class_name("/".join(parts))
+        passed_over += [p for p in found.others if not p.name.lower().endswith(SIDECAR_SUFFIXES)]
+        if found.images and parts:
+            classes.setdefault(name, []).extend(found.images)
+        elif parts and not found.folders:
+            empty.append(name)
+    if empty and classes:
+        log.warning("left out folders without images in %s: %s", root, some(empty))
+    if passed_over and classes:
+        files = counted(len(passed_over), "file")
+        log.info("passed over %s of other types than images: %s", files, some(passed_over, 3))
+    check_class_count(len(classes), root)
+    return classes
+
+
+def check_no_loose_images(root: Path) -> None:
+    if loose := listing(root).images:
+        raise LayoutError(
+            f"{root} has {counted(len(loose), 'image')} outside any class folder "
+            f"({some((path.name for path in loose), 3)}): "
+            f"move each image into the folder of its class, or out of {root}"
+        )
+
+
+def labelled_images(root: Path) -> dict[str, list[Path]]:
+    """The images of each class in a folder of class folders."""
+    if not root.exists():
+        raise FecamError(f"{root} does not exist: check the path")
+    splits = split_folders(root)
+    if len(splits) > 1 or (splits and listing(splits["train"]).folders):
+        raise FecamError(
+            f"{root} holds splits, not classes: name one of them, such as {splits['train']}"
+        )
+    classes = class_folders(root)
+    if not classes and (root.is_file() or listing(root).images):
+        raise FecamError(
+            f"{root} has no class folders: put the images in one folder for each class, "
+            "or add them as one class with --label NAME"
+        )
+    if not classes:
+        raise FecamError(f"found no images in {root}: expected <class>/<image> inside it")
+    check_no_loose_images(root)
+    return classes
+
+
+def _is_junk(name: str) -> bool:
+    return name.startswith("._") or name.lower() in JUNK
+
+
+def _walk(
+    folder: Path, parts: tuple[str, ...] = (), above: tuple[Path, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Listing]]:
+    """Each folder from this one down, with its path from the start. Links are followed."""
+    real = folder.resolve()
+    if any(visited.is_relative_to(real) for visited in above):  # a link that leads back up
+        return
+    found = listing(folder)
+    yield parts, found
+    for child in found.folders:
+        yield from _walk(child, (*parts, child.name), (*above, real))

@@ -1,0 +1,92 @@
+import pytest
+
+from fecam_cli.data.catalog import open_dataset
+from fecam_cli.errors import FecamError
+from tests.layouts import write_class_folders
+
+
+def tree(root, folders, count=1, **options):
+    return open_dataset(str(write_class_folders(root, folders.split(), count, size=4)), **options)
+
+
+@pytest.mark.parametrize(("train", "test"), [("train", "test"), ("Train", "Validation")])
+def test_a_class_missing_from_a_split_shifts_no_label(tmp_path, train, test):
+    dataset = tree(tmp_path, f"{train}/a {train}/b {train}/d {test}/a {test}/c {test}/d")
+    assert dataset.class_names == ["a", "b", "c", "d"]
+    assert (dataset.train.labels.tolist(), dataset.test.labels.tolist()) == ([0, 1, 3], [0, 2, 3])
+    assert dataset.test.ids[0] == f"{test}/a/000.png"
+    assert not dataset.held_out
+
+
+@pytest.mark.parametrize("names", ["0 1 2 10", "10 2 B a"])
+def test_classes_are_in_text_order_unless_all_are_integers(tmp_path, names):
+    assert tree(tmp_path, names, 2).class_names == names.split()
+
+
+def test_spellings_of_an_accent_match_across_splits(tmp_path):
+    assert tree(tmp_path, "train/caf\u00e9 test/cafe\u0301").class_names == ["caf\u00e9"]
+
+
+def test_a_held_out_split_is_stratified_and_follows_the_seed(tmp_path):
+    first, again, other = (tree(tmp_path, "a b", 10, split_seed=seed) for seed in (1, 1, 2))
+    assert first.held_out
+    assert first.test.labels.tolist() == [0, 0, 1, 1]
+    assert first.test.ids == again.test.ids != other.test.ids
+    assert not set(first.test.ids) & set(first.train.ids)
+
+
+def test_the_split_of_a_class_does_not_depend_on_the_others(tmp_path):
+    alone, joined = tree(tmp_path, "b", 10), tree(tmp_path, "a b c", 10)
+    assert alone.test.ids == [each for each in joined.test.ids if each.startswith("b/")]
+
+
+def test_every_class_keeps_a_training_image(tmp_path):
+    write_class_folders(tmp_path, ["single"], 1)
+    assert tree(tmp_path, "pair", 2, test_fraction=0.99).train.labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("unlabelled", ["test", "test/unknown"])
+def test_val_is_used_where_test_has_no_labels(tmp_path, unlabelled):
+    assert tree(tmp_path, f"train/a val/a {unlabelled}").test.ids == ["val/a/000.png"]
+
+
+@pytest.mark.parametrize("folders", ["train/a", "train/a test"])
+def test_without_labelled_test_images_some_are_held_out(tmp_path, folders):
+    dataset = tree(tmp_path, folders, 5)
+    assert (dataset.class_names, dataset.held_out) == (["a"], True)
+
+
+@pytest.mark.parametrize("folders", ["pets/a pets/b", "export/train/a export/train/b"])
+def test_the_top_folder_of_an_archive_is_no_part_of_a_class_name(tmp_path, folders):
+    dataset = tree(tmp_path / "pets", folders, 2)
+    assert (dataset.name, dataset.class_names) == ("pets", ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("folders", "domains", "test_domains"),
+    [
+        ("s11/a s2/a", ["s2", "s11"], [1, 0]),
+        ("train/s11/a train/s2/a test/s1/a", ["s2", "s11", "s1"], [2, 2]),
+        ("train/s11/a train/s2/a test/a", ["s2", "s11"], None),
+    ],
+)
+def test_domains_are_in_natural_order(tmp_path, folders, domains, test_domains):
+    dataset = tree(tmp_path, folders, 2, by_domain=True)
+    assert (dataset.class_names, dataset.domain_names) == (["a"], domains)
+    found = dataset.test.domains
+    assert (found if found is None else found.tolist()) == test_domains
+
+
+@pytest.mark.parametrize(
+    ("folders", "by_domain", "cause"),
+    [
+        ("", False, "no images"),
+        (". a", False, "outside any class folder"),
+        ("train test", False, "outside any class folder"),
+        ("train/a test/b", False, "not among the training classes"),
+        ("a b", True, "both a domain and a class"),
+    ],
+)
+def test_a_wrong_layout_shows_the_expected_one(tmp_path, folders, by_domain, cause):
+    with pytest.raises(FecamError, match=f"(?s){cause}.*<class>/<image>"):
+        tree(tmp_path, folders, by_domain=by_domain)
