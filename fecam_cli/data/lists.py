@@ -8,7 +8,13 @@ from pathlib import Path, PureWindowsPath
 from charset_normalizer import from_bytes
 
 from fecam_cli.data.dataset import Dataset
-from fecam_cli.data.folders import IMAGE_SUFFIXES, SPLIT_NAMES, LayoutError, class_name
+from fecam_cli.data.folders import (
+    IMAGE_SUFFIXES,
+    SPLIT_NAMES,
+    LayoutError,
+    class_name,
+    is_image_name,
+)
 from fecam_cli.data.holdout import Holdout
 from fecam_cli.data.samples import Sample, assemble
 from fecam_cli.data.tables import Row, parse_rows
@@ -48,6 +54,8 @@ def _splits(rows: list[Row], base: Path) -> dict[str, list[Sample]]:
         if role is None:
             raise LayoutError(f"line {row.line} has the split '{row.split}': write train or test")
         written, path = _locate(row.path, base)
+        if not (is_image_name(written) or path.is_file()):  # such as a row of totals
+            raise LayoutError(f"line {row.line} has '{row.path}' for an image: delete the line")
         label, domain = class_name(row.label), row.domain and class_name(row.domain)
         line, earlier = seen.setdefault(path, (row.line, (label, role, domain)))
         if earlier != (label, role, domain):
@@ -77,6 +85,6 @@ def _locate(written: str, base: Path) -> tuple[str, Path]:
         spellings += ["/".join(windows.parts[start:]) for start in range(1, len(windows.parts))]
     for spelling in spellings:
         for form in (spelling, *(unicodedata.normalize(f, spelling) for f in ("NFC", "NFD"))):
-            if os.path.lexists(path := base / form):
+            if os.path.lexists(path := base / os.fsdecode(form.encode())):
                 return spelling, path
     return spellings[0], base / spellings[0]

@@ -74,6 +74,7 @@ def test_a_missing_image_stays_listed_to_be_reported_as_broken(tmp_path):
         ("", "no line has"),
         (b"\x89\0\1\2" * 99, "no line has"),
         ("path,label\n", "no rows"),
+        (CLEAN + "Total,3,train", "line 5 has 'Total' for an image"),
         (CLEAN + "a/002.png,,train", "line 5 has no label"),
         (CLEAN + "a/002.png,fox, red,train", "line 5 has too many cells"),
         (ROWS + "a/002.png,fox,trian", "line 4 has the split 'trian'"),
