@@ -22,6 +22,12 @@ def install() -> None:
             signal.signal(getattr(signal, name), _handle)
 
 
+def ignore() -> None:
+    """The work is done, and the process is about to end anyway."""
+    global _deferred
+    _deferred = True
+
+
 def _handle(number: int, _frame: object) -> None:
     global _received
     if _received is None:  # SLURM sends SIGTERM twice; the second must not cut the saving short

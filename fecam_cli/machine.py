@@ -55,6 +55,11 @@ def threads() -> int:
     return max(1, min(cpus(), _variable("OMP_NUM_THREADS", cpus())))
 
 
+def limit_threads() -> None:
+    """Size the pools of the libraries that load later, which would count the node's CPUs."""
+    os.environ["OMP_NUM_THREADS"] = str(threads())
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from returning each large array to the system, only to fault it in again."""
     trim_threshold, mmap_threshold = -1, -3

@@ -3,6 +3,9 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
+from typing import Any
+
+from fecam_cli.errors import counted
 
 TRAINED = "trained"  # the backbone name of a network made by `train-base`
 PAPER_VIT = "vit_base_patch16_224.augreg_in21k"
@@ -47,11 +50,13 @@ class Network:
     precision: str = "float32"
     stands_in_for: str | None = None  # the weights that were asked for and could not be had
     trained_on: Task | None = None
-    epochs: int | None = None
+    training: dict[str, Any] = field(default_factory=dict)  # the settings of `train-base`
 
     def describe(self) -> str:
         if self.trained_on:
-            return f"trained on {len(self.trained_on.classes)} classes for {self.epochs} epochs"
+            classes = counted(len(self.trained_on.classes), "class")
+            epochs = counted(self.training["epochs"], "epoch")
+            return f"{self.training['backbone']} trained on {classes} for {epochs}"
         if self.stands_in_for:
             return f"{self.name} (in place of {self.stands_in_for})"
         return f"{self.name} from {self.file}" if self.file else self.name
@@ -62,8 +67,9 @@ class Source:
     """Where a set of features came from."""
 
     dataset: str  # a known data set's name, or the name of the folder or file
-    samples: str  # digest of the sample list; for imported features, of their values too
-    network: Network | None  # none for imported features
+    samples: str = ""  # digest of the sample list; for imported features, of their values too
+    sizes: dict[str, int] = field(default_factory=dict)  # samples in each split
+    network: Network | None = None  # none for imported features
     width: int
     non_negative: bool
     label_type: str = "str"  # what the class names were: str, int, float or bool

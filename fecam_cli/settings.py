@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
@@ -68,6 +69,10 @@ def setting(group: str, rule: Rule, help: str) -> Any:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def show(value: object) -> str:
+    return "unset" if value is None else f"{value:.12g}" if type(value) is float else str(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,7 +200,7 @@ class Settings:
             rule: Rule = FIELDS[name]["rule"]
             number = type(value) in (int, float)
             if number and (rule.kind is float or rule in (POWER, RESIZE)):
-                value = rule.kind(value)
+                value = float(value) if rule.kind is float else show(value)
                 object.__setattr__(self, name, value)
             if type(value) is not rule.kind or not rule.holds(value):
                 raise UsageError(f"{flag(name)} must be {rule.expected}, not {value!r}")
@@ -222,6 +227,16 @@ class Settings:
     def over(self, other: "Settings") -> Self:
         """These settings, with the gaps filled from `other`."""
         return type(self)(**(other.given() | self.given()))
+
+    def as_flags(self) -> str:
+        """As a shell would take them."""
+        words = []
+        for name, value in self.given().items():
+            if isinstance(value, bool):
+                words += [flag(name if value else f"no_{name}")]
+            else:
+                words += [flag(name), show(value)]
+        return shlex.join(words)
 
     @property
     def seed_or_default(self) -> int:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from fecam_cli.errors import FecamError
-from fecam_cli.settings import Settings, flag
+from fecam_cli.presets import find_preset
+from fecam_cli.settings import Settings, flag, show
 from fecam_cli.store.config import read_config
 from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.run import Run
@@ -30,14 +31,22 @@ _LEADERS = {
 _NO_EFFECT_ON_OUTPUT = ("data_dir", "skip_broken")
 
 
-def _absolute(settings: Settings) -> Settings:
-    """Settings are recorded and used later, from other folders."""
+def _is_folder(dataset: str, path: Path) -> bool:
+    """A known data set's name stays a name, even beside a run directory called the same."""
+    from fecam_cli.data.catalog import known_name
+
+    return path.is_dir() and not known_name(dataset)
+
+
+def expanded(settings: Settings) -> Settings:
+    """With the preset's values, and with absolute paths, as later stages may run elsewhere."""
+    if settings.preset:
+        settings = settings.over(find_preset(settings.preset).settings)
     changes: dict[str, Any] = {}
     for name, value in settings.given().items():
         if name in _PATHS + _NAMES_OR_PATHS and value not in _NEVER_PATHS:
             path = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own may raise)
-            exists = path.is_file() or (name == "dataset" and path.is_dir())
-            if name in _PATHS or exists:
+            if name in _PATHS or path.is_file() or (name == "dataset" and _is_folder(value, path)):
                 changes[name] = str(path.resolve())
     return replace(settings, **changes)
 
@@ -47,11 +56,20 @@ class Request:
     run: Run
     flags: Settings = field(default_factory=Settings)
     force: bool = False
+    in_pipeline: bool = False  # `run` remakes what is stale, and nothing that is current
 
     @cached_property
     def settings(self) -> Settings:
-        """The flags, with their gaps filled from `fecam.toml`."""
-        return _absolute(self.flags.over(read_config(self.run.config)))
+        """The flags, with their gaps filled from `fecam.toml` and then from the preset."""
+        return expanded(self.flags.over(read_config(self.run.config)))
+
+    @property
+    def redo(self) -> bool:
+        """Whether to make an output again even though it is current."""
+        return self.force and not self.in_pipeline
+
+    def with_flags(self, **changes: Any) -> Self:
+        return replace(self, flags=replace(self.flags, **changes))
 
     def features(self, recorded: Mapping[str, Any] | None = None) -> Path:
         """The feature store: the one asked for, else the one `recorded`, else the run's own."""
@@ -62,11 +80,14 @@ class Request:
         """The settings in `groups`, with their gaps filled from the user's `earlier` choices."""
         asked, kept = self.settings.only(*groups), Settings.recorded(earlier or {}).only(*groups)
         for leader, followers in _LEADERS.items():
-            if getattr(asked, leader) not in (None, getattr(kept, leader)):
+            if getattr(asked, leader) not in (
+                None,
+                getattr(kept, leader) or getattr(asked, leader),
+            ):
                 kept = kept.without(*followers).over(Settings(data_dir=kept.data_dir))
         return asked.over(kept)
 
-    def existing(self, path: Path, read: Callable[[Path], Header]) -> Header | None:
+    def existing(self, path: Path, read: Callable[[Path], Header | None]) -> Header | None:
         """The header of a stage's own earlier output. `--force` may replace a damaged one."""
         try:
             return read(path) if path.exists() else None
@@ -88,10 +109,6 @@ class Request:
 
 def differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """Each wanted setting that the record disagrees with, in words."""
-
-    def show(value: object) -> str:
-        return "unset" if value is None else f"{value:g}" if type(value) is float else str(value)
-
     return [
         f"{flag(name)} was {show(recorded.get(name))}, now {show(value)}"
         for name, value in wanted.items()

@@ -8,7 +8,7 @@ import numpy as np
 from fecam_cli import machine
 from fecam_cli.data.protocol import plan_tasks
 from fecam_cli.errors import UsageError
-from fecam_cli.records import Task, digest
+from fecam_cli.records import TRAINED, Task, digest
 from fecam_cli.settings import Settings
 from fecam_cli.stages.datasets import listing, load_dataset
 from fecam_cli.stages.request import Request, differences
@@ -30,10 +30,17 @@ def changes(header: CheckpointHeader, wanted: Settings, samples: str) -> list[st
     return found
 
 
+def agrees(header: CheckpointHeader, wanted: Settings) -> bool:
+    """Hours of training are not made stale by a few more images, and outlive their deletion."""
+    return not differences(header.settings | header.given, wanted.given())
+
+
 def train_base(request: Request) -> CheckpointHeader | None:
     """Returns the finished checkpoint's header, in the first of torchrun's processes."""
     if request.settings.epochs == 0:
         raise UsageError("--epochs is 0, so there is nothing to train: raise it")
+    if request.settings.backbone == TRAINED:
+        raise UsageError("train-base takes an architecture, such as --backbone resnet18")
     turn = sole_writer(request.run.root)
     if machine.world_size() > 1:
         from fecam_cli.stages.training_run import as_team
@@ -52,6 +59,10 @@ def _train_base(request: Request) -> CheckpointHeader | None:
     batch_size = request.settings.batch_size or (earlier and earlier.given.get("batch_size"))
     given = replace(given, batch_size=batch_size)
 
+    if finished and not unfinished and not request.redo and agrees(finished, given):
+        log.info("%s is current", run.backbone)
+        return finished
+
     dataset, data_settings = load_dataset(given)
     train = listing(dataset, dataset.train)
     tasks, task_settings = plan_tasks(train, given)
@@ -62,7 +73,7 @@ def _train_base(request: Request) -> CheckpointHeader | None:
     resume = unfinished is not None and not changes(unfinished, given, samples)
     if earlier and not resume:
         found = changes(earlier, given, samples)
-        if not found and not request.force:
+        if not found and not request.redo:
             log.info("%s is current", run.backbone)
             return finished
         request.allow_changes(run.training if unfinished else run.backbone, found)

@@ -48,6 +48,7 @@ def as_team(settings: Settings, lock: AbstractContextManager[None]) -> Iterator[
     with team.joined(choose_hardware(settings)), lock if machine.rank() == 0 else nullcontext():
         team.highest(0)
         yield
+        team.highest(0)  # the others go on only once the checkpoint is there
 
 
 def _select(dataset: Dataset, split: Split, task: Task) -> tuple[Images, Indices]:

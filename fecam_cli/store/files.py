@@ -50,6 +50,9 @@ def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError:
+        if not path.is_dir():  # not every file system can sync a folder
+            raise
     finally:
         os.close(descriptor)
 
@@ -69,9 +72,9 @@ def replacing(path: Path) -> Iterator[Path]:
         with explained_writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield temporary
-            _sync(temporary)
+            for each in [*temporary.glob("*"), temporary]:
+                _sync(each)
             temporary.replace(path)
-        with suppress(OSError):  # not every file system can sync a folder
             _sync(path.parent)
     finally:
         with suppress(OSError):
@@ -123,6 +126,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
 
 class DamagedFileError(FecamError):
     def __init__(self, path: Path, cause: BaseException | str, command: str) -> None:
+        self.command = command
         reason = cause if isinstance(cause, str) else first_line(cause)
         super().__init__(
             f"{path} is damaged or is not fecam's ({reason}): "

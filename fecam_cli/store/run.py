@@ -40,3 +40,11 @@ class Run:
     def study(self, name: str, suffix: str) -> Path:
         """The output of `compare` or `ablate`."""
         return self.root / f"{name}{suffix}"
+
+    @property
+    def reports(self) -> list[Path]:
+        """Every file of results that a command may have left."""
+        studies = [
+            self.study(n, suffix) for n in ("compare", "ablate") for suffix in (".json", ".html")
+        ]
+        return [self.results, self.report, *studies]

@@ -1,0 +1,255 @@
+"""The commands. Each imports its stage when called, so that `--help` answers at once."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fecam_cli import __version__
+from fecam_cli.cli import printing
+from fecam_cli.cli.flags import Style, takes
+from fecam_cli.errors import UsageError
+from fecam_cli.settings import BASELINES, GROUPS, METHODS
+
+if TYPE_CHECKING:
+    from fecam_cli.stages.outputs import Drawing
+    from fecam_cli.stages.request import Request
+
+app = typer.Typer(
+    name="fecam",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+STAGES, RUNS, STUDIES, PHOTOS = "The four stages", "Around them", "Experiments", "Your own photos"
+NETWORK_MACHINE = ("device", "batch_size", "workers", "amp", "compile")
+IMAGES = ("checkpoint", "skip_broken", *NETWORK_MACHINE)
+FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge")
+
+Until = Annotated[
+    int | None,
+    typer.Option("--task", min=0, metavar="K", help="Fit tasks 0 to K only. Default: all."),
+]
+Seeds = Annotated[
+    str | None,
+    typer.Option(metavar="A,B,…", help="Repeat over these class orders: mean ± deviation."),
+]
+Images = Annotated[list[Path], typer.Argument(metavar="FILE-OR-FOLDER…", show_default=False)]
+
+
+def _split(text: str | None) -> list[str]:
+    return (text or "").replace(",", " ").split()
+
+
+def _seeds(text: str | None) -> list[int]:
+    if not all(word.isdecimal() for word in _split(text)):
+        raise UsageError(f"--seeds must be whole numbers with commas, such as 1,2,3, not '{text}'")
+    return list(dict.fromkeys(map(int, _split(text))))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fecam {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def fecam(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Teach an image classifier new classes, without retraining it or keeping old images.
+
+    Try `fecam run --report`: it needs no data and no download.
+    """
+
+
+@app.command("train-base", rich_help_panel=STAGES)
+@takes("preset", "data", "tasks", "network", "training", *NETWORK_MACHINE)
+def train_base(request: "Request") -> None:
+    """Train the backbone on the base task. Run it again to resume."""
+    from fecam_cli.stages.train_base import train_base
+
+    header = train_base(request)
+    if header and header.head_accuracy is not None:
+        print(f"Cosine head, on the base task's test images: {header.head_accuracy:.2f}% accuracy")
+
+
+@app.command(rich_help_panel=STAGES)
+@takes("run", "data", "tasks", "network", "machine")
+def extract(request: "Request") -> None:
+    """Write the features of every image. Run it again to resume."""
+    from fecam_cli.stages.extract import extract
+
+    extract(request)
+
+
+@app.command(rich_help_panel=STAGES)
+@takes("run", "tasks", "classifier", "device")
+def fit(request: "Request", task: Until = None) -> None:
+    """Bring each class's mean and inverse covariance up to date."""
+    from fecam_cli.stages.fit import fit
+
+    fit(request, task)
+
+
+@app.command(rich_help_panel=STAGES)
+@takes("run", "classifier", *IMAGES)
+def evaluate(
+    request: "Request",
+    style: Style,
+    drawing: "Drawing",
+    folder: Annotated[
+        Path | None,
+        typer.Argument(
+            help="Class folders to score instead of the test split.", show_default=False
+        ),
+    ] = None,
+    distances: Annotated[
+        Path | None, typer.Option(metavar="FILE.npy", help="Save the last step's distances.")
+    ] = None,
+) -> None:
+    """Give the accuracy after each fitted task."""
+    from fecam_cli.stages.evaluate import evaluate
+
+    printing.result(evaluate(request, drawing, distances, folder), style)
+
+
+@app.command(rich_help_panel=RUNS)
+@takes(*GROUPS)
+def init(
+    request: "Request",
+    show: Annotated[bool, typer.Option("--list", help="Show the presets instead.")] = False,
+) -> None:
+    """Write a commented fecam.toml, from a preset or from flags."""
+    if show:
+        printing.presets()
+    else:
+        from fecam_cli.stages.pipeline import init
+
+        init(request)
+
+
+@app.command("import", rich_help_panel=RUNS)
+@takes("features")
+def import_(
+    request: "Request",
+    file: Annotated[Path, typer.Argument(help="An .npz with X_train, y_train, X_test and y_test.")],
+) -> None:
+    """Make the feature store from features computed elsewhere."""
+    from fecam_cli.stages.import_features import import_features
+
+    import_features(request, file)
+
+
+@app.command(rich_help_panel=RUNS)
+@takes(*GROUPS)
+def run(request: "Request", style: Style, drawing: "Drawing", task: Until = None) -> None:
+    """Run every stage that is missing or stale."""
+    from fecam_cli.stages.pipeline import run_all
+
+    if result := run_all(request, task, drawing):
+        printing.result(result, style)
+
+
+@app.command(rich_help_panel=RUNS)
+@takes("features", force=False)
+def status(request: "Request", style: Style) -> None:
+    """Show what the run holds, what is stale, and the command to type next."""
+    from fecam_cli.stages.status import status
+
+    printing.status(status(request), style)
+
+
+@app.command(rich_help_panel=RUNS)
+@takes("preset", "dataset", "data_dir", "backbone", force=False)
+def fetch(request: "Request") -> None:
+    """Download the data set and the weights ahead, for nodes with no network."""
+    from fecam_cli.stages.pipeline import fetch
+
+    fetch(request)
+
+
+@app.command(rich_help_panel=STUDIES)
+@takes("run", "tasks", *FORMULA, "device")
+def compare(
+    request: "Request",
+    style: Style,
+    drawing: "Drawing",
+    methods: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,…", help=f"Default: {', '.join(METHODS + BASELINES)}."),
+    ] = None,
+    seeds: Seeds = None,
+) -> None:
+    """Score several methods on the same features and tasks."""
+    from fecam_cli.stages.studies import compare
+
+    printing.results(compare(request, _split(methods), _seeds(seeds), drawing), "Methods", style)
+
+
+@app.command(rich_help_panel=STUDIES)
+@takes("run", "tasks", *FORMULA, "device")
+def ablate(request: "Request", style: Style, drawing: "Drawing", seeds: Seeds = None) -> None:
+    """Score the nine rows of the paper's ablation."""
+    from fecam_cli.stages.studies import ablate
+
+    printing.results(ablate(request, _seeds(seeds), drawing), "Ablation", style)
+
+
+@app.command(rich_help_panel=PHOTOS)
+@takes("network", "classifier", *IMAGES)
+def add(
+    request: "Request",
+    style: Style,
+    paths: Images,
+    label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="All of these images are of this class.")
+    ] = None,
+) -> None:
+    """Learn a folder of class folders, or with --label the images of one class.
+
+    A nested folder is a class of its own, named by its path, such as dogs/pug.
+    """
+    from fecam_cli.stages.add import add
+
+    printing.additions(add(request, paths, label), style)
+
+
+@app.command(rich_help_panel=PHOTOS)
+@takes(*IMAGES, force=False)
+def predict(
+    request: "Request",
+    style: Style,
+    paths: Images,
+    top: Annotated[int, typer.Option(min=1, metavar="K", help="Classes to show per image.")] = 3,
+) -> None:
+    """Give the nearest classes of each image, with their distances."""
+    from fecam_cli.stages.predict import predict
+
+    printing.predictions(predict(request, paths, top), style)
+
+
+@app.command(rich_help_panel=PHOTOS)
+@takes(force=False)
+def forget(
+    request: "Request",
+    classes: Annotated[list[str], typer.Argument(metavar="CLASS…", show_default=False)],
+) -> None:
+    """Remove classes from the classifier, and every trace of them from the run."""
+    from fecam_cli.stages.forget import forget
+
+    forget(request, classes)
+
+
+@app.command(rich_help_panel=PHOTOS)
+@takes("checkpoint")
+def export(request: "Request", file: Annotated[Path, typer.Argument(metavar="FILE.onnx")]) -> None:
+    """Write backbone, normalization and classifier as one ONNX graph."""
+    from fecam_cli.stages.export import export
+
+    export(request, file)

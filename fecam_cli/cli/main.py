@@ -1,0 +1,82 @@
+"""The entry point: the one place where errors and signals become messages and exit statuses."""
+
+import io
+import logging
+import os
+import sys
+from typing import NoReturn
+
+from fecam_cli import interrupts, machine
+from fecam_cli.errors import FecamError, first_line
+
+log = logging.getLogger("fecam_cli")
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory")
+
+
+class _Notes(logging.Handler):
+    """Notes go to whatever standard error is by then, which a progress bar may have wrapped."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from fecam_cli.report.tables import printable
+
+        prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        lines = (prefix + record.getMessage()).split("\n")
+        print("\n".join(map(printable, lines)), file=sys.stderr, flush=True)
+
+
+def _explain(error: Exception) -> FecamError | None:
+    if isinstance(error, FecamError):
+        return error
+    if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
+        return FecamError(
+            "out of memory: lower --batch-size or --img-size, or ask for more memory. "
+            "If `fit` or `evaluate` fills a GPU, use --device cpu"
+        )
+    if isinstance(error, OSError):
+        path = f"{error.filename}: " if error.filename else ""
+        reason = os.strerror(error.errno) if error.errno else first_line(error)
+        return FecamError(f"{path}{reason}. Check the path and its permissions")
+    return None
+
+
+def _stopped(stop: interrupts.Interrupted) -> NoReturn:
+    log.warning("stopped by %s. Finished work is kept: run the same command to go on", stop)
+    sys.stdout.flush()
+    os._exit(stop.status)  # without waiting for threads that are deep in a library
+
+
+def execute(arguments: list[str] | None = None) -> int:
+    """Run one command line, and return its exit status."""
+    from fecam_cli.cli.commands import app
+
+    log.handlers, log.propagate = [_Notes()], False
+    log.setLevel(logging.INFO if machine.rank() == 0 else logging.WARNING)
+    try:
+        app(arguments, prog_name="fecam")
+    except SystemExit as done:
+        return int(done.code or 0)
+    except Exception as error:
+        interrupts.check()  # a library may have wrapped the signal in an error of its own
+        if (explained := _explain(error)) is None:
+            raise
+        log.error("%s", explained)
+        return explained.status
+    return 0
+
+
+def main() -> NoReturn:
+    try:
+        interrupts.install()
+        machine.keep_freed_memory()
+        os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+        if not sys.stderr.isatty():
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        machine.limit_threads()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        status = execute()
+        interrupts.ignore()
+    except interrupts.Interrupted as stop:
+        _stopped(stop)
+    sys.exit(status)

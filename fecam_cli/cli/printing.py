@@ -1,0 +1,116 @@
+"""Results on standard output, as a table for people or in a format for programs."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fecam_cli.cli.flags import Style
+from fecam_cli.report import tables
+from fecam_cli.report.tables import Table, printable
+
+if TYPE_CHECKING:
+    from fecam_cli.report.results import Result
+    from fecam_cli.stages.add import Added
+    from fecam_cli.stages.predict import Prediction
+    from fecam_cli.stages.status import Status
+
+UNWRAPPED = 10_000  # columns, where the output goes to a file or a pipe
+
+
+def _for_people(shown: Sequence[Table]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as Grid
+    from rich.text import Text
+
+    terminal = sys.stdout.isatty()
+    width = shutil.get_terminal_size().columns if terminal else UNWRAPPED
+    console = Console(width=width, force_terminal=terminal, highlight=False)
+    for table in shown:
+        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for heading, numeric in zip(table.header, table.numeric, strict=True):
+            grid.add_column(Text(heading), justify="right" if numeric else "left", overflow="fold")
+        for row in table.rows:
+            grid.add_row(*(Text(printable(cell)) for cell in row))
+        console.print(Text(printable(table.title), style="bold"), grid, sep="\n")
+        for note in table.notes:
+            console.print(Text(printable(note), style="dim"))
+        if table is not shown[-1]:
+            console.print()
+
+
+def _print(value: object, shown: Sequence[Table], style: Style) -> None:
+    if style is Style.json:
+        import json
+
+        import msgspec
+
+        print(json.dumps(msgspec.to_builtins(value), indent=2))
+    elif style is Style.table:
+        _for_people(shown)
+    else:
+        sys.stdout.write(tables.render(shown, style.value))
+
+
+def result(result: "Result", style: Style) -> None:
+    _print(result, [tables.steps_table(result), tables.summary_table(result)], style)
+
+
+def results(results: Sequence["Result"], title: str, style: Style) -> None:
+    _print(results, [tables.comparison_table(results, f"{title} on {results[0].dataset}")], style)
+
+
+def predictions(predictions: Sequence["Prediction"], style: Style) -> None:
+    rows = [
+        [
+            each.path if rank == 1 or style is not Style.table else "",
+            str(rank),
+            candidate.label,
+            f"{candidate.distance:.6g}",
+        ]
+        for each in predictions
+        for rank, candidate in enumerate(each.top, start=1)
+    ]
+    table = Table(
+        title="Nearest classes",
+        header=["path", "rank", "label", "distance"],
+        rows=rows,
+        numeric=[False, True, False, True],
+    )
+    _print(predictions, [table], style)
+
+
+def additions(additions: Sequence["Added"], style: Style) -> None:
+    table = Table(
+        title="Images by class",
+        header=["label", "added", "repeated", "total"],
+        rows=[[str(value) for value in vars(each).values()] for each in additions],
+        numeric=[False, True, True, True],
+    )
+    _print(additions, [table], style)
+
+
+def status(status: "Status", style: Style) -> None:
+    from fecam_cli.errors import some
+
+    notes = [f"Classes: {some(status.classes, 20)}"] if status.classes else []
+    table = Table(
+        title=f"Run directory {status.run_dir}",
+        header=["stage", "state", "detail"],
+        rows=[[name, each.state, each.detail] for name, each in status.stages.items()],
+        numeric=[False] * 3,
+        notes=[*notes, f"Next: {status.next}" if status.next else "Everything is current."],
+    )
+    _print(status, [table], style)
+
+
+def presets() -> None:
+    from fecam_cli.presets import PRESETS
+
+    rows = [
+        [name, each.benchmark, f"{each.published['fecam']} {each.figure.removesuffix('_accuracy')}"]
+        for name, each in PRESETS.items()
+    ]
+    header = ["preset", "experiment", "paper's FeCAM"]
+    _for_people([Table(title="Presets", header=header, rows=rows, numeric=[False] * 3)])

@@ -1,0 +1,137 @@
+"""`fecam-pooled`: every class borrows the covariance of all, and its prototype is evened out.
+
+docs/method.md gives the reasons for each step. The constants were chosen on validation rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fecam_cli.methods.backend import NUMPY, Backend, Floats
+from fecam_cli.methods.covariance import whitening
+from fecam_cli.methods.model import ClassModel
+from fecam_cli.methods.moments import History, Moments
+from fecam_cli.methods.per_class import Named
+from fecam_cli.methods.triangles import pack, unpack_symmetric
+
+RIDGE, RIDGE_SAMPLES = 0.1, 2.0  # γ = RIDGE + RIDGE_SAMPLES·D/(N − 1)
+OWN_WEIGHT, OWN_SAMPLES = 0.2, 50.0  # a class adds OWN_WEIGHT·S/(n + OWN_SAMPLES)
+EVENNESS = 0.75  # at 1, all prototypes would be equally far from the centre
+VOLUME = 1.25  # a distance is multiplied by (det C / det A)^(VOLUME/D)
+ALLOWANCE = 1.25  # and divided by 1 + ALLOWANCE·separation/∛n
+NO_VARIANCE = 1e-10  # points have unit length, so less than this is rounding
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What all classes share."""
+
+    centre: Floats  # g
+    covariance: Floats  # A
+    whitening: Floats  # of A
+    spread: float  # the mean squared distance of the class means from g, under A
+    separation: float  # the share of the variance under A that lies between classes
+
+
+def _on_sphere(moments: Moments) -> tuple[Floats, float, Floats]:
+    """To first order, z = t/‖t‖ has the mean t̄/√e and the scatter ΠSΠ/e, where e = E‖t‖².
+
+    Returns that mean, 1/e, and the unit vector along t̄ that Π projects out.
+    """
+    length = float(moments.center @ moments.center)
+    energy = length + moments.variances().sum() * moments.freedom / moments.count
+    if not energy:
+        return moments.center, 0.0, moments.center
+    axis = moments.center / length**0.5 if length > NO_VARIANCE * energy else 0 * moments.center
+    return moments.center / energy**0.5, 1 / energy, axis
+
+
+def _root(moments: Moments, weight: float) -> Floats:
+    """Rows whose scatter is `weight` times that of z, for a class with few samples."""
+    _, scale, axis = _on_sphere(moments)
+    return (weight * scale) ** 0.5 * (moments.factors - np.outer(moments.factors @ axis, axis))
+
+
+def _scatter(moments: Moments, weight: float) -> Floats:
+    """`weight` times the scatter of z."""
+    if moments.scatter is None:
+        root = _root(moments, weight)
+        return root.T @ root
+    _, scale, axis = _on_sphere(moments)
+    scatter = unpack_symmetric(moments.scatter * (weight * scale))
+    along = scatter @ axis
+    pair = np.stack([axis, along - (axis @ along) / 2 * axis])
+    scatter -= pair.T @ pair[[1, 0]]
+    return scatter
+
+
+def learn_prior(history: History, merge: str) -> Prior:
+    def project(moments: Moments) -> tuple[int, Floats, Floats]:
+        return moments.count, _on_sphere(moments)[0], _scatter(moments, 1)
+
+    width, samples, rows = history.width, 0, []
+    pooled = np.zeros((width, width))
+    classes = (history.merged(name, merge) for name in sorted(history.names))  # for equal bits
+    for count, mean, scatter in NUMPY.map(project, classes, width):
+        samples += count
+        rows.append(mean)
+        pooled += scatter
+    means, freedom = np.stack(rows), max(samples - 1, 1)
+    between = means - means.mean(axis=0)
+    pooled = (pooled + between.T @ between) / freedom
+
+    variance = float(pooled.trace())
+    varies = variance > NO_VARIANCE
+    ridge = (RIDGE / width + RIDGE_SAMPLES / freedom) * variance if varies else 1.0
+    covariance = pooled + ridge * np.eye(width)
+    factor = whitening(covariance)
+    assert factor is not None, "the ridge makes it positive definite"
+    centre = means.sum(axis=0) / (len(means) + 1)  # the origin counts as one more class
+    spread = float((((means - centre) @ factor.T) ** 2).sum() / len(means))
+    noise = width - ridge * float((factor**2).sum())  # the trace of A⁻¹·pooled
+    return Prior(centre, covariance, factor, spread, spread / (spread + noise) if varies else 0.0)
+
+
+def _own_weight(moments: Moments) -> float:
+    return OWN_WEIGHT / (moments.count + OWN_SAMPLES)
+
+
+def _place(
+    prior: Prior, count: int, arm: Floats, reach: float, log_volume: float
+) -> tuple[Floats, float]:
+    """The prototype, and the factor on C⁻¹. `reach` is armᵀC⁻¹arm; the volume is det C / det A."""
+    stretch = (prior.spread / reach) ** (EVENNESS / 2) if reach > 0 else 0.0
+    allowance = 1 + ALLOWANCE * prior.separation / np.cbrt(count)
+    return prior.centre + stretch * arm, float(np.exp(VOLUME * log_volume / len(arm)) / allowance)
+
+
+def _few(moments: Moments, prior: Prior) -> ClassModel:
+    """C = A + rootᵀ·root, inverted by Woodbury's identity."""
+    arm = _on_sphere(moments)[0] - prior.centre
+    whitened = np.vstack([arm, _root(moments, _own_weight(moments))]) @ prior.whitening.T
+    values, vectors = np.linalg.eigh(whitened[1:] @ whitened[1:].T)
+    directions, weights = vectors.T @ whitened[1:] @ prior.whitening, -1 / (1 + values)
+    reach = whitened[0] @ whitened[0] + weights @ (directions @ arm) ** 2
+    prototype, scale = _place(prior, moments.count, arm, reach, np.log1p(values).sum())
+    model = ClassModel(prototype=prototype, shared=scale)
+    return replace(model, directions=directions, weights=scale * weights) if len(values) else model
+
+
+def _many(moments: Moments, factor: Floats, prior: Prior) -> ClassModel:
+    arm = _on_sphere(moments)[0] - prior.centre
+    log_volume = 2 * np.log(prior.whitening.diagonal() / factor.diagonal()).sum()
+    prototype, scale = _place(prior, moments.count, arm, ((factor @ arm) ** 2).sum(), log_volume)
+    return ClassModel(prototype=prototype, factor=(pack(factor) * scale**0.5).astype(np.float32))
+
+
+def fit(group: Sequence[Named], prior: Prior, backend: Backend) -> list[ClassModel]:
+    factors = {}
+    if many := {name: moments for name, moments in group if moments.scatter is not None}:
+        own = np.stack([_scatter(moments, _own_weight(moments)) for moments in many.values()])
+        own += prior.covariance
+        factors = dict(zip(many, backend.get(whitening(backend.put(own))), strict=True))
+    return [
+        _many(moments, factors[name], prior) if name in factors else _few(moments, prior)
+        for name, moments in group
+    ]

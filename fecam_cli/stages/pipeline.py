@@ -1,0 +1,95 @@
+"""The commands around the stages: `init`, `fetch` and `run`."""
+
+import logging
+from dataclasses import replace
+
+from fecam_cli import machine
+from fecam_cli.data.catalog import known_name
+from fecam_cli.errors import FecamError
+from fecam_cli.records import TRAINED
+from fecam_cli.report.results import Result
+from fecam_cli.stages import networks
+from fecam_cli.stages.datasets import DEFAULT_DATASET, load_dataset
+from fecam_cli.stages.evaluate import evaluate
+from fecam_cli.stages.extract import extract, held
+from fecam_cli.stages.fit import fit
+from fecam_cli.stages.outputs import Drawing
+from fecam_cli.stages.request import Request, expanded
+from fecam_cli.stages.train_base import train_base
+from fecam_cli.store.config import format_config
+from fecam_cli.store.features import FeaturesHeader
+from fecam_cli.store.files import sole_writer, write_file
+from fecam_cli.store.stats import read_stats_header
+
+log = logging.getLogger(__name__)
+
+
+def init(request: Request) -> None:
+    path, text = request.run.config, format_config(expanded(request.flags))
+    with sole_writer(request.run.root):
+        if path.exists() and path.read_bytes() == text.encode():
+            log.info("%s is current", path)
+            return
+        if path.exists() and not request.force:
+            raise FecamError(f"{path} exists already: edit it, or add --force to replace it")
+        write_file(path, text)
+    log.info("Wrote %s. Next: `fecam run`", path)
+
+
+def fetch(request: Request) -> None:
+    """Download what a run will need, for nodes that have no network."""
+    settings = request.settings
+    if settings.dataset:
+        log.info("The data set %s is here", load_dataset(settings)[0].name)
+    from_scratch = settings.epochs and not (settings.pretrained or "." in (settings.backbone or ""))
+    choice = networks.choose(request.run, settings)
+    if not from_scratch and not choice.file:
+        log.info("The weights of %s are here", networks.load(choice, settings).network.describe())
+
+
+def wants_training(request: Request, store: FeaturesHeader | None) -> bool:
+    """`run` trains where the settings describe training, or the run is on its own backbone."""
+    run, settings = request.run, networks.preferring_trained(request).settings
+    if settings.epochs == 0 or (settings.features and store):
+        return False
+    if settings.given("training") or settings.upper_bound:
+        return True
+    stored = store and store.given.get("backbone", store.settings.get("backbone", "imported"))
+    name = (
+        settings.backbone
+        or settings.checkpoint
+        or (store and store.given.get("checkpoint"))
+        or stored
+    )
+    if name not in (None, TRAINED):
+        return False
+    on_digits = known_name(settings.dataset or DEFAULT_DATASET) == DEFAULT_DATASET
+    return name == TRAINED or on_digits or run.backbone.exists() or run.training.exists()
+
+
+def run_all(request: Request, until: int | None, drawing: Drawing) -> Result | None:
+    """Returns nothing where other shards are still at work: the last of them goes on."""
+    request, run = replace(request, in_pipeline=True), request.run
+    fitted = request.existing(run.stats, read_stats_header)
+    if fitted and fitted.settings.get("features") and not request.settings.features:
+        request = request.with_flags(features=fitted.settings["features"])
+    store, plan = held(request, request.features())
+    on_images = request.settings.given("data", "network", "training")
+    if fitted and fitted.features is None and not (store or on_images):
+        raise FecamError(
+            f"{run.stats} was made by `fecam add`, so there are no stages to run: "
+            "try `fecam predict`, or choose another --run-dir"
+        )
+
+    if wants_training(request, plan.header if plan else store):
+        asks_for_it = bool(request.settings.given("training"))
+        named = request.flags.backbone == TRAINED
+        train_base(request.with_flags(backbone=None) if named else request)
+        request = request.with_flags(backbone=TRAINED) if asks_for_it else request
+    imported = store and store.source.network is None and not request.settings.dataset
+    if not imported and not extract(request):
+        return None
+    if machine.rank() > 0 and store and not plan and held(request, request.features())[0] == store:
+        return None  # every process found the store ready: the first goes on
+    fit(request, until)
+    return evaluate(request, drawing)

@@ -1,0 +1,107 @@
+"""What the HDF5 formats share: a name, a version, a JSON header, and checksums on everything."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import h5py
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from fecam_cli.errors import FecamError
+from fecam_cli.store.files import DamagedFileError, check_version
+
+Header = TypeVar("Header")
+
+CHUNK_BYTES = 96 << 10
+
+
+@contextmanager
+def creating(path: Path, kind: str, version: int, header: object) -> Iterator[h5py.File]:
+    # The 1.10 layout checksums HDF5's own metadata. Its locks are not needed, as no file is
+    # ever changed under its final name, and they fail on many cluster file systems. Without a
+    # chunk cache, a failed write raises at once instead of in a destructor.
+    file = h5py.File(path, "w", libver=("v110", "v110"), locking=False, rdcc_nbytes=0)
+    try:
+        file.attrs["format"] = np.bytes_(kind)
+        file.attrs["version"] = version
+        put(file, "header", encode([msgspec.json.encode(header).decode()]))
+        yield file
+    except BaseException:
+        with suppress(OSError, RuntimeError):
+            file.close()
+        raise
+    file.close()
+
+
+def encode(texts: Sequence[str]) -> NDArray[np.bytes_]:
+    """Fixed-length UTF-8, since HDF5 cannot checksum strings of variable length."""
+    array = np.array([text.encode(errors="replace") for text in texts], dtype=np.bytes_)
+    return array.astype(h5py.string_dtype(length=array.itemsize))
+
+
+def allocate(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: Any) -> h5py.Dataset:
+    if not shape[0]:
+        return group.create_dataset(name, shape, dtype)
+    row_bytes = np.dtype(dtype).itemsize * int(np.prod(shape[1:]))
+    chunks = (min(shape[0], max(1, CHUNK_BYTES // row_bytes)), *shape[1:])
+    return group.create_dataset(name, shape, dtype, chunks=chunks, fletcher32=True)
+
+
+def put(group: h5py.Group, name: str, array: NDArray[Any]) -> None:
+    allocate(group, name, array.shape, array.dtype)[...] = array
+
+
+def put_record(group: h5py.Group, name: str, fields: dict[str, Any]) -> None:
+    """Several arrays as one dataset of one element, which costs less than a dataset each."""
+    arrays = {key: np.asarray(value) for key, value in fields.items() if value is not None}
+    record = np.empty(1, [(key, array.dtype, array.shape) for key, array in arrays.items()])
+    for key, array in arrays.items():
+        record[key] = array
+    put(group, name, record)
+
+
+def fields_of(record: NDArray[Any]) -> dict[str, Any]:
+    return {key: record[key][0] for key in record.dtype.names or ()}
+
+
+class Reader:
+    """An open file whose every fault becomes one clear message."""
+
+    def __init__(self, path: Path, kind: str, version: int, remake: str) -> None:
+        self.path, self.remake = path, remake
+        with self.checked():
+            self.file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+            found = self.file.attrs.get("format")
+            if not isinstance(found, bytes) or found.decode() != kind:
+                raise self.damaged(f"it is not a {kind} file")
+            check_version(path, int(self.file.attrs["version"]), version)
+
+    def damaged(self, cause: BaseException | str) -> DamagedFileError:
+        return DamagedFileError(self.path, cause, self.remake)
+
+    @contextmanager
+    def checked(self) -> Iterator[None]:
+        try:
+            yield
+        except (FecamError, FileNotFoundError, PermissionError):
+            raise
+        except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            failed_sum = "filter returned failure" in str(error) or "checksum" in str(error)
+            raise self.damaged("it fails a checksum" if failed_sum else error) from error
+
+    def header(self, kind: type[Header]) -> Header:
+        with self.checked():
+            return msgspec.json.decode(bytes(self.file["header"][0]), type=kind)
+
+    def array(self, name: str) -> NDArray[Any]:
+        with self.checked():
+            return self.file[name][...]
+
+    def record(self, name: str) -> dict[str, Any]:
+        return fields_of(self.array(name))
+
+    def close(self) -> None:
+        self.file.close()

@@ -1,0 +1,163 @@
+"""`stats.h5`: each class's model, and the moments of each task that it came from."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from fecam_cli.limits import check_class_count, check_width
+from fecam_cli.methods.backend import Floats
+from fecam_cli.methods.formula import Formula, Space
+from fecam_cli.methods.model import Classifier, ClassModel
+from fecam_cli.methods.moments import History, Moments
+from fecam_cli.records import Source, Task, digest
+from fecam_cli.settings import Settings
+from fecam_cli.store import hdf5
+from fecam_cli.store.files import replacing
+
+FORMAT = "fecam-stats"
+VERSION = 1
+REMAKE = "fecam fit --force"
+
+Fingerprints = NDArray[np.uint64]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatsHeader:
+    given: dict[str, Any]  # the settings that the user chose
+    settings: dict[str, Any]  # all of them, resolved
+    formula: Formula
+    space: Space  # of the moments
+    source: Source
+    features: str | None = None  # identity of the store that `fit` read
+    tasks: list[Task]  # those fitted
+    pending: list[Task] = field(default_factory=list)  # those that `fit` has yet to bring in
+    # Classes with samples from outside the store, which a refit would lose, with their digests.
+    added: dict[str, str] = field(default_factory=dict)
+    edited: bool = False  # `add` or `forget` has changed the tasks since they were planned
+
+    @property
+    def class_names(self) -> list[str]:
+        """In the order learned."""
+        return list(dict.fromkeys(name for task in self.tasks for name in task.classes))
+
+    @property
+    def identity(self) -> str:
+        return digest(msgspec.to_builtins([self.formula, self.features, self.tasks, self.added]))
+
+    def with_formula(self, given: Settings, formula: Formula) -> Self:
+        """The same, but for the classifier's settings."""
+
+        def others(values: dict[str, Any]) -> dict[str, Any]:
+            return Settings.recorded(values).without("classifier").given()
+
+        return replace(
+            self,
+            formula=formula,
+            given=others(self.given) | given.given(),
+            settings=others(self.settings) | formula.settings(),
+        )
+
+
+class _Records:
+    """The names of the records in a file with this header."""
+
+    about: StatsHeader
+    file: h5py.File
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.about.class_names)}
+
+    def moments_key(self, task: int, name: str) -> str:
+        return f"moments/{task}/{self._numbers[name]}"
+
+    def model_key(self, name: str) -> str:
+        return f"classes/{self._numbers[name]}"
+
+    def record(self, name: str) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def moments(self, task: int, name: str) -> Moments:
+        fields = self.record(self.moments_key(task, name))
+        fields.pop("fingerprints", None)
+        return Moments(**fields | {"count": int(fields["count"])})
+
+    def history(self) -> History:
+        tasks = [task.classes for task in self.about.tasks]
+        return History(tasks, self.moments, self.about.source.width)
+
+
+class StatsFile(hdf5.Reader, _Records):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, FORMAT, VERSION, REMAKE)
+        self.about = self.header(StatsHeader)
+        check_width(self.about.source.width, path)
+        check_class_count(len(self.about.class_names), path)
+
+    def fingerprints(self, task: int, name: str) -> Fingerprints:
+        """Hashes of the images behind these moments; none for imported features."""
+        return self.record(self.moments_key(task, name)).get("fingerprints", np.empty(0, np.uint64))
+
+    def classifier(self) -> Classifier:
+        """Its models are read one by one, as they are used."""
+        with self.checked():
+            shared = self.array("shared") if "shared" in self.file else None
+        models = (ClassModel(**self.record(self.model_key(name))) for name in self._numbers)
+        return Classifier(self.about.formula, models, shared)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class StatsWriter(_Records):
+    def __init__(self, file: h5py.File, header: StatsHeader) -> None:
+        self.file, self.about = file, header
+        hdf5.put(file, "class_names", hdf5.encode(header.class_names))
+
+    def record(self, name: str) -> dict[str, Any]:
+        return hdf5.fields_of(self.file[name][...])
+
+    def put_moments(
+        self, task: int, name: str, moments: Moments, fingerprints: Fingerprints | None = None
+    ) -> None:
+        hashes = np.sort(fingerprints) if fingerprints is not None and len(fingerprints) else None
+        fields = vars(moments) | {"fingerprints": hashes}
+        hdf5.put_record(self.file, self.moments_key(task, name), fields)
+
+    def put_model(self, name: str, model: ClassModel) -> None:
+        hdf5.put_record(self.file, self.model_key(name), vars(model))
+
+    def put_shared(self, shared: Floats | None) -> None:
+        if shared is not None:
+            hdf5.put(self.file, "shared", shared)
+
+    def copy(self, old: StatsFile, old_key: str, key: str) -> None:
+        """Carry a record over as it is, with its checksum."""
+        with old.checked():
+            record = old.file[old_key]
+        self.file.copy(record, self.file, key)
+
+
+@contextmanager
+def writing_stats(path: Path, header: StatsHeader) -> Iterator[StatsWriter]:
+    """Always a new file: HDF5 would keep the bytes of whatever is deleted from an old one."""
+    with replacing(path) as temporary, hdf5.creating(temporary, FORMAT, VERSION, header) as file:
+        yield StatsWriter(file, header)
+
+
+def read_stats_header(path: Path) -> StatsHeader | None:
+    if not path.exists():
+        return None
+    with StatsFile(path) as stats:
+        return stats.about
