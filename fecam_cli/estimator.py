@@ -33,7 +33,7 @@ _LABEL_TYPES: dict[str, Callable[[str], object]] = {
 _FLOATS = [np.float64, np.float32]
 
 
-class FeCAM(ClassifierMixin, BaseEstimator):  # type: ignore[misc, unused-ignore]
+class FeCAM(ClassifierMixin, BaseEstimator):
     """Nearest class by Mahalanobis distance, learned from features without keeping any.
 
     Parameters are those of `fecam fit`, and `None` leaves one to the recipe.
@@ -84,7 +84,8 @@ class FeCAM(ClassifierMixin, BaseEstimator):  # type: ignore[misc, unused-ignore
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn these classes as the base task, and forget any earlier ones."""
-        vars(self).pop("_header", None)
+        if self.__sklearn_is_fitted__():
+            del self._header
         return self.partial_fit(X, y)
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:

@@ -60,10 +60,11 @@ def build(
     if stem != "standard":
         if not isinstance(model, ResNet):
             raise unfit
-        model.conv1 = nn.Conv2d(3, len(model.bn1.weight), kernel_size=3, padding=1, bias=False)
-        nn.init.kaiming_normal_(model.conv1.weight, mode="fan_out", nonlinearity="relu")
+        first = nn.Conv2d(3, len(model.get_parameter("bn1.weight")), 3, padding=1, bias=False)
+        nn.init.kaiming_normal_(first.weight, mode="fan_out", nonlinearity="relu")
+        model.set_submodule("conv1", first)
         if stem == "small":
-            model.maxpool = nn.Identity()  # type: ignore[assignment]
+            model.set_submodule("maxpool", nn.Identity())
     return model
 
 

@@ -27,7 +27,7 @@ MAX_BATCH = 1024
 def _convolutions_before_norms(module: nn.Module, probe: Tensor) -> list[tuple[str, str]]:
     """Found by watching one forward pass, which works where tracing does not."""
     made: list[tuple[Tensor, str]] = []
-    pairs = []
+    pairs: list[tuple[str, str]] = []
 
     def watch(name: str, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         if isinstance(layer, nn.Conv2d):
@@ -74,7 +74,7 @@ class Extractor:
         self.batch_size = batch_size or min(max(1, fitting), MAX_BATCH)
         self._normalize = Normalize(preprocessing).to(hardware.device)
         module = fold_batch_norms(backbone.module, size).to(hardware.device, hardware.dtype)
-        module = module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        module = module.to(memory_format=torch.channels_last)
         self._network: Callable[[Tensor], Tensor] = (
             torch.compile(module) if hardware.compile else module
         )

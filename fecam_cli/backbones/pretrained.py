@@ -24,6 +24,7 @@ from fecam_cli.settings import Settings
 log = logging.getLogger(__name__)
 
 GOOGLE_VIT = "google/vit-base-patch16-224-in21k"
+_MALFORMED = AttributeError, LookupError, RuntimeError, TypeError, ValueError
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,6 @@ def _read_state(path: Path) -> Mapping[str, Tensor]:
             f"{path} is damaged, or holds more than plain tensors and is unsafe to load: "
             "save the state dict alone, with torch.save or as .safetensors"
         ) from error
-
-
-_MALFORMED = AttributeError, LookupError, RuntimeError, TypeError, ValueError
 
 
 def _architecture_beside(path: Path) -> str:

@@ -27,6 +27,7 @@ def _for_people(shown: Sequence[Table]) -> None:
     terminal = sys.stdout.isatty()
     width = shutil.get_terminal_size().columns if terminal else UNWRAPPED
     console = Console(width=width, force_terminal=terminal, highlight=False)
+    console.begin_capture()
     for table in shown:
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for heading, numeric in zip(table.header, table.numeric, strict=True):
@@ -38,6 +39,7 @@ def _for_people(shown: Sequence[Table]) -> None:
             console.print(Text(printable(note), style="dim"))
         if table is not shown[-1]:
             console.print()
+    print("\n".join(line.rstrip() for line in console.end_capture().splitlines()))
 
 
 def _print(value: object, shown: Sequence[Table], style: Style) -> None:

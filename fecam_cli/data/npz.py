@@ -4,6 +4,7 @@ import math
 import os
 import zipfile
 import zlib
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,7 +90,8 @@ def _load(path: Path) -> dict[str, NDArray[Any]]:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise FecamError(
-            f"{path} is damaged or is not an .npz file ({first_line(error)}): write it with {RECIPE}"
+            f"{path} is damaged or is not an .npz file ({first_line(error)}): "
+            f"write it with {RECIPE}"
         ) from error
 
 
@@ -131,9 +133,7 @@ def _class_names(labels: list[Any], given: NDArray[Any] | None) -> list[str]:
             f"class_names has {len(names)} names, but there are {len(labels)} labels, from "
             f"{labels[0]} to {labels[-1]}: give one name for each"
         )
-    if repeated := sorted(
-        {a for a, b in zip(sorted(names), sorted(names)[1:], strict=False) if a == b}
-    ):
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise FecamError(f"class_names repeats {some(repeated)}: give each class its own name")
     return names
 
@@ -151,8 +151,9 @@ def read_npz(path: Path) -> Imported:
         finite = np.isfinite(features[split].min(axis=1)) & np.isfinite(features[split].max(axis=1))
         if len(bad := np.flatnonzero(~finite)):
             raise FecamError(
-                f"X_{split} in {path} has NaN or infinite values in {len(bad):,} of its rows, first "
-                f"in row {bad[0]} (class '{names[labels[split][bad[0]]]}'): mend or remove those rows"
+                f"X_{split} in {path} has NaN or infinite values in {len(bad):,} of its rows, "
+                f"first in row {bad[0]} (class '{names[labels[split][bad[0]]]}'): "
+                "mend or remove those rows"
             )
     return Imported(
         features=features,

@@ -33,7 +33,7 @@ class Baseline(ABC):
 
     def __init__(self, width: int, classes: int, seed: int) -> None:
         self.seed = seed
-        self.weights = np.zeros((width, classes))
+        self.weights: Floats = np.zeros((width, classes))
         self.biases = np.zeros(classes)
 
     def view(self, x: Floats) -> Floats:

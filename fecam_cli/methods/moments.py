@@ -81,9 +81,10 @@ def measure(
     samples: Sequence[tuple[str, Floats]], space: Space, backend: Backend = NUMPY
 ) -> list[Moments]:
     """The moments of each (class name, features) pair. The scatters are taken in one product."""
-    measured, many = [], {}
+    measured: list[Moments] = []
+    many: dict[int, Floats] = {}
     for name, features in samples:
-        x = features.astype(np.float64)
+        x: Floats = features.astype(np.float64)
         check_tukey(x, space.power, f"class '{name}'")
         x = unit(x) if space.unit else x
         t = tukey(x, space.power)

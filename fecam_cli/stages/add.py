@@ -1,16 +1,17 @@
 """`add`: teach the classifier from photos, with no test split and no earlier image."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fecam_cli.data.folders import class_name, find_images, labelled_images
-from fecam_cli.errors import FecamError, UsageError, counted, some
+from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.limits import check_class_count
 from fecam_cli.methods.moments import measure, merge_exactly
 from fecam_cli.records import Network, Source, Task, digest
@@ -19,7 +20,6 @@ from fecam_cli.stages import networks
 from fecam_cli.stages.photos import embed_files
 from fecam_cli.stages.request import Request, differences
 from fecam_cli.stages.statistics import (
-    Chosen,
     Measured,
     choose_formula,
     fitting_backend,
@@ -29,6 +29,9 @@ from fecam_cli.stages.statistics import (
 from fecam_cli.store.features import Features
 from fecam_cli.store.files import sole_writer
 from fecam_cli.store.stats import Fingerprints, StatsFile, StatsHeader
+
+if TYPE_CHECKING:
+    from fecam_cli.backbones.inference import Extractor
 
 log = logging.getLogger(__name__)
 
@@ -91,120 +94,114 @@ def extend(
 
 def _check_same_network(request: Request, header: StatsHeader) -> None:
     network, asked = networks.require(header.source.network), request.settings.only("network")
-    values = asked.given()
-    values.pop("checkpoint", None)
-    if asked.backbone:
-        choice = networks.choose(request.run, asked)
-        values["backbone"] = choice.name
-        same_file = choice.weights == network.weights
-        if same_file or (not choice.file and choice.name == network.name):
-            del values["backbone"]
-    if found := differences(header.settings, values):
+    choice = networks.choose(request.run, asked)
+    same = choice.weights == network.weights if choice.file else choice.name == network.name
+    backbone = choice.name or str(choice.file) if asked.backbone and not same else None
+    asked = replace(asked, backbone=backbone, checkpoint=None)
+    if found := differences(header.settings, asked.given()):
         raise FecamError(
             f"{request.run.stats} was made with another network ({'; '.join(found)}), and features "
             "of two networks cannot be mixed: leave those flags out, or choose another --run-dir"
         )
 
 
-def _first_header(
-    settings: Settings, network: Network, chosen: Chosen, source: Source
-) -> StatsHeader:
-    resolved = replace(settings.only("network"), img_size=network.preprocessing.size)
-    return StatsHeader(
+def _continued(request: Request, old: StatsHeader) -> StatsHeader:
+    """The old header, with any change of method that the stored moments allow."""
+    _check_same_network(request, old)
+    chosen = choose_formula(request, old, old.source.non_negative, old.formula.method)
+    if not chosen.formula.can_use(old.space):
+        raise FecamError(
+            f"the stored moments do not serve these settings ({'; '.join(chosen.changes)}): "
+            "leave them out, or add all images anew in another --run-dir"
+        )
+    request.allow_changes(request.run.stats, chosen.changes)
+    return old.with_formula(chosen.given, chosen.formula)
+
+
+class _Intake:
+    """Sorts the images of some classes into new ones and those seen before."""
+
+    def __init__(self, classes: Mapping[str, list[Path]], old: StatsFile | None) -> None:
+        self.classes = classes
+        self.known: dict[str, set[int]] = defaultdict(set)
+        self.sizes, self.repeated = Counter[str](), Counter[str]()
+        if old is None:
+            return
+        for task, each in enumerate(old.about.tasks):
+            for name in each.classes:
+                prints = old.fingerprints(task, name).tolist()
+                self.known[name].update(prints)
+                self.sizes[name] += len(prints) or old.moments(task, name).count
+
+    def embed(self, extractor: "Extractor", network: Network, settings: Settings) -> Additions:
+        files = [file for each in self.classes.values() for file in each]
+        owners = [name for name, each in self.classes.items() for _ in each]
+
+        def is_new(row: int, fingerprint: int) -> bool:
+            name = owners[row]
+            seen = fingerprint in self.known[name]
+            (self.repeated if seen else self.sizes)[name] += 1
+            self.known[name].add(fingerprint)
+            return not seen
+
+        found = embed_files(files, extractor, network.preprocessing, settings, is_new)
+        rows = defaultdict(list)
+        for index, row in enumerate(found.rows):
+            rows[owners[row]].append(index)
+        return {name: (found.features[own], found.fingerprints[own]) for name, own in rows.items()}
+
+    def warn_of_lookalikes(self, name: str, prints: Fingerprints) -> None:
+        """Both are usually slips, but only the user can tell."""
+        hashes, others = set(prints.tolist()), [other for other in self.known if other != name]
+        if sharing := [other for other in others if not hashes.isdisjoint(self.known[other])]:
+            log.warning("'%s' has images that are also in %s", name, some(sharing))
+        if alike := [o for o in others if o.casefold().strip() == name.casefold().strip()]:
+            log.warning("'%s' is kept apart from %s, which looks alike", name, some(alike))
+
+
+def _begun(request: Request, intake: _Intake) -> tuple[StatsHeader, Additions]:
+    """The header of a classifier with no class yet, and its first images."""
+    settings = request.settings
+    choice = networks.choose(request.run, settings)
+    networks.check_present(choice, request.run)
+    # In float32, a photo's features are the same on any machine, and in an export.
+    exact = settings.over(Settings(amp=False))
+    extractor, network = networks.start(networks.load(choice, settings), exact)
+    additions = intake.embed(extractor, network, settings)
+    non_negative = all(features.min() >= 0 for features, _ in additions.values())
+    chosen = choose_formula(request, None, non_negative, DEFAULT_METHOD)
+    resolved = Settings(backbone=choice.name or network.name, img_size=network.preprocessing.size)
+    header = StatsHeader(
         given={},
-        settings=resolved.given(),
+        settings=resolved.over(settings.only("network")).given(),
         formula=chosen.formula,
         space=chosen.space,
-        source=source,
+        source=Source(
+            dataset="photos", network=network, width=extractor.width, non_negative=non_negative
+        ),
         tasks=[],
     )
+    return header.with_formula(chosen.given, chosen.formula), additions
 
 
 def add(request: Request, paths: Sequence[Path], label: str | None = None) -> list[Added]:
     classes = _gather(paths, label)
-    request, run = networks.preferring_trained(request), request.run
-    settings = request.settings
-    with sole_writer(run.root), ExitStack() as files:
-        old = files.enter_context(StatsFile(run.stats)) if run.stats.exists() else None
-        counts: dict[str, int] = defaultdict(int)
-        known: dict[str, set[int]] = defaultdict(set)
+    request, path = networks.preferring_trained(request), request.run.stats
+    with sole_writer(path.parent), StatsFile(path) if path.exists() else nullcontext() as old:
+        intake = _Intake(classes, old)
         if old:
-            _check_same_network(request, old.about)
-            chosen = choose_formula(
-                request, old.about, old.about.source.non_negative, old.about.formula.method
-            )
-            if not chosen.formula.can_use(old.about.space):
-                raise FecamError(
-                    f"the stored moments do not serve these settings ({'; '.join(chosen.changes)}): "
-                    "leave them out, or add all images anew in another --run-dir"
-                )
-            request.allow_changes(run.stats, chosen.changes)
-            for name, tasks in old.history().appearances.items():
-                for task in tasks:
-                    prints = old.fingerprints(task, name).tolist()
-                    known[name].update(prints)
-                    counts[name] += len(prints) or old.moments(task, name).count
-            network = networks.require(old.about.source.network)
+            header, network = _continued(request, old.about), old.about.source.network
             extractor = networks.restart(network, request)
+            additions = intake.embed(extractor, networks.require(network), request.settings)
         else:
-            choice = networks.choose(run, settings)
-            networks.check_present(choice, run)
-            # In float32, a photo's features are the same on any machine, and in an export.
-            exact = settings.over(Settings(amp=False))
-            extractor, network = networks.start(networks.load(choice, settings), exact)
-            settings = replace(settings, backbone=choice.name or network.name)
-
-        owners = [name for name, each in classes.items() for _ in each]
-        repeated: dict[str, int] = defaultdict(int)
-
-        def is_new(row: int, fingerprint: int) -> bool:
-            seen = fingerprint in known[owners[row]]
-            repeated[owners[row]] += seen
-            known[owners[row]].add(fingerprint)
-            return not seen
-
-        images = [file for each in classes.values() for file in each]
-        found = embed_files(images, extractor, network.preprocessing, settings, is_new)
-        labels = np.array(owners)[found.rows]
-        additions = {
-            name: (found.features[labels == name], found.fingerprints[labels == name])
-            for name in classes
-            if name in labels
-        }
-        _warn_of_lookalikes(additions, known)
-
-        if old:
-            header = old.about
+            header, additions = _begun(request, intake)
+        if old and not additions and header.formula == old.about.formula:
+            log.info("%s is current: it has all of these images", path)
         else:
-            non_negative = bool(found.features.min() >= 0)
-            chosen = choose_formula(request, None, non_negative, DEFAULT_METHOD)
-            source = Source(
-                dataset="photos", network=network, width=extractor.width, non_negative=non_negative
-            )
-            header = _first_header(settings, network, chosen, source)
-        if additions or chosen.changes:
-            header = extend(
-                request, header.with_formula(chosen.given, chosen.formula), old, additions
-            )
-            size = counted(len(header.class_names), "class")
-            log.info("Wrote %s: %s, by %s", run.stats, size, header.formula.method)
-        else:
-            log.info("%s is current: it has all of these images", run.stats)
+            log.info("Wrote %s: %s", path, extend(request, header, old, additions).describe())
 
-    sizes = {name: len(features) for name, (features, _) in additions.items()}
-    totals = {name: counts[name] + sizes.get(name, 0) for name in header.class_names}
-    warn_of_small_classes(header.formula, totals, header.source.width)
-    return [Added(n, sizes.get(n, 0), repeated[n], totals.get(n, 0)) for n in classes]
-
-
-def _warn_of_lookalikes(additions: Additions, known: Mapping[str, set[int]]) -> None:
-    """Both are usually slips, but only the user can tell."""
     for name, (_, prints) in additions.items():
-        hashes = set(prints.tolist())
-        others = [other for other in known if other != name]
-        if sharing := [other for other in others if not hashes.isdisjoint(known[other])]:
-            log.warning("'%s' has images that are also in %s", name, some(sharing))
-        if alike := [o for o in others if o.casefold().strip() == name.casefold().strip()]:
-            log.warning(
-                "'%s' is kept apart from %s, which is spelled almost alike", name, some(alike)
-            )
+        intake.warn_of_lookalikes(name, prints)
+    warn_of_small_classes(header.formula, intake.sizes, header.source.width)
+    added = Counter({name: len(prints) for name, (_, prints) in additions.items()})
+    return [Added(n, added[n], intake.repeated[n], intake.sizes[n]) for n in classes]

@@ -4,27 +4,27 @@ import logging
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from fecam_cli.data.protocol import Listing
 from fecam_cli.errors import FecamError
-from fecam_cli.methods.backend import Floats, choose_backend
+from fecam_cli.methods.backend import Floats
 from fecam_cli.methods.family import derive
 from fecam_cli.methods.formula import resolve
-from fecam_cli.methods.scoring import distances
 from fecam_cli.records import Task, digest
-from fecam_cli.report.results import Result
+from fecam_cli.report.results import Published, Result
 from fecam_cli.settings import Settings
 from fecam_cli.stages import outputs, provenance
 from fecam_cli.stages.inputs import open_stats, open_store, stored_listing
 from fecam_cli.stages.request import Request, differences
-from fecam_cli.stages.trial import Trial, judge, replay, warn_of_strangers
+from fecam_cli.stages.trial import Trial, judge, replay, scoring_backend, warn_of_strangers
 from fecam_cli.store.features import FeatureStore, store_exists
 from fecam_cli.store.files import replacing, sole_writer
 from fecam_cli.store.run import Run
-from fecam_cli.store.stats import StatsHeader
+from fecam_cli.store.stats import StatsFile, StatsHeader
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def saved_result(run: Run) -> Result | None:
 
 
 def _as_asked(request: Request, fitted: StatsHeader) -> StatsHeader:
-    """Classifier flags replay another method from the stored moments. Without any, it is as fitted."""
+    """Classifier flags replay another method from the stored moments."""
     typed = request.flags.only("classifier")
     if not typed.given() or request.in_pipeline:
         wanted = request.settings.only("classifier").over(Settings.recorded(fitted.given))
@@ -55,7 +55,7 @@ def _as_asked(request: Request, fitted: StatsHeader) -> StatsHeader:
 
 
 def _matching_store(request: Request, header: StatsHeader) -> FeatureStore:
-    folder = request.features(header.settings)
+    folder = request.features(header)
     if header.features is None and not store_exists(folder):
         raise FecamError(
             "this classifier has no test split: give a folder of class folders, "
@@ -79,6 +79,70 @@ def _save_distances(path: Path, matrix: Floats, names: list[str], test: Listing)
     log.info("Wrote %s", path)
 
 
+def _published(request: Request, header: StatsHeader) -> Published | None:
+    notes = ["classes were added or forgotten"] * header.edited
+    notes += ["not all tasks are fitted"] * bool(header.pending)
+    preset = request.settings.preset or header.settings.get("preset")
+    return provenance.published(
+        preset, header.source, header.settings, header.formula.method, header.formula, notes
+    )
+
+
+def _score(
+    request: Request, stats: StatsFile, header: StatsHeader, trial: Trial, **about: Any
+) -> tuple[Result, Floats]:
+    formula, history = header.formula, stats.history()
+    backend = scoring_backend(request.settings, trial.features, len(trial.names))
+    stored = formula == stats.about.formula
+    last = stats.classifier() if stored else derive(formula, history, backend)
+    return judge(
+        trial,
+        replay(trial, formula, history, backend, last),
+        method=formula.method,
+        label=formula.method,
+        description=formula.describe(),
+        **about,
+    )
+
+
+def _on_test_split(
+    request: Request, stats: StatsFile, store: FeatureStore, distances_file: Path | None
+) -> Result:
+    header, test = _as_asked(request, stats.about), stored_listing(store.test)
+    identity = provenance.identity(header.source, header.identity, store.header.identity)
+    saved = saved_result(request.run) if request.in_pipeline else None
+    if saved and saved.identity == identity:
+        return replace(saved, published=_published(request, header))
+
+    warn_of_strangers(test, header.tasks + header.pending)
+    about = provenance.about(header.source, header.settings, "fit", store.header.versions)
+    # After `add` or `forget`, the settings alone no longer say how the classifier was made.
+    about["commands"] = [] if header.edited else [*about["commands"], "fecam evaluate --report"]
+    trial = Trial.of(header.tasks, test, store.test.features())
+    result, matrix = _score(request, stats, header, trial, identity=identity, **about)
+    if distances_file:
+        _save_distances(distances_file, matrix, trial.names, test)
+    return replace(result, published=_published(request, header))
+
+
+def _on_photos(
+    request: Request, stats: StatsFile, folder: Path, distances_file: Path | None
+) -> Result:
+    from fecam_cli.stages.photos import labelled_features
+
+    header = _as_asked(request, stats.about)
+    test, features = labelled_features(request, header.source.network, folder)
+    trial = Trial.of([Task(classes=header.class_names)], test, features)
+    warn_of_strangers(test, trial.tasks)
+    about = provenance.about(header.source, header.settings, "fit", {})
+    about |= {"commands": [], "dataset": folder.resolve().name}
+    identity = provenance.identity(header.source, header.identity, digest(list(test.ids)))
+    result, matrix = _score(request, stats, header, trial, identity=identity, **about)
+    if distances_file:
+        _save_distances(distances_file, matrix, trial.names, test)
+    return result
+
+
 def evaluate(
     request: Request,
     drawing: outputs.Drawing,
@@ -87,60 +151,14 @@ def evaluate(
 ) -> Result:
     """On the test split after each task, or on a labelled folder with the last classifier."""
     run = request.run
-    if not run.root.exists():
-        open_stats(run)
+    open_stats(run).close()  # fail before making a run directory that holds nothing
     with sole_writer(run.root), open_stats(run) as stats, ExitStack() as files:
-        header = _as_asked(request, stats.about)
-        source, formula = header.source, header.formula
-        preset = request.settings.preset or header.settings.get("preset")
-        store = None if photos else files.enter_context(_matching_store(request, header))
-        if store:
-            test, features = stored_listing(store.test), store.test.features()
-            tasks, features_id = header.tasks, store.header.identity
+        if photos:
+            store, result = None, _on_photos(request, stats, photos, distances_file)
         else:
-            from fecam_cli.stages.photos import labelled_features
-
-            assert photos is not None
-            test, features = labelled_features(request, source.network, photos)
-            tasks, features_id = [Task(classes=header.class_names)], digest(list(test.ids))
-        warn_of_strangers(test, tasks + header.pending)
-        identity = provenance.identity(source, header.identity, features_id)
-        about = provenance.about(
-            source, header.settings, "fit", store.header.versions if store else {}
-        )
-        about["commands"].append("fecam evaluate --report")
-        if photos or header.edited:  # the settings alone no longer say how it was made
-            about |= {"commands": [], "dataset": photos.name if photos else source.dataset}
-
-        trial = Trial.of(tasks, test, features)
-        flops = features.size * source.width * len(trial.names)
-        backend = choose_backend(request.settings.device, flops)
-        last = stats.classifier() if formula == stats.about.formula else None
-        if store:
-            matrices = replay(trial, formula, stats.history(), backend, last)
-        else:
-            last = last or derive(formula, stats.history(), backend)
-            matrices = iter([distances(last, features, len(trial.names), backend)])
-
-        result = saved_result(run) if request.in_pipeline and not distances_file else None
-        if result is None or result.identity != identity:
-            names = {"method": formula.method, "label": formula.method}
-            result, matrix = judge(trial, matrices, identity=identity, **names, **about)
-            if distances_file:
-                _save_distances(distances_file, matrix, trial.names, test)
-        paper = provenance.published(
-            preset if store else None,
-            source,
-            header.settings,
-            formula.method,
-            formula,
-            header.edited,
-        )
-        if paper and header.pending:
-            unfinished = [*paper.differences, "not all tasks are fitted"]
-            paper = replace(paper, comparable=False, differences=unfinished)
-        result = replace(result, description=formula.describe(), published=paper)
+            store = files.enter_context(_matching_store(request, stats.about))
+            result = _on_test_split(request, stats, store, distances_file)
         outputs.publish(run.results, outputs.to_json(result))
-        title = f"{formula.method} on {result.dataset}"
-        outputs.draw(drawing, run.report, title, [result], store, formula.power)
+        title = f"{result.method} on {result.dataset}"
+        outputs.draw(drawing, run.report, title, [result], store, stats.about.formula.power)
     return result

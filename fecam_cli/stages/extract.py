@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from fecam_cli import machine
 from fecam_cli.errors import FecamError
-from fecam_cli.records import TRAINED
 from fecam_cli.settings import Settings
 from fecam_cli.stages import networks
 from fecam_cli.stages.datasets import DEFAULT_DATASET, Survey, survey
@@ -30,40 +30,38 @@ class Wanted:
     choice: networks.Choice
 
     @cached_property
-    def data(self) -> Survey:
-        return survey(self.settings)
-
-    @cached_property
     def data_at_hand(self) -> Survey | None:
         """Features outlive their images, and checking on them is no reason for a download."""
         try:
-            self.__dict__["data"] = survey(self.settings, download=False)
+            return survey(self.settings, download=False)
         except FecamError:
             return None
-        return self.data
 
     def changes(self, header: FeaturesHeader) -> list[str]:
         """The settings in which a store differs from this one."""
         network = header.source.network
         if network is None:
             return [f"it was imported from {header.source.dataset}"]
-        asked = self.settings.given("data", "network") | self.request.settings.given("machine")
-        asked = {name: asked[name] for name in asked.keys() - _MACHINE_ONLY}
-        asked.setdefault("dataset", DEFAULT_DATASET)
-        asked.pop("checkpoint", None)  # weights are known by their digest, wherever they lie
-        asked["backbone"] = self.choice.name or header.settings["backbone"]
-        if asked["backbone"] == network.name:
-            del asked["backbone"]
+        asked = replace(
+            self.settings.only("data", "network"),
+            dataset=None if self._same_data(header) else self.settings.dataset or DEFAULT_DATASET,
+            backbone=None if self.choice.name == network.name else self.choice.name,
+            checkpoint=None,  # weights are known by their digest, wherever they lie
+            amp=self.settings.amp,
+        )
         if "split_seed" not in header.settings:  # the data brings its own split
-            asked = {k: v for k, v in asked.items() if k not in ("split_seed", "test_fraction")}
-        moved = asked["dataset"] != header.settings["dataset"] and self.data_at_hand
-        if moved and moved.digest == header.source.samples:
-            del asked["dataset"]
-        found = differences(header.settings, dict(sorted(asked.items())))
-        other_file = self.settings.checkpoint or self.choice.name != TRAINED
-        if other_file and str(self.choice.file) != str(network.file) and self._new_weights(header):
-            found.append(f"the weights were {network.file or network.name}, now {self.choice.file}")
+            asked = replace(asked, split_seed=None, test_fraction=None)
+        found = differences(header.settings, asked.given())
+        own_backbone = self.choice.file == self.request.run.backbone  # retrained, it is just stale
+        if not (found or own_backbone) and self._new_weights(header):
+            found.append(f"the weights are now those in {self.choice.file}")
         return found
+
+    def _same_data(self, header: FeaturesHeader) -> bool:
+        """A data set may be moved, or named in another way."""
+        if (self.settings.dataset or DEFAULT_DATASET) == header.settings["dataset"]:
+            return True
+        return self.data_at_hand is not None and self.data_at_hand.digest == header.source.samples
 
     def _new_weights(self, header: FeaturesHeader) -> bool:
         network = header.source.network
@@ -78,12 +76,9 @@ class Wanted:
         return None
 
 
-_MACHINE_ONLY = {"device", "batch_size", "workers", "compile", "shard"}
-
-
 def wanted(request: Request, earlier: FeaturesHeader | None) -> Wanted:
     request = networks.preferring_trained(request)
-    given = request.chosen(*GROUPS, earlier=earlier and earlier.given)
+    given = request.chosen(*GROUPS, earlier=earlier)
     choice = networks.choose(request.run, given)
     checkpoint = choice.checkpoint
     if not checkpoint and request.run.backbone.exists():  # it still says which data the run is on
@@ -107,9 +102,9 @@ def held(request: Request, folder: Path) -> tuple[FeaturesHeader | None, Plan | 
 def explain(want: Wanted, folder: Path, header: FeaturesHeader) -> str | None:
     """Why a finished store is stale, with the counts of the images that differ."""
     reason = want.staleness(header)
-    if reason and want.data_at_hand and want.data.digest != header.source.samples:
+    if reason and (data := want.data_at_hand) and data.digest != header.source.samples:
         with FeatureStore(folder) as store:
-            return f"{reason} ({want.data.changes_since(store)})"
+            return f"{reason} ({data.changes_since(store)})"
     return reason
 
 
@@ -125,24 +120,25 @@ def is_needed(want: Wanted, folder: Path, header: FeaturesHeader | None, plan: P
             unchecked = "" if want.data_at_hand else " (its images are no longer there)"
             log.info("%s is current%s", folder, unchecked)
             return False
-    elif earlier := header or (plan and plan.header):
+    elif earlier := header or (plan.header if plan else None):
         request.allow_changes(folder, want.changes(earlier))
     return True
 
 
 def extract(request: Request) -> bool:
-    """Returns whether the store is ready, which it is not while other shards are missing."""
+    """Returns whether the store is ready, in just one of the processes that share the work."""
     folder = request.features()
     header, plan = seen = held(request, folder)
     want = wanted(request, plan.header if plan else header)
     if not is_needed(want, folder, header, plan):
-        return True
+        return machine.rank() == 0
     networks.check_present(want.choice, request.run)
+    data = want.data_at_hand or survey(want.settings)
 
     from fecam_cli.stages.extraction import Extraction
 
     resumable = plan and not want.changes(plan.header) and not want.staleness(plan.header)
-    job = Extraction(want.request, want.given, want.settings, want.data, folder)
+    job = Extraction(want.request, want.given, want.settings, data, folder)
     job.prepare(want.choice, plan if resumable else None)
 
     def still_needed() -> bool:

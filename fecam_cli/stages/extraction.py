@@ -94,7 +94,7 @@ class Extraction:
                 turn.enter_context(sole_writer(self.request.run.root))
             turn.enter_context(sole_writer(self.folder))
             if not still_needed():
-                return True
+                return machine.rank() == 0
             self._begin()
             if not alone:
                 turn.close()

@@ -3,14 +3,13 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 from fecam_cli import progress
 from fecam_cli.data.protocol import Indices, Listing, plan_tasks
-from fecam_cli.errors import FecamError, UsageError, counted, some
+from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.methods.backend import Backend, in_groups
 from fecam_cli.methods.formula import Space
 from fecam_cli.methods.moments import measure, merge_exactly
@@ -73,23 +72,23 @@ def measure_rows(
 
 
 def plan(
-    request: Request, store: FeatureStore, earlier: dict[str, Any] | None
-) -> tuple[Settings, list[Task], Settings]:
-    """The task settings that the user chose, the tasks, and all resolved settings so far."""
-    given = request.chosen("tasks", earlier=earlier)
+    request: Request, store: FeatureStore, earlier: StatsHeader | None
+) -> tuple[list[Task], Settings]:
+    """The tasks, and all settings so far with their defaults filled in."""
     recorded = Settings.recorded(store.header.settings)
-    tasks, resolved = plan_tasks(stored_listing(store.train), given.over(recorded))
+    settings = request.chosen("tasks", earlier=earlier).over(recorded)
+    tasks, resolved = plan_tasks(stored_listing(store.train), settings)
     leaks.check_tasks(store.header.source.network, tasks)
-    return given, tasks, resolved.over(recorded)
+    return tasks, resolved.over(recorded)
 
 
-def _planned(
+def _unfitted(
     request: Request, store: FeatureStore, old: StatsHeader | None, chosen: Chosen
 ) -> StatsHeader:
-    """The header of a file that has yet to fit any task."""
-    given, tasks, settings = plan(request, store, old and old.given)
+    tasks, settings = plan(request, store, old)
+    warn_of_small_classes(chosen.formula, _sizes(store, tasks), store.header.source.width)
     return StatsHeader(
-        given=given.given(),
+        given=request.chosen("tasks", earlier=old).given(),
         settings=settings.given(),
         formula=chosen.formula,
         space=chosen.space,
@@ -100,106 +99,112 @@ def _planned(
     )
 
 
+def _sizes(store: FeatureStore, tasks: Sequence[Task]) -> Counter[str]:
+    sizes = Counter[str]()
+    for _, name, rows in rows_by_class(stored_listing(store.train), tasks):
+        sizes[name] += len(rows)
+    return sizes
+
+
 def task_changes(request: Request, old: StatsHeader) -> list[str]:
-    asked = request.settings.given("tasks")
-    asked.pop("upper_bound", None)  # it belongs to the backbone
+    asked = replace(request.settings, upper_bound=None).given("tasks")  # that is the backbone's
     return differences(old.settings, {k: v for k, v in asked.items() if v != old.given.get(k)})
 
 
-def _reasons_to_restart(
+def _input_changes(request: Request, old: StatsHeader, store: FeatureStore) -> list[str]:
+    """Inputs that are not merely newer, but different in kind."""
+    then, now = old.source, store.header.source
+    if old.features != store.header.identity:
+        alike = then.network and (then.dataset, then.network) == (now.dataset, now.network)
+        if not (alike or request.in_pipeline):
+            return [f"the features were {then.describe()}, now others: {now.describe()}"]
+        return []
+    replan = request.settings.given("tasks") and not old.edited
+    if replan and plan(request, store, old)[0] != old.tasks + old.pending:
+        return ["the files that give the tasks have changed"]
+    return []
+
+
+def _starting_point(
     request: Request, old: StatsHeader, store: FeatureStore | None, chosen: Chosen
-) -> tuple[list[str], bool]:
-    """The changes that stored moments cannot follow, and whether the features have changed."""
+) -> StatsHeader:
+    """The old header where its moments still serve, else one with no task fitted."""
     changes = task_changes(request, old)
+    if store and not changes:
+        changes = _input_changes(request, old, store)
     if not chosen.formula.can_use(old.space):
         changes += chosen.changes
+    stale = store is not None and store.header.identity != old.features
+    repeat = store is not None and request.redo and not (chosen.changes or old.edited)
+    if not (changes or stale or repeat):
+        request.allow_changes(request.run.stats, chosen.changes)
+        return old
     if store is None:
-        return changes, False
-    stale = old.features != store.header.identity
-    if stale and not request.in_pipeline:
-        then, now = old.source, store.header.source
-        if then.network is None or (then.dataset, then.network) != (now.dataset, now.network):
-            changes.append(
-                f"the features were {then.describe()}, now other ones of {now.describe()}"
-            )
-    from_files = request.settings.shot_lists or request.settings.class_order
-    if from_files and not (changes or stale or old.edited):
-        if plan(request, store, old.given)[1] != old.tasks + old.pending:
-            changes.append("the files that give the tasks have changed")
-    return changes, stale
+        raise FecamError(
+            f"this change needs the features ({'; '.join(changes)}), and there are none in "
+            f"{request.features(old)}: make them with `fecam extract` or `fecam import`"
+        )
+    if old.added:
+        changes.append(f"the images added to {some(old.added)} would be lost")
+    request.allow_changes(request.run.stats, list(dict.fromkeys(changes + chosen.changes)))
+    if stale and not changes:
+        log.info("The features have changed: fitting anew")
+    return _unfitted(request, store, old, chosen)
 
 
-def _fit(request: Request, until: int | None, files: ExitStack) -> StatsHeader:
-    path = request.run.stats
-    old = request.existing(path, read_stats_header)
-    folder = request.features(old and old.settings)
-    store = files.enter_context(open_store(folder)) if not old or store_exists(folder) else None
-    source = store.header.source if store else old and old.source
-    assert source is not None
-    chosen = choose_formula(request, old, source.non_negative)
-
-    restart = old is None
-    if old:
-        changes, stale = _reasons_to_restart(request, old, store, chosen)
-        repeat = request.redo and not chosen.changes and store is not None and not old.edited
-        restart = bool(changes) or stale or repeat
-        if restart and store is None:
-            raise FecamError(
-                f"this change needs the features ({'; '.join(changes)}), and there are none in "
-                f"{folder}: make them with `fecam extract` or `fecam import`"
-            )
-        if restart and old.added:
-            changes.append(f"the images added to {some(old.added)} would be lost")
-        request.allow_changes(path, list(dict.fromkeys(changes + chosen.changes)))
-        if stale and not changes:
-            log.info("The features have changed: fitting anew")
-    header = _planned(request, store, old, chosen) if restart and store else old
-    assert header is not None
-
-    tasks, had = header.tasks + header.pending, len(header.tasks)
+def _up_to(request: Request, start: StatsHeader, chosen: Chosen, until: int | None) -> StatsHeader:
+    """The header that the file should end with."""
+    tasks = start.tasks + start.pending
     if until is not None and until >= len(tasks):
         raise UsageError(f"--task is {until}, but the tasks run from 0 to {len(tasks) - 1}")
     count = len(tasks) if until is None else until + 1
-    if count <= had and not (chosen.changes or request.redo):
-        log.info("%s is current: it holds tasks 0 to %d", path, had - 1)
-        return header
-    if count < had and header.added:
-        raise FecamError(f"{path} holds added images: remove their classes with `fecam forget`")
-
-    notes = Settings(preset=request.settings.preset, features=request.settings.features).given()
-    header = replace(header, settings=header.settings | notes)
-    header = replace(
-        header.with_formula(chosen.given, chosen.formula),
+    if not request.redo or start.added:  # only --force drops tasks, and never added images
+        count = max(count, len(start.tasks))
+    return replace(
+        start.with_formula(chosen.given, chosen.formula),
         tasks=tasks[:count],
         pending=tasks[count:],
-    )
-    wanted: Wanted = []
-    if count > had:
-        store = store or files.enter_context(open_store(folder))
-        train = stored_listing(store.train)
-        wanted = rows_by_class(train, header.tasks, had)
+    ).with_settings(request.settings.only("run"))
+
+
+def _advance(
+    request: Request, start: StatsHeader, goal: StatsHeader, store: FeatureStore | None
+) -> None:
+    path, wanted = request.run.stats, Wanted()
+    if store:
+        wanted = rows_by_class(stored_listing(store.train), goal.tasks, len(start.tasks))
     rows = sum(len(each) for *_, each in wanted)
-    backend = fitting_backend(request.settings, rows, len(header.class_names), source.width)
-    fresh = measure_rows(store.train, wanted, header.space, backend) if store else ()
-    kept = None if restart else files.enter_context(StatsFile(path))
-    write_statistics(path, header, backend, fresh, kept)
-
-    if store and not header.edited:
-        counts = Counter[str]()
-        for _, name, each in rows_by_class(stored_listing(store.train), header.tasks):
-            counts[name] += len(each)
-        warn_of_small_classes(header.formula, counts, source.width)
-    log.info(
-        "Wrote %s: tasks 0 to %d of 0 to %d, %s, by %s (%s)",
-        *(path, count - 1, len(tasks) - 1, counted(len(header.class_names), "class")),
-        *(header.formula.method, header.formula.describe()),
-    )
-    return header
+    backend = fitting_backend(request.settings, rows, len(goal.class_names), goal.source.width)
+    fresh = measure_rows(store.train, wanted, goal.space, backend) if store else ()
+    with StatsFile(path) if start.tasks else nullcontext() as old:
+        write_statistics(path, goal, backend, fresh, old)
+    log.info("Wrote %s: %s", path, goal.describe())
 
 
-def fit(request: Request, until: int | None = None) -> StatsHeader:
+def fit(request: Request, until: int | None = None) -> None:
     """Bring `stats.h5` up to task `until`, or to the last."""
+    path = request.run.stats
     if not request.run.root.exists():  # fail before making a run directory that holds nothing
         open_store(request.features()).close()
     with sole_writer(request.run.root), ExitStack() as files:
-        return _fit(request, until, files)
+        old = request.existing(path, read_stats_header)
+        folder = request.features(old)
+        if old and not store_exists(folder):  # the moments alone may do
+            store = None
+            chosen = choose_formula(request, old, old.source.non_negative)
+            start = _starting_point(request, old, store, chosen)
+        else:
+            store = files.enter_context(open_store(folder))
+            chosen = choose_formula(request, old, store.header.source.non_negative)
+            start = (
+                _starting_point(request, old, store, chosen)
+                if old
+                else _unfitted(request, store, None, chosen)
+            )
+        goal = _up_to(request, start, chosen, until)
+        if (goal.tasks, goal.formula) == (start.tasks, start.formula) and not request.redo:
+            log.info("%s is current: %s", path, start.describe())
+            return
+        if len(goal.tasks) > len(start.tasks):
+            store = store or open_store(folder)  # raises, and names the command that makes it
+        _advance(request, start, goal, store)

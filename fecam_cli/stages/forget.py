@@ -119,7 +119,7 @@ def forget(request: Request, names: Sequence[str]) -> None:
                 _purge_store(run.features, gone)
         _purge_stats(request, old, gone)
 
-    if (shared := request.features(header.settings)).resolve() != run.features.resolve():
+    if (shared := request.features(header)).resolve() != run.features.resolve():
         log.warning("the shared feature store %s is not this run's, and is left as it is", shared)
     network = header.source.network
     if (

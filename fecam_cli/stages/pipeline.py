@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 
-from fecam_cli import machine
 from fecam_cli.data.catalog import known_name
 from fecam_cli.errors import FecamError
 from fecam_cli.records import TRAINED
@@ -54,13 +53,12 @@ def wants_training(request: Request, store: FeaturesHeader | None) -> bool:
         return False
     if settings.given("training") or settings.upper_bound:
         return True
-    stored = store and store.given.get("backbone", store.settings.get("backbone", "imported"))
-    name = (
-        settings.backbone
-        or settings.checkpoint
-        or (store and store.given.get("checkpoint"))
-        or stored
-    )
+    name = settings.backbone or settings.checkpoint
+    if store and not name:
+        network = store.source.network
+        if network is None or "checkpoint" in store.given:
+            return False
+        name = network.name
     if name not in (None, TRAINED):
         return False
     on_digits = known_name(settings.dataset or DEFAULT_DATASET) == DEFAULT_DATASET
@@ -82,14 +80,13 @@ def run_all(request: Request, until: int | None, drawing: Drawing) -> Result | N
         )
 
     if wants_training(request, plan.header if plan else store):
-        asks_for_it = bool(request.settings.given("training"))
-        named = request.flags.backbone == TRAINED
-        train_base(request.with_flags(backbone=None) if named else request)
-        request = request.with_flags(backbone=TRAINED) if asks_for_it else request
+        train_base(
+            request.with_flags(backbone=None) if request.flags.backbone == TRAINED else request
+        )
+        if request.settings.given("training"):
+            request = request.with_flags(backbone=TRAINED)
     imported = store and store.source.network is None and not request.settings.dataset
     if not imported and not extract(request):
         return None
-    if machine.rank() > 0 and store and not plan and held(request, request.features())[0] == store:
-        return None  # every process found the store ready: the first goes on
     fit(request, until)
     return evaluate(request, drawing)

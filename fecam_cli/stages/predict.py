@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from fecam_cli.data.folders import find_images
-from fecam_cli.methods.backend import choose_backend
 from fecam_cli.methods.scoring import distances
 from fecam_cli.stages.inputs import open_stats
 from fecam_cli.stages.photos import embed_for
 from fecam_cli.stages.request import Request
+from fecam_cli.stages.trial import scoring_backend
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,7 @@ def predict(request: Request, paths: Sequence[Path], top: int) -> list[Predictio
     with open_stats(request.run) as stats:
         files, names = find_images(paths), stats.about.class_names
         found = embed_for(request, stats.about.source.network, files)
-        flops = found.features.size * stats.about.source.width * len(names)
-        backend = choose_backend(request.settings.device, flops)
+        backend = scoring_backend(request.settings, found.features, len(names))
         matrix = distances(stats.classifier(), found.features, len(names), backend)
     predictions = []
     for row, own in zip(found.rows, matrix, strict=True):

@@ -2,7 +2,7 @@
 
 import platform
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,12 +23,14 @@ def _commands(source: Source, settings: Settings, last: str) -> list[str]:
     if network is None:
         first = [f"fecam import {shlex.quote(source.dataset)}"]
     else:
-        exact = replace(settings.only("data", "network"), backbone=network.name, amp=settings.amp)
-        if settings.scenario == "domain":
-            exact = replace(exact, scenario="domain")
-        first = [
-            f"fecam extract {replace(exact, checkpoint=None if network.training else network.file).as_flags()}"
-        ]
+        exact = replace(
+            settings.only("data", "network"),
+            backbone=network.name,
+            checkpoint=None if network.training else network.file,
+            scenario="domain" if settings.scenario == "domain" else None,
+            amp=settings.amp,
+        )
+        first = [f"fecam extract {exact.as_flags()}"]
         if network.training:
             first.insert(0, f"fecam train-base {Settings.recorded(network.training).as_flags()}")
     return [*first, f"fecam {last} {settings.only('tasks', 'classifier').as_flags()}"]
@@ -87,21 +89,19 @@ def published(
     settings: Mapping[str, Any],
     method: str,
     formula: Formula | None = None,
-    edited: bool = False,
+    notes: Sequence[str] = (),
 ) -> Published | None:
     """The paper's figure for a method, in the preset called `name`."""
     if name is None:
         return None
     preset = find_preset(name)
-    differences = _departures(preset, source, settings)
+    differences = [*_departures(preset, source, settings), *notes]
     figures: dict[str, Any] = {preset.figure: preset.published.get(method)}
     if is_upper_bound(source.network):
         figures = {"last_accuracy": preset.upper_bound}
         differences.append("the paper's upper bound is the accuracy of a trained head")
     if formula and formula != resolve(replace(preset.settings, method=method), True)[0]:
         differences.append(f"its classifier has other settings ({formula.describe()})")
-    if edited:
-        differences.append("classes were added or forgotten")
     return Published(
         benchmark=f"{preset.benchmark}; {preset.figure.replace('_', ' ')}",
         comparable=not differences,

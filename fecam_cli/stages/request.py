@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from fecam_cli.errors import FecamError
 from fecam_cli.presets import find_preset
@@ -29,6 +29,15 @@ _LEADERS = {
     "checkpoint": ("network",),
 }
 _NO_EFFECT_ON_OUTPUT = ("data_dir", "skip_broken")
+
+
+class Recorded(Protocol):
+    """The header of a stage's output."""
+
+    @property
+    def given(self) -> Mapping[str, Any]: ...
+    @property
+    def settings(self) -> Mapping[str, Any]: ...
 
 
 def _is_folder(dataset: str, path: Path) -> bool:
@@ -71,19 +80,18 @@ class Request:
     def with_flags(self, **changes: Any) -> Self:
         return replace(self, flags=replace(self.flags, **changes))
 
-    def features(self, recorded: Mapping[str, Any] | None = None) -> Path:
-        """The feature store: the one asked for, else the one `recorded`, else the run's own."""
-        named = self.settings.features or (recorded or {}).get("features")
+    def features(self, stats: Recorded | None = None) -> Path:
+        """The feature store: the one asked for, else the one fitted on, else the run's own."""
+        named = self.settings.features or (stats.settings.get("features") if stats else None)
         return Path(named) if named else self.run.features
 
-    def chosen(self, *groups: str, earlier: Mapping[str, Any] | None) -> Settings:
+    def chosen(self, *groups: str, earlier: Recorded | None) -> Settings:
         """The settings in `groups`, with their gaps filled from the user's `earlier` choices."""
-        asked, kept = self.settings.only(*groups), Settings.recorded(earlier or {}).only(*groups)
+        asked = self.settings.only(*groups)
+        kept = Settings.recorded(earlier.given if earlier else {}).only(*groups)
         for leader, followers in _LEADERS.items():
-            if getattr(asked, leader) not in (
-                None,
-                getattr(kept, leader) or getattr(asked, leader),
-            ):
+            before = earlier.settings.get(leader) if earlier else None
+            if getattr(asked, leader) not in (None, before):
                 kept = kept.without(*followers).over(Settings(data_dir=kept.data_dir))
         return asked.over(kept)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from fecam_cli.errors import FecamError, counted
@@ -10,7 +10,7 @@ from fecam_cli.stages import extract, train_base
 from fecam_cli.stages.evaluate import saved_result
 from fecam_cli.stages.fit import task_changes
 from fecam_cli.stages.pipeline import wants_training
-from fecam_cli.stages.request import Request, differences
+from fecam_cli.stages.request import Request
 from fecam_cli.stages.statistics import choose_formula
 from fecam_cli.store.checkpoint import read_checkpoint_header
 from fecam_cli.store.features import FeaturesHeader, read_store_header
@@ -59,9 +59,8 @@ class _Survey:
             f"{header.settings['backbone']}, {counted(header.epochs, 'epoch')} on "
             f"{counted(len(header.trained_on.classes), 'class')} of {header.dataset}"
         )
-        given = self.request.chosen(*train_base.GROUPS, earlier=header.given)
-        asked = replace(given, increment=None).given()  # later tasks do not touch the backbone
-        changes = differences(header.settings | header.given, asked)
+        given = self.request.chosen(*train_base.GROUPS, earlier=header)
+        changes = train_base.named_changes(header, given)
         if changes and wants_training(self.request, self.store):
             return State("stale", f"{detail}; {'; '.join(changes)}", f"{command} --force")
         return State("current", detail)
@@ -91,12 +90,7 @@ class _Survey:
         header, command = read_stats_header(self.request.run.stats), "fecam fit"
         if header is None:
             return State("missing", command=command)
-        count = len(header.tasks)
-        detail = (
-            f"{header.formula.method} ({header.formula.describe()}); "
-            f"{counted(len(header.class_names), 'class')}; {count} of "
-            f"{counted(count + len(header.pending), 'task')}"
-        )
+        detail = header.describe()
         if not self.store:
             detail += f"; {header.source.describe()}"
         method = header.formula.method if header.features is None else "fecam"
@@ -134,7 +128,7 @@ def status(request: Request) -> Status:
     run, store, stats = request.run, None, None
     with suppress(FecamError):  # the stage's own row reports it
         stats = read_stats_header(run.stats)
-    folder = request.features(stats and stats.settings)
+    folder = request.features(stats)
     with suppress(FecamError):
         store = read_store_header(folder)
     survey = _Survey(request, folder, store, stats)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fecam_cli import machine
 from fecam_cli.errors import FecamError, UsageError, some
-from fecam_cli.methods.backend import Floats, choose_backend
+from fecam_cli.methods.backend import Floats
 from fecam_cli.methods.family import derive
 from fecam_cli.methods.formula import resolve
 from fecam_cli.methods.moments import History
@@ -22,14 +22,14 @@ from fecam_cli.stages import outputs, provenance
 from fecam_cli.stages.fit import Wanted, measure_rows, plan, rows_by_class
 from fecam_cli.stages.inputs import open_store, stored_listing
 from fecam_cli.stages.request import Request
-from fecam_cli.stages.trial import Trial, judge, replay, warn_of_strangers
+from fecam_cli.stages.trial import Trial, judge, replay, scoring_backend, warn_of_strangers
 from fecam_cli.store.features import FeatureStore
 from fecam_cli.store.files import sole_writer
 from fecam_cli.store.stats import read_stats_header
 
 log = logging.getLogger(__name__)
 
-# The paper's rows: the covariance, and whether Tukey's transform, shrinkage and normalization are on.
+# The paper's rows: the covariance, then Tukey's transform, shrinkage and normalization.
 ABLATION = (
     ("identity", False, False, False),
     ("identity", True, False, False),
@@ -66,8 +66,7 @@ class Bench:
     def family(self, settings: Settings, label: str, weigh: bool = False) -> Result:
         source = self.store.header.source
         formula, space = resolve(settings, source.non_negative)
-        flops = self.trial.features.size * source.width * len(self.trial.names)
-        backend = choose_backend(self.request.settings.device, flops)
+        backend = scoring_backend(settings, self.trial.features, len(self.trial.names))
         began = time.perf_counter()
         measured = measure_rows(self.store.train, self.rows, space, backend)
         moments = {(each.task, each.name): each.moments for each in measured}
@@ -133,13 +132,13 @@ def _study(
 ) -> list[Result]:
     run = request.run
     fitted = read_stats_header(run.stats)
-    with open_store(request.features(fitted and fitted.settings)) as store:
+    with open_store(request.features(fitted)) as store:
         source = store.header.source
-        earlier = fitted.given if fitted and fitted.features == store.header.identity else None
-        preset = request.settings.preset or (fitted and fitted.settings.get("preset")) or None
+        earlier = fitted if fitted and fitted.features == store.header.identity else None
+        preset = request.settings.preset or (earlier.settings.get("preset") if earlier else None)
         requests = [request.with_flags(seed=seed) for seed in seeds] or [request]
         try:
-            plans = [plan(each, store, earlier)[1:] for each in requests]
+            plans = [plan(each, store, earlier) for each in requests]
         except FecamError as error:
             if seeds and source.network and source.network.trained_on:
                 raise FecamError(

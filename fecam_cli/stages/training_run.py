@@ -19,7 +19,7 @@ from fecam_cli.data.dataset import Dataset, Pixels, Split
 from fecam_cli.data.images import BrokenImageError, open_image, random_crop
 from fecam_cli.data.protocol import Indices
 from fecam_cli.errors import FecamError, UsageError, counted
-from fecam_cli.records import PAPER_VIT, PAPER_VIT_ALIAS, Preprocessing, Task
+from fecam_cli.records import PAPER_VIT, PAPER_VIT_ALIAS, TRAINED, Preprocessing, Task
 from fecam_cli.settings import Settings
 from fecam_cli.stages import decoding
 from fecam_cli.stages.datasets import DEFAULT_DATASET, listing
@@ -34,7 +34,8 @@ from fecam_cli.store.run import Run
 log = logging.getLogger(__name__)
 
 PAPER = Settings(backbone="resnet18", epochs=200, lr=0.1, weight_decay=5e-4, batch_size=128)
-DIGITS = Settings(epochs=8, batch_size=64, augment="shift")  # a mirrored digit is no digit
+# A mirrored digit is no digit, and at 8 pixels 16 bits save nothing.
+DIGITS = Settings(epochs=8, batch_size=64, augment="shift", amp=False)
 LARGE_INPUT = 224
 MAX_UNPOOLED = 64  # the paper's stem has no max-pool up to this side
 MAX_RESIDENT_BYTES = 8 << 30
@@ -84,10 +85,8 @@ def _build(
     dataset: Dataset, example: Path | Pixels, settings: Settings
 ) -> tuple[nn.Module, Preprocessing, Settings]:
     """The network to start from, and the settings with all defaults filled in."""
-    settings = settings.over(DIGITS) if dataset.name == DEFAULT_DATASET else settings
-    settings = settings.over(PAPER)
     name = str(settings.backbone)
-    if name.startswith("hf:") or Path(name).is_file():
+    if name == TRAINED or name.startswith("hf:") or Path(name).is_file():
         raise UsageError(
             f"train-base trains timm architectures, not '{name}': name one with --backbone, "
             "and any weights to start from with --checkpoint"
@@ -142,7 +141,7 @@ def _head_accuracy(
 ) -> float | None:
     images, labels = _select(dataset, dataset.test, replace(header.trained_on, domain=None))
     lenient = replace(settings, skip_broken=True)  # `extract` names them; the weights come first
-    whole = []
+    whole: list[bool] = []
 
     def pixels() -> Iterator[Pixels]:
         size = max(1, trainer.schedule.batch_size // machine.world_size())
@@ -163,6 +162,7 @@ def train_backbone(
     settings: Settings,
     resume: bool,
 ) -> CheckpointHeader | None:
+    settings = settings.over(DIGITS.over(PAPER) if dataset.name == DEFAULT_DATASET else PAPER)
     hardware = choose_hardware(settings)
     images, labels = _select(dataset, dataset.train, base)
     if settings.skip_broken:

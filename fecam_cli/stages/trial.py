@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fecam_cli import progress
 from fecam_cli.data.protocol import Indices, Listing
 from fecam_cli.errors import FecamError, counted, some
-from fecam_cli.methods.backend import Backend, Floats
+from fecam_cli.methods.backend import Backend, Floats, choose_backend
 from fecam_cli.methods.family import METHODS, derive
 from fecam_cli.methods.formula import Formula
 from fecam_cli.methods.model import Classifier
@@ -19,6 +20,7 @@ from fecam_cli.methods.scoring import distances
 from fecam_cli.records import Task
 from fecam_cli.report import metrics
 from fecam_cli.report.results import Result
+from fecam_cli.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -81,28 +83,25 @@ def warn_of_strangers(test: Listing, tasks: Iterable[Task]) -> None:
         log.warning("leaving out %s of classes that are never learned: %s", rows, some(strangers))
 
 
+def scoring_backend(settings: Settings, features: Floats, classes: int) -> Backend:
+    return choose_backend(settings.device, features.size * features.shape[1] * classes)
+
+
 def replay(
-    trial: Trial,
-    formula: Formula,
-    history: History,
-    backend: Backend,
-    last: Classifier | None = None,
+    trial: Trial, formula: Formula, history: History, backend: Backend, last: Classifier
 ) -> Iterator[Floats]:
-    """The distances after each task. `last` is the final classifier, where it is at hand."""
+    """The distances after each task. `last` is the final classifier."""
     returning = any(len(tasks) > 1 for tasks in history.appearances.values())
-    once = METHODS[formula.method].local and not returning
-    steps = range(len(trial.tasks))
-    total = trial.known[-1] if once else sum(trial.known)
+    steps = len(trial.tasks)
+    # Where old classes never change, every step reads its columns from the last matrix.
+    rescored = 0 if METHODS[formula.method].local and not returning else steps - 1
+    total = sum(trial.known[:rescored]) + trial.known[-1]
     with progress.track("Scoring", total, "classes") as advance:
-        for step in steps[-1:] if once else steps:
-            stored = last if step == steps[-1] else None
-            classifier = stored or derive(formula, history.until(step), backend)
-            matrix = trial.at_step(
-                step,
-                lambda x, classes, c=classifier: distances(c, x, classes, backend, advance),  # type: ignore[misc]
-            )
-            # Where old classes never change, every step reads its columns from the one matrix.
-            yield from [matrix] * (len(steps) if once else 1)
+        score = partial(distances, backend=backend, advance=advance)
+        for step in range(rescored):
+            yield trial.at_step(step, partial(score, derive(formula, history.until(step), backend)))
+        matrix = score(last, trial.features, trial.known[-1])
+    yield from [matrix] * (steps - rescored)
 
 
 def judge(trial: Trial, matrices: Iterable[Floats], **about: Any) -> tuple[Result, Floats]:

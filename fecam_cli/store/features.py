@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, overload
@@ -58,7 +58,7 @@ class Samples:
     fingerprints: NDArray[np.uint64] | None = None  # of the network's input
 
     def take(self, rows: NDArray[Any]) -> Self:
-        return type(self)(**{k: None if v is None else v[rows] for k, v in vars(self).items()})
+        return replace(self, **{k: v[rows] for k, v in vars(self).items() if v is not None})
 
     def grouped(self) -> Indices:
         """The order that puts each class's rows together, so that one read fetches them."""

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from fecam_cli.errors import counted
 from fecam_cli.limits import check_class_count, check_width
 from fecam_cli.methods.backend import Floats
 from fecam_cli.methods.formula import Formula, Space
@@ -52,6 +53,16 @@ class StatsHeader:
     def identity(self) -> str:
         return digest(msgspec.to_builtins([self.formula, self.features, self.tasks, self.added]))
 
+    def describe(self) -> str:
+        fitted, classes = len(self.tasks), counted(len(self.class_names), "class")
+        extent = f"tasks 0 to {fitted - 1}" if fitted > 1 else "task 0"
+        extent += f" ({len(self.pending)} more to come)" if self.pending else ""
+        extent = f"{classes}, {extent}" if self.features else classes
+        return f"{extent}, by {self.formula.method} ({self.formula.describe()})"
+
+    def with_settings(self, settings: Settings) -> Self:
+        return replace(self, settings=self.settings | settings.given())
+
     def with_formula(self, given: Settings, formula: Formula) -> Self:
         """The same, but for the classifier's settings."""
 
@@ -70,7 +81,6 @@ class _Records:
     """The names of the records in a file with this header."""
 
     about: StatsHeader
-    file: h5py.File
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
@@ -88,7 +98,7 @@ class _Records:
     def moments(self, task: int, name: str) -> Moments:
         fields = self.record(self.moments_key(task, name))
         fields.pop("fingerprints", None)
-        return Moments(**fields | {"count": int(fields["count"])})
+        return Moments(count=int(fields.pop("count")), **fields)
 
     def history(self) -> History:
         tasks = [task.classes for task in self.about.tasks]

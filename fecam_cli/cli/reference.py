@@ -1,0 +1,73 @@
+"""Prints docs/cli.md from the commands themselves: `make reference`."""
+
+import inspect
+from typing import Any
+
+import typer.main
+
+from fecam_cli.cli.commands import app
+from fecam_cli.settings import FIELDS, GROUPS, flag
+
+INTRODUCTION = """\
+# Command reference
+
+<!-- Made by `make reference`. Change the commands, not this page. -->
+
+Results go to standard output; progress, notes and errors to standard error. The exit status is 0
+when done, 2 for wrong usage, 128 plus the number of a signal that stopped the job, and 1 for
+anything else. [Settings](#settings) mean the same in every command, and can stand in `fecam.toml`.
+"""
+
+
+def _row(parameter: Any) -> str:
+    spellings = " / ".join([*parameter.opts, *parameter.secondary_opts])
+    choices = "|".join(map(str, getattr(parameter.type, "choices", ())))
+    value = "" if getattr(parameter, "is_flag", False) else parameter.metavar or choices
+    usage = f"{spellings} {value}".strip().replace("|", "\\|")
+    return f"| `{usage}` | {parameter.help} |"
+
+
+def _table(parameters: list[Any]) -> list[str]:
+    return ["| flag | meaning |", "|---|---|", *map(_row, parameters), ""] if parameters else []
+
+
+def _settings_taken(names: set[str]) -> str:
+    """Whole groups by their name, the rest one by one."""
+    parts = []
+    for group in GROUPS:
+        members = [name for name, about in FIELDS.items() if about["group"] == group]
+        if names.issuperset(members):
+            parts.append(f"[{group}](#{group})")
+        else:
+            parts += [f"`{flag(name)}`" for name in members if name in names]
+    return ", ".join(parts)
+
+
+def reference() -> str:
+    group: Any = typer.main.get_command(app)
+    lines = [INTRODUCTION]
+    shared: dict[str, Any] = {}
+    for name, command in group.commands.items():
+        arguments = [p for p in command.params if p.param_type_name == "argument"]
+        options = [p for p in command.params if p not in arguments]
+        common = [p for p in options if p.rich_help_panel or p.name in ("run_dir", "force")]
+        shared |= {p.name: p for p in common}
+        words = [(p.metavar or p.name.upper(), p.required) for p in arguments]
+        usage = " ".join(["fecam", name, *(w if needed else f"[{w}]" for w, needed in words)])
+        lines += [f"## `{usage}`", "", inspect.cleandoc(command.help), ""]
+        lines += [f"`{p.name.upper()}`: {p.help}\n" for p in arguments if p.help]
+        lines += _table([p for p in options if p not in common])
+        taken = [f"`{p.opts[0]}`" for p in common if p.name not in FIELDS]
+        settings = _settings_taken({p.name for p in common})
+        lines += [f"Also takes {', '.join(taken)}{'; ' * bool(settings)}{settings}.", ""]
+
+    lines += ["## Common flags", "", *_table([p for p in shared.values() if p.name not in FIELDS])]
+    lines += ["## Settings", ""]
+    for section in GROUPS:
+        members = [shared[name] for name, about in FIELDS.items() if about["group"] == section]
+        lines += [f"### {section}", "", *_table(members)]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

@@ -1,0 +1,95 @@
+import json
+import os
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+# Tests run side by side, and oneDNN's threads spin while they wait for each other.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import pytest
+from hypothesis import settings
+
+from fecam_cli.cli.main import execute, log
+from fecam_cli.data.known import ON_DISK
+from tests.layouts import write_class_folders
+from tests.material import SHARED, blobs, unavailable, write_npz
+
+settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _no_real_downloads(monkeypatch, tmp_path):
+    """Point every data set's download at a missing local file, and the cache at an empty folder."""
+    monkeypatch.setenv("FECAM_DATA_DIR", str(tmp_path / "cache" / "fecam"))
+    monkeypatch.delenv("FECAM_RUN_DIR", raising=False)
+    for name, known in ON_DISK.items():
+        if known.archive and known.archive.url:
+            archive = replace(known.archive, url=(tmp_path / "nowhere").as_uri())
+            monkeypatch.setitem(ON_DISK, name, replace(known, archive=archive))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        unavailable(f"the reference material is not in {SHARED}")
+    return SHARED
+
+
+@dataclass
+class Outcome:
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def fecam(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder, and checks its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        capsys.readouterr()
+        actual = execute(shlex.split(line))
+        outcome = Outcome(*capsys.readouterr())
+        assert actual == status, outcome.err
+        return outcome
+
+    yield run
+    log.handlers, log.propagate = [], True
+
+
+@pytest.fixture
+def imported(fecam):
+    """A run that holds 10 classes of imported features, which are never negative."""
+    write_npz("blobs.npz", **blobs())
+    fecam("import blobs.npz")
+    return Path("fecam-run")
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tmp_path_factory):
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
+    save_file(timm.create_model("test_resnet", zero_init_last=False).state_dict(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_weights):
+    """The flags for a small frozen network."""
+    return f"--backbone test_resnet --checkpoint {tiny_weights} --img-size 32 --no-amp"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """One folder of six classes."""
+    return write_class_folders(tmp_path / "photos", ["ant", "bee", "cat", "dog", "eel", "fox"], 10)

@@ -1,0 +1,204 @@
+import csv
+import io
+import json
+import shutil
+import sys
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+
+from fecam_cli.settings import METHODS
+from tests.layouts import write_class_folders
+from tests.material import contents, snapshot
+
+
+def table(fecam, flags=""):
+    """The distance from each query to each class."""
+    predictions = fecam(f"predict queries --json --top 99 {flags}").json
+    return {(p["path"], c["label"]): c["distance"] for p in predictions for c in p["top"]}
+
+
+@pytest.fixture
+def queries(tmp_path):
+    return write_class_folders(tmp_path / "queries", ["ant", "bee", "cat", "dog"], 2, seed=1)
+
+
+def test_add_delete_add_predict_forget_export_and_run_the_export(fecam, photos, queries, tiny):
+    import onnxruntime
+
+    for name in ("dog", "eel", "fox"):
+        shutil.move(photos / name, name)
+    fecam(f"add photos {tiny}")
+    shutil.rmtree(photos)
+    fecam("add --label dog dog")
+    predictions = fecam("predict queries --json").json
+    assert [p["label"] for p in predictions] == [Path(p["path"]).parent.name for p in predictions]
+    assert fecam("evaluate queries --json").json["last_accuracy"] == 100
+
+    fecam("forget bee")
+    fecam("export model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
+    names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
+    assert names == ["ant", "cat", "dog"]
+    predictions, expected = fecam("predict queries --json").json, table(fecam)
+    pixels = np.stack([np.asarray(Image.open(p["path"])) for p in predictions])
+    images = pixels.transpose(0, 3, 1, 2).astype(np.float32) / 255
+    distances, labels = session.run(["distances", "labels"], {"images": images})
+    assert labels.tolist() == [p["label"] for p in predictions]
+    assert_allclose(
+        distances, [[expected[p["path"], n] for n in names] for p in predictions], rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("flags", [*(f"--method {m}" for m in METHODS), "--recipe vit"])
+def test_the_exported_graph_is_the_classifier_of_every_method(fecam, tmp_path, tiny, flags):
+    import torch
+
+    from fecam_cli.methods.scoring import distances
+    from fecam_cli.settings import Settings
+    from fecam_cli.stages import networks
+    from fecam_cli.stages.onnx_graph import Graph
+    from fecam_cli.stages.request import Request
+    from fecam_cli.store.run import Run
+    from fecam_cli.store.stats import StatsFile
+
+    for name, count in (("few", 3), ("many", 30), ("one", 1)):
+        write_class_folders(tmp_path / "mixed", [name], count, seed=count)
+    fecam(f"add mixed {tiny} {flags}")
+    run = Run(Path("fecam-run"))
+    pixels = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
+    with StatsFile(run.stats) as stats:
+        backbone = networks.reload(stats.about.source.network, Request(run))
+        graph = Graph(backbone, stats.classifier(), list(stats.classifier().models)).eval()
+        features = networks.start(backbone, Settings(amp=False, device="cpu"))[0](pixels)
+        expected = distances(stats.classifier(), features, 3)
+    found = graph(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255).detach()
+    assert_allclose(found, expected, rtol=1e-3)
+
+
+def test_the_order_and_the_batches_of_adding_do_not_matter(fecam, photos, queries, tiny):
+    assert "fecam-pooled" in fecam(f"add photos {tiny} --run-dir whole").err
+    for folder in sorted(photos.iterdir(), reverse=True):
+        files = sorted(map(str, folder.iterdir()))
+        for some in (files[:1], files[1:]):
+            fecam(f"add --label {folder.name} {' '.join(some)} {tiny}")
+    assert table(fecam) == pytest.approx(table(fecam, "--run-dir whole"), rel=1e-3)
+
+
+def test_the_same_image_is_not_counted_twice(fecam, photos, tiny):
+    first = min((photos / "ant").iterdir())
+    Image.open(first).save(photos / "ant/again.BMP")
+    assert fecam(f"add photos {tiny} --json").json[0] == {
+        "label": "ant",
+        "added": 10,
+        "repeated": 1,
+        "total": 10,
+    }
+    before = snapshot("fecam-run")
+    assert "is current" in fecam("add photos").err
+    assert snapshot("fecam-run") == before
+    assert "also in 'ant'" in fecam(f"add --label bee {first}").err
+
+
+def test_adding_to_a_fitted_run_keeps_its_method_and_knows_its_images(fecam, photos, tiny):
+    shutil.move(photos / "fox", "fox")
+    fecam(f"run --dataset photos {tiny}")
+    assert fecam("add --label ant photos/ant --json").json[0]["repeated"] == 8
+    fecam("add --label fox fox")
+    result = fecam("evaluate --json").json
+    assert (result["method"], result["tasks"][-1]) == ("fecam", ["fox"])
+    assert "would be lost" in fecam("fit --seed 1", status=1).err
+    fecam("fit --force --method fecam-pooled")
+    assert {p["label"] for p in fecam("predict fox --json").json} == {"fox"}
+
+
+@pytest.mark.parametrize("method", ["fecam", "fecam-common", "fecam-pooled"])
+def test_forgetting_leaves_the_classifier_that_never_had_the_class(fecam, photos, tiny, method):
+    shutil.move(photos / "fox", "fox")
+    for run in ("never", "fecam-run"):
+        fecam(f"add photos {tiny} --method {method} --run-dir {run}")
+    fecam("add --label fox fox")
+    fecam("forget fox")
+    assert contents("fecam-run/stats.h5") == contents("never/stats.h5")
+
+
+def test_forgetting_leaves_no_trace_in_the_run(fecam, photos, tiny):
+    (photos / "eel").rename(photos / "secretive")
+    (photos / "secretive/torn.png").write_bytes(b"")
+    fecam(f"run --dataset photos {tiny} --shots 4 --skip-broken --report")
+    fecam("compare --methods ncm --report")
+    rows = contents("fecam-run/features/test.h5")["features"][-96 * 4 :]
+    fecam("forget secretive")
+    assert not [
+        p for p, data in snapshot("fecam-run").items() if b"secretive" in data or rows in data
+    ]
+    assert fecam("run --json").json["steps"][-1]["classes"] == 5
+
+
+def test_forgetting_says_what_a_trained_backbone_keeps(fecam, photos):
+    fecam("run --dataset photos --backbone test_resnet --epochs 1 --class-order natural --no-amp")
+    assert "was trained on 'ant'" in fecam("forget ant").err
+    assert [path for path, data in snapshot("fecam-run").items() if b'"ant' in data] == [
+        "fecam-run/backbone.safetensors"
+    ]
+    assert fecam("predict photos/cat --json").json[0]["label"] == "cat"
+
+
+def test_forgetting_the_last_class_empties_the_run(fecam, photos, tiny):
+    fecam(f"add --label cat photos/cat {tiny}")
+    assert "did you mean 'cat'" in fecam("forget cot", status=1).err
+    fecam("forget cat")
+    assert not snapshot("fecam-run")
+
+
+def test_composed_and_decomposed_names_are_one_class(fecam, photos, tiny):
+    fecam(f"add --label 'café 猫' photos/cat {tiny}")
+    decomposed = unicodedata.normalize("NFD", "café 猫")
+    assert fecam(f"add --label '{decomposed}' photos/dog --json").json[0]["total"] == 20
+
+
+def test_nested_folders_are_classes_of_their_own(fecam, tmp_path, tiny):
+    write_class_folders(tmp_path / "pets", ["dogs/pug", "dogs/other", "cats/other"], 2)
+    labels = {each["label"] for each in fecam(f"add pets {tiny} --json").json}
+    assert labels == {"dogs/pug", "dogs/other", "cats/other"}
+    assert "one after the other" in fecam("add pets/dogs pets/cats", status=2).err
+
+
+def test_a_broken_photo_changes_nothing_unless_it_is_skipped(fecam, photos, tiny):
+    (photos / "cat/torn.jpg").write_bytes(b"")
+    assert "torn.jpg" in fecam(f"add photos {tiny}", status=1).err
+    assert not snapshot("fecam-run")
+    assert "skipped 1 broken image" in fecam(f"add photos {tiny} --skip-broken").err
+    assert len(fecam("predict photos/cat --skip-broken --json").json) == 10
+
+
+def test_predictions_come_as_csv(fecam, photos, queries, tiny):
+    fecam(f"add photos {tiny}")
+    rows = list(csv.DictReader(io.StringIO(fecam("predict queries/cat --csv --top 2").out)))
+    assert [(row["rank"], row["label"] == "cat") for row in rows] == [("1", True), ("2", False)] * 2
+
+
+def test_photos_need_the_network_that_the_classifier_was_made_with(
+    fecam, photos, tiny, tiny_weights
+):
+    shutil.copy(tiny_weights, "own.safetensors")
+    fecam(f"add photos {tiny} --checkpoint own.safetensors")
+    assert "another network" in fecam("add photos --backbone resnet18", status=1).err
+    Path("own.safetensors").unlink()
+    assert "--checkpoint" in fecam("predict photos/cat", status=1).err
+    fecam(f"predict photos/cat --checkpoint {tiny_weights}")
+
+
+def test_imported_features_cannot_read_photos(fecam, imported, photos):
+    fecam("fit")
+    for line in ("add photos", "predict photos", "export model.onnx"):
+        assert "imported features" in fecam(line, status=1).err
+
+
+def test_export_says_how_to_install_its_extra(fecam, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert 'pip install ".[onnx]"' in fecam("export model.onnx", status=1).err
