@@ -80,7 +80,7 @@ class Settings:
     """What the user asked for. `None` leaves a setting to the next source, or to its default."""
 
     preset: str | None = setting(
-        "run", text("NAME"), "The experiment whose published figures are shown beside ours."
+        "run", text("NAME"), "One of the paper's experiments: its settings and its figures."
     )
     features: str | None = setting(
         "run", text("DIR"), "Feature store to use. Default: features/ in the run directory."

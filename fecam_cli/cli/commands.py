@@ -20,10 +20,10 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-STAGES, RUNS, STUDIES, PHOTOS = "The four stages", "Around them", "Experiments", "Your own photos"
 NETWORK_MACHINE = ("device", "batch_size", "workers", "amp", "compile")
 IMAGES = ("checkpoint", "skip_broken", *NETWORK_MACHINE)
 FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge")
@@ -64,11 +64,12 @@ def fecam(
 ) -> None:
     """Teach an image classifier new classes, without retraining it or keeping old images.
 
-    Try `fecam run --report`: it needs no data and no download.
+    The four stages are train-base, extract, fit and evaluate; `fecam run --report` tries them
+    with no data and no download. For your own photos, start with `fecam add`.
     """
 
 
-@app.command("train-base", rich_help_panel=STAGES)
+@app.command("train-base")
 @takes("preset", "data", "tasks", "network", "training", *NETWORK_MACHINE)
 def train_base(request: "Request") -> None:
     """Train the backbone on the base task. Run it again to resume."""
@@ -79,7 +80,7 @@ def train_base(request: "Request") -> None:
         print(f"Cosine head, on the base task's test images: {header.head_accuracy:.2f}% accuracy")
 
 
-@app.command(rich_help_panel=STAGES)
+@app.command()
 @takes("run", "data", "tasks", "network", "machine")
 def extract(request: "Request") -> None:
     """Write the features of every image. Run it again to resume."""
@@ -88,7 +89,7 @@ def extract(request: "Request") -> None:
     extract(request)
 
 
-@app.command(rich_help_panel=STAGES)
+@app.command()
 @takes("run", "tasks", "classifier", "device")
 def fit(request: "Request", task: Until = None) -> None:
     """Bring each class's mean and inverse covariance up to date."""
@@ -97,7 +98,7 @@ def fit(request: "Request", task: Until = None) -> None:
     fit(request, task)
 
 
-@app.command(rich_help_panel=STAGES)
+@app.command()
 @takes("run", "classifier", *IMAGES)
 def evaluate(
     request: "Request",
@@ -119,7 +120,7 @@ def evaluate(
     printing.result(evaluate(request, drawing, distances, folder), style)
 
 
-@app.command(rich_help_panel=RUNS)
+@app.command()
 @takes(*GROUPS)
 def init(
     request: "Request",
@@ -134,7 +135,7 @@ def init(
         init(request)
 
 
-@app.command("import", rich_help_panel=RUNS)
+@app.command("import")
 @takes("features")
 def import_(
     request: "Request",
@@ -146,7 +147,7 @@ def import_(
     import_features(request, file)
 
 
-@app.command(rich_help_panel=RUNS)
+@app.command()
 @takes(*GROUPS)
 def run(request: "Request", style: Style, drawing: "Drawing", task: Until = None) -> None:
     """Run every stage that is missing or stale."""
@@ -156,7 +157,7 @@ def run(request: "Request", style: Style, drawing: "Drawing", task: Until = None
         printing.result(result, style)
 
 
-@app.command(rich_help_panel=RUNS)
+@app.command()
 @takes("features", force=False)
 def status(request: "Request", style: Style) -> None:
     """Show what the run holds, what is stale, and the command to type next."""
@@ -165,7 +166,7 @@ def status(request: "Request", style: Style) -> None:
     printing.status(status(request), style)
 
 
-@app.command(rich_help_panel=RUNS)
+@app.command()
 @takes("preset", "dataset", "data_dir", "backbone", force=False)
 def fetch(request: "Request") -> None:
     """Download the data set and the weights ahead, for nodes with no network."""
@@ -174,7 +175,7 @@ def fetch(request: "Request") -> None:
     fetch(request)
 
 
-@app.command(rich_help_panel=STUDIES)
+@app.command()
 @takes("run", "tasks", *FORMULA, "device")
 def compare(
     request: "Request",
@@ -192,7 +193,7 @@ def compare(
     printing.results(compare(request, _split(methods), _seeds(seeds), drawing), "Methods", style)
 
 
-@app.command(rich_help_panel=STUDIES)
+@app.command()
 @takes("run", "tasks", *FORMULA, "device")
 def ablate(request: "Request", style: Style, drawing: "Drawing", seeds: Seeds = None) -> None:
     """Score the nine rows of the paper's ablation."""
@@ -201,7 +202,7 @@ def ablate(request: "Request", style: Style, drawing: "Drawing", seeds: Seeds = 
     printing.results(ablate(request, _seeds(seeds), drawing), "Ablation", style)
 
 
-@app.command(rich_help_panel=PHOTOS)
+@app.command()
 @takes("network", "classifier", *IMAGES)
 def add(
     request: "Request",
@@ -220,7 +221,7 @@ def add(
     printing.additions(add(request, paths, label), style)
 
 
-@app.command(rich_help_panel=PHOTOS)
+@app.command()
 @takes(*IMAGES, force=False)
 def predict(
     request: "Request",
@@ -234,7 +235,7 @@ def predict(
     printing.predictions(predict(request, paths, top), style)
 
 
-@app.command(rich_help_panel=PHOTOS)
+@app.command()
 @takes(force=False)
 def forget(
     request: "Request",
@@ -246,7 +247,7 @@ def forget(
     forget(request, classes)
 
 
-@app.command(rich_help_panel=PHOTOS)
+@app.command()
 @takes("checkpoint")
 def export(request: "Request", file: Annotated[Path, typer.Argument(metavar="FILE.onnx")]) -> None:
     """Write backbone, normalization and classifier as one ONNX graph."""

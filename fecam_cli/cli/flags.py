@@ -44,7 +44,6 @@ def _setting(name: str) -> inspect.Parameter:
         *(rule.kind | None, name, None, about["help"]),
         spellings=[spelling, *_SHORT.get(name, [])],
         metavar=rule.metavar,
-        rich_help_panel=about["group"].capitalize(),
     )
 
 
@@ -54,20 +53,18 @@ _RUN_DIR = _option(
     metavar="DIR",
 )
 _FORCE = _option(bool, "force", False, "Replace an output, even one made with other settings.")
-_OUTPUT = {"rich_help_panel": "Output"}
 _STYLE = [
-    _option(Style, "format", Style.table, "How to print. Default: table.", **_OUTPUT),
-    _option(bool, "json", False, "Print one JSON value, and nothing else.", **_OUTPUT),
-    _option(bool, "csv", False, "Print CSV.", **_OUTPUT),
+    _option(Style, "format", Style.table, "How to print. Default: table.", metavar="|".join(Style)),
+    _option(bool, "json", False, "Print one JSON value, and nothing else."),
+    _option(bool, "csv", False, "Print CSV."),
 ]
 _DRAWING = [
-    _option(bool, "report", False, "Also write a self-contained HTML page.", **_OUTPUT),
-    _option(
-        bool, "analyses", False, "Add singular values and t-SNE, which take longer.", **_OUTPUT
-    ),
-    _option(Path | None, "figures", None, "Save the figures here.", metavar="DIR", **_OUTPUT),
-    _option(FigureFormat, "figure_format", FigureFormat.pdf, "Default: pdf.", **_OUTPUT),
+    _option(bool, "report", False, "Also write a self-contained HTML page."),
+    _option(bool, "analyses", False, "Add singular values and t-SNE, which take longer."),
+    _option(Path | None, "figures", None, "Save the figures here.", metavar="DIR"),
+    _option(FigureFormat, "figure_format", FigureFormat.pdf, "Default: pdf.", metavar="pdf|png"),
 ]
+COMMON = [parameter.name for parameter in (_RUN_DIR, _FORCE, *_STYLE, *_DRAWING)]
 
 
 def takes(*wanted: str, force: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -6,6 +6,7 @@ from typing import Any
 import typer.main
 
 from fecam_cli.cli.commands import app
+from fecam_cli.cli.flags import COMMON
 from fecam_cli.settings import FIELDS, GROUPS, flag
 
 INTRODUCTION = """\
@@ -21,9 +22,7 @@ anything else. [Settings](#settings) mean the same in every command, and can sta
 
 def _row(parameter: Any) -> str:
     spellings = " / ".join([*parameter.opts, *parameter.secondary_opts])
-    choices = "|".join(map(str, getattr(parameter.type, "choices", ())))
-    value = "" if getattr(parameter, "is_flag", False) else parameter.metavar or choices
-    usage = f"{spellings} {value}".strip().replace("|", "\\|")
+    usage = f"{spellings} {parameter.metavar or ''}".strip().replace("|", "\\|")
     return f"| `{usage}` | {parameter.help} |"
 
 
@@ -50,7 +49,7 @@ def reference() -> str:
     for name, command in group.commands.items():
         arguments = [p for p in command.params if p.param_type_name == "argument"]
         options = [p for p in command.params if p not in arguments]
-        common = [p for p in options if p.rich_help_panel or p.name in ("run_dir", "force")]
+        common = [p for p in options if p.name in FIELDS or p.name in COMMON]
         shared |= {p.name: p for p in common}
         words = [(p.metavar or p.name.upper(), p.required) for p in arguments]
         usage = " ".join(["fecam", name, *(w if needed else f"[{w}]" for w, needed in words)])

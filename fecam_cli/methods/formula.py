@@ -65,9 +65,9 @@ class Formula:
 
 
 RECIPES = {
-    "algorithm1": Formula(recipe="algorithm1", power=0.5, scaling="never", gamma1=1, gamma2=1),
-    "resnet": Formula(recipe="resnet", power=0.5, scaling="after", gamma1=3, gamma2=3),
-    "vit": Formula(recipe="vit", power=None, scaling="before", gamma1=1, gamma2=0),
+    "algorithm1": Formula(recipe="algorithm1", power=0.5, scaling="never", gamma1=1.0, gamma2=1.0),
+    "resnet": Formula(recipe="resnet", power=0.5, scaling="after", gamma1=3.0, gamma2=3.0),
+    "vit": Formula(recipe="vit", power=None, scaling="before", gamma1=1.0, gamma2=0.0),
 }
 _IDLE = {
     "fecam": (),
@@ -85,7 +85,7 @@ def resolve(settings: Settings, non_negative: bool) -> tuple[Formula, Space]:
     if formula.method == "fecam-common":
         formula = replace(formula, normalize="none")
         if formula.recipe == "resnet":  # the authors shrink it once, not twice
-            formula = replace(formula, gamma1=1, gamma2=1)
+            formula = replace(formula, gamma1=1.0, gamma2=1.0)
     overrides = {
         name: value
         for name, value in settings.given("classifier").items()

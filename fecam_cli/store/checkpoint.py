@@ -76,7 +76,7 @@ def _header(path: Path, metadata: dict[str, str]) -> CheckpointHeader:
     if metadata.get("format") != FORMAT or not metadata["version"].isdecimal():
         raise DamagedFileError(path, "it has no fecam header", REMAKE)
     check_version(path, int(metadata["version"]), VERSION)
-    if metadata["sum"] != digest(metadata["header"]):
+    if metadata["sum"] != digest(metadata["header"]) or metadata["version"] == "0":
         raise DamagedFileError(path, "its header fails its checksum", REMAKE)
     return msgspec.json.decode(metadata["header"], type=CheckpointHeader)
 

@@ -19,8 +19,9 @@ def network(name):
     model = timm.create_model(name, num_classes=0)
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
-            for tensor in (layer.weight.data, layer.running_mean, layer.running_var):
-                tensor.uniform_(0.5, 1)
+            layer.weight.data.uniform_(0.5, 1)
+            layer.running_mean.normal_(0, 0.1)
+            layer.running_var.uniform_(0.5, 1)
     return model.eval()
 
 

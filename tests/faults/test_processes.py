@@ -67,7 +67,7 @@ def test_a_signal_saves_the_training(fecam, photos, number):
     for _ in range(2):  # as SLURM does
         process.send_signal(number)
     assert number.name in finish(process, 128 + number)
-    assert read_checkpoint_header(Path("fecam-run/training.safetensors")).steps > 3
+    assert read_checkpoint_header(Path("fecam-run/training.safetensors")).epochs >= 1
 
 
 def test_a_signal_saves_the_extraction(fecam, tmp_path, tiny):
@@ -99,7 +99,7 @@ def test_a_full_disk_gives_one_message_and_earlier_results_stay(fecam, imported)
     fecam("run")
     write_npz("other.npz", **blobs(seed=1))
     before = snapshot(imported)
-    for line in ("fit --force --gamma1 1", "import other.npz --force", "evaluate --method ncm"):
+    for line in ("fit --force --gamma1 5", "import other.npz --force", "evaluate --method ncm"):
         for room in (100, 2000):
             errors = finish(start(line, preexec_fn=limited(resource.RLIMIT_FSIZE, room)), 1)
             assert errors.splitlines()[-1].startswith("error: cannot write")

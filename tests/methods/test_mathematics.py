@@ -141,7 +141,7 @@ def test_degenerate_classes_are_still_recognized(case, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("x", [np.eye(4), np.zeros((4, 4)), np.ones((4, 1))])
+@pytest.mark.parametrize("x", [np.diag([1.0, 2, 3, 4]), np.zeros((4, 4)), np.ones((4, 1))])
 def test_nothing_but_single_samples_gives_finite_distances(method, x):
     assert np.isfinite(scored(x, np.arange(4), x, method=method)).all()
 

@@ -71,7 +71,7 @@ def test_few_shot_runs_report_base_new_their_harmonic_mean_and_the_drop(fecam, i
 
 
 def test_the_commands_in_a_result_repeat_it(fecam, imported, monkeypatch):
-    fecam("fit --increment 2 --seed 5 --gamma1 0.5 --shots 9")
+    fecam("fit --increment 2 --seed 5 --gamma1 4.5 --shots 9")
     result = fecam("evaluate --json").json
     monkeypatch.setenv("FECAM_RUN_DIR", "again")
     for command in result["commands"]:

@@ -159,9 +159,8 @@ def test_features_are_the_pooled_output_whatever_the_architecture(fecam, photos)
     import torch
 
     torch.save({"state_dict": timm.create_model("mobilenetv3_large_100").state_dict()}, "net.pth")
-    fecam(
-        "extract --dataset photos --backbone mobilenetv3_large_100 --checkpoint net.pth --img-size 32 --no-amp"
-    )
+    network = "--backbone mobilenetv3_large_100 --checkpoint net.pth --img-size 32 --no-amp"
+    fecam(f"extract --dataset photos {network}")
     assert stored(TRAIN, "features").shape[1] == 1280
 
 

@@ -17,7 +17,7 @@ def test_run_does_only_what_is_missing_or_stale(fecam, photos):
     before = snapshot("fecam-run")
     assert fecam("run").err.count("is current") == 4
     assert snapshot("fecam-run") == before
-    assert fecam("run --force --gamma1 1").err.count("is current") == 2
+    assert fecam("run --force --gamma1 5").err.count("is current") == 2
 
 
 def test_a_flag_beats_the_file_which_beats_the_default(fecam, imported):

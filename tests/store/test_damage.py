@@ -128,7 +128,7 @@ def test_a_failed_rename_leaves_no_leftovers(fecam, fitted, monkeypatch):
 
     before = snapshot(fitted)
     monkeypatch.setattr(Path, "replace", refuse)
-    assert "quota" in fecam("fit --force --gamma1 1", status=1).err
+    assert "quota" in fecam("fit --force --gamma1 5", status=1).err
     assert snapshot(fitted) == before
 
 
