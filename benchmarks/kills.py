@@ -15,6 +15,8 @@ import h5py
 import numpy as np
 from PIL import Image
 
+from benchmarks.inputs import Inputs
+from benchmarks.measuring import check, note
 from fecam_cli.cli.main import main
 from fecam_cli.store.checkpoint import read_checkpoint
 from fecam_cli.store.features import FeatureStore
@@ -126,3 +128,10 @@ def kill_at_random(folder: Path, kills: int, seed: int) -> Counter[tuple[str, st
                 outcome = "not recovered"
             outcomes[stage, outcome] += 1
     return outcomes
+
+
+def a_hundred(inputs: Inputs) -> None:
+    outcomes = kill_at_random(inputs.scratch("kills"), kills=100, seed=1)
+    note(", ".join(f"{stage} {outcome}: {count}" for (stage, outcome), count in outcomes.items()))
+    lost = sum(count for (_, outcome), count in outcomes.items() if outcome not in ("old", "new"))
+    check("kills that lost anything", lost, most=0)

@@ -160,7 +160,7 @@ def run(request: "Request", style: Style, drawing: "Drawing", task: Until = None
 @app.command()
 @takes("features", force=False)
 def status(request: "Request", style: Style) -> None:
-    """Show what the run holds, what is stale, and the command to type next."""
+    """Show what the run holds, what is stale, and what to type next."""
     from fecam_cli.stages.status import status
 
     printing.status(status(request), style)
@@ -169,7 +169,7 @@ def status(request: "Request", style: Style) -> None:
 @app.command()
 @takes("preset", "dataset", "data_dir", "backbone", force=False)
 def fetch(request: "Request") -> None:
-    """Download the data set and the weights ahead, for nodes with no network."""
+    """Download the data and the weights, for nodes with no network."""
     from fecam_cli.stages.pipeline import fetch
 
     fetch(request)
@@ -212,7 +212,7 @@ def add(
         str | None, typer.Option(metavar="NAME", help="All of these images are of this class.")
     ] = None,
 ) -> None:
-    """Learn a folder of class folders, or with --label the images of one class.
+    """Learn class folders, or with --label the images of one class.
 
     A nested folder is a class of its own, named by its path, such as dogs/pug.
     """
@@ -241,7 +241,7 @@ def forget(
     request: "Request",
     classes: Annotated[list[str], typer.Argument(metavar="CLASS…", show_default=False)],
 ) -> None:
-    """Remove classes from the classifier, and every trace of them from the run."""
+    """Remove classes, and every trace of them, from the run."""
     from fecam_cli.stages.forget import forget
 
     forget(request, classes)
@@ -250,7 +250,7 @@ def forget(
 @app.command()
 @takes("checkpoint")
 def export(request: "Request", file: Annotated[Path, typer.Argument(metavar="FILE.onnx")]) -> None:
-    """Write backbone, normalization and classifier as one ONNX graph."""
+    """Write the backbone and the classifier as one ONNX graph."""
     from fecam_cli.stages.export import export
 
     export(request, file)

@@ -1,0 +1,46 @@
+"""Runs the benchmarks that are named, or all. Each line is a ratio within this one run."""
+
+import argparse
+import importlib
+import platform
+import sys
+from pathlib import Path
+
+from benchmarks.inputs import Inputs
+from benchmarks.measuring import missed
+from fecam_cli import machine
+
+BENCHMARKS = {
+    "peers": "classifier.against_peers",
+    "limit": "classifier.against_the_arithmetic",
+    "few-shot": "classifier.few_shot_cost",
+    "add": "classifier.adding_a_class",
+    "gpu": "classifier.on_a_gpu",
+    "extract": "networks.extraction",
+    "train": "networks.training",
+    "scale": "scale.imagenet_size",
+    "kills": "kills.a_hundred",
+    "pooled": "pooled.six_rows",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - BENCHMARKS.keys():
+        parser.error(f"unknown: {', '.join(unknown)}")
+
+    machine.keep_freed_memory()  # as the command does
+    inputs = Inputs(arguments.work.resolve())
+    print(f"{platform.machine()}, {machine.cpus()} CPUs")
+    for name in arguments.names or BENCHMARKS:
+        print(f"\n{name}", flush=True)
+        module, function = BENCHMARKS[name].split(".")
+        getattr(importlib.import_module(f"benchmarks.{module}"), function)(inputs)
+    sys.exit(f"\nMissed: {'; '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""`fit`, `evaluate` and `add`, on real CIFAR-100 features."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
+from benchmarks.measuring import apart, best_of, check, fecam, note
+from fecam_cli.methods.scoring import distances
+from fecam_cli.settings import Settings
+from fecam_cli.stages.add import extend
+from fecam_cli.stages.evaluate import evaluate
+from fecam_cli.stages.fit import fit
+from fecam_cli.stages.outputs import Drawing
+from fecam_cli.stages.request import Request
+from fecam_cli.store.run import Run
+from fecam_cli.store.stats import StatsFile
+
+REPEATS = 5
+RESNET_TASKS = "--init-cls 50 --increment 10"
+VIT_TASKS = "--init-cls 10 --increment 10 --class-order natural"
+
+
+def _from_disk(
+    inputs: Inputs, backbone: str, tasks: str, device: str = "cpu"
+) -> tuple[float, float]:
+    """Seconds for `fit` and `evaluate` as whole processes, and the last accuracy."""
+    rounds = []
+    for _ in range(REPEATS):
+        run = inputs.scratch("processes")
+        fitted = fecam(f"fit --features {inputs.store(backbone)} {tasks} --device {device}", run)
+        rounds.append((fitted, fecam(f"evaluate --json --device {device}", run)))
+    fitted, scored = min(rounds, key=lambda pair: pair[0].seconds + pair[1].seconds)
+    accuracy = scored.json["last_accuracy"]
+    note(
+        f"fecam: fit {fitted.seconds:.2f} s + evaluate {scored.seconds:.2f} s, last accuracy {accuracy:.2f}"
+    )
+    return fitted.seconds + scored.seconds, accuracy
+
+
+def against_peers(inputs: Inputs) -> None:
+    arrays = inputs.arrays(RESNET)
+    order = np.random.RandomState(1993).permutation(100)
+    tasks = [task.tolist() for task in np.split(order, range(50, 100, 10))]
+    ours, accuracy = _from_disk(inputs, RESNET, RESNET_TASKS)
+
+    seconds, theirs, batch = apart(peers.avalanche, arrays, tasks)
+    note(f"Avalanche: {seconds:.1f} s with batches of {batch}, last accuracy {theirs:.2f}")
+    check("times as fast as Avalanche", seconds / ours, least=40)
+    check("points from Avalanche, whose prototype differs", abs(accuracy - theirs), most=1.5)
+
+    seconds, theirs = apart(peers.qda, arrays)
+    note(f"QDA, last step alone: {seconds:.1f} s, accuracy {theirs:.2f}")
+    check("times as fast as QDA", seconds / ours, least=4)
+    check("points from QDA, a kindred classifier", abs(accuracy - theirs), most=3)
+
+
+def _gemm_rate(dtype: type) -> float:
+    matrix = np.random.default_rng(0).random((4096, 4096)).astype(dtype)
+    other, out = matrix.copy(), np.empty_like(matrix)
+    return 2 * 4096**3 / best_of(4, lambda: np.matmul(matrix, other, out=out))
+
+
+def against_the_arithmetic(inputs: Inputs) -> None:
+    x, _, queries, _ = inputs.arrays(VIT)
+    (rows, width), classes = x.shape, 100
+    single, double = _gemm_rate(np.float32), _gemm_rate(np.float64)
+    scoring = len(queries) * classes * width**2
+    fitting = rows * width**2 + classes * 2 * width**3 / 3  # scatters, Cholesky and inverse
+    limit = scoring / single + fitting / double
+    note(f"GEMM: {single / 1e9:.0f} and {double / 1e9:.0f} GFLOP/s, so the limit is {limit:.2f} s")
+    check("times the arithmetic limit", _from_disk(inputs, VIT, VIT_TASKS)[0] / limit, most=3)
+
+    with StatsFile(inputs.work / "scratch/processes/stats.h5") as stats:
+        classifier = replace(stats.classifier(), models=list(stats.classifier().models))
+    seconds = best_of(REPEATS, lambda: distances(classifier, queries, classes))
+    check("scoring's share of the GEMM rate", scoring / seconds / single, least=0.7)
+
+
+def _request(folder: Path, features: Path, **flags: object) -> Request:
+    settings = Settings.recorded({"features": str(features), "device": "cpu"} | flags)
+    return Request(Run(folder), settings)
+
+
+def few_shot_cost(inputs: Inputs) -> None:
+    """A hundred classes of five shots against a hundred full ones, within one process."""
+    x, y, queries, truth = inputs.arrays(VIT)
+    rows, folder = first_of_each(y, [5] * 100), inputs.scratch("five")
+    np.savez(folder / "five.npz", X_train=x[rows], y_train=y[rows], X_test=queries, y_test=truth)
+    fecam(f"import {folder / 'five.npz'}", folder)
+
+    def cost(features: Path) -> tuple[float, int]:
+        request = _request(inputs.scratch("cost"), features)
+        seconds = best_of(
+            REPEATS,
+            lambda: (fit(request), evaluate(request, Drawing())),
+            reset=lambda: request.run.stats.unlink(missing_ok=True),
+        )
+        return seconds, request.run.stats.stat().st_size
+
+    full, few = cost(inputs.store(VIT)), cost(folder / "features")
+    note(
+        f"full: {full[0]:.2f} s, {full[1] / 1e6:.0f} MB; five shots: {few[0]:.2f} s, {few[1] / 1e6:.1f} MB"
+    )
+    check("times less time", full[0] / few[0], least=10)
+    check("times less disk", full[1] / few[1], least=10)
+
+
+def adding_a_class(inputs: Inputs) -> None:
+    """From features to the synced file, within one process."""
+    for backbone in (RESNET, VIT):
+        x, y, *_ = inputs.arrays(backbone)
+        additions = {"one more": (x[y == 0][::-1], np.arange(500, dtype=np.uint64))}
+
+        def times(
+            method: str, backbone: str = backbone, additions: dict = additions
+        ) -> tuple[float, float]:
+            request = _request(inputs.scratch("add"), inputs.store(backbone), method=method)
+            path, kept = request.run.stats, request.run.root / "hundred.h5"
+            fitting = best_of(REPEATS, lambda: fit(request), lambda: path.unlink(missing_ok=True))
+            os.link(path, kept)
+
+            def add() -> None:
+                with StatsFile(kept) as old:
+                    extend(request, old.about, old, additions)
+
+            return fitting, best_of(REPEATS, add, lambda: path.unlink())
+
+        (fitting, plain), (_, pooled) = times("fecam"), times("fecam-pooled")
+        note(f"{backbone}: fit {fitting:.2f} s; add {plain:.2f} s, to fecam-pooled {pooled:.2f} s")
+        check(f"share of the fit, fecam, width {x.shape[1]}", plain / fitting, most=0.25)
+        check(f"share of the fit, fecam-pooled, width {x.shape[1]}", pooled / fitting, most=1)
+
+
+def on_a_gpu(inputs: Inputs) -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        note("there is no GPU")
+        return
+    cpu, gpu = (_from_disk(inputs, VIT, VIT_TASKS, device) for device in ("cpu", "cuda"))
+    note(f"{torch.cuda.get_device_name()}: {cpu[0] / gpu[0]:.2f} times as fast, start-up included")
+    check("points from the CPU", abs(cpu[1] - gpu[1]), most=0.05)

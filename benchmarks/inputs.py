@@ -1,0 +1,62 @@
+"""Real CIFAR-100 and its features, made on first use and kept in the work folder."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.measuring import fecam, note
+from fecam_cli.store.features import Features, FeatureStore, Indices, store_exists
+
+RESNET = "resnet18.a1_in1k"
+VIT = "google/vit-base-patch16-224-in21k"
+# Where it is there, this saves a download and an hour of running the ViT.
+SHARED_TOOL = Path(__file__).resolve().parents[2] / "shared/tools/cifar100.py"
+
+Arrays = tuple[Features, Indices, Features, Indices]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    work: Path
+
+    @property
+    def data_dir(self) -> Path:
+        folder = self.work / "data"
+        if not folder.exists() and SHARED_TOOL.exists():
+            subprocess.run([sys.executable, SHARED_TOOL, "pickles", folder], check=True)
+        return folder
+
+    def store(self, backbone: str) -> Path:
+        """The features of all 60,000 images."""
+        run = self.work / ("vit" if backbone == VIT else "resnet")
+        if not store_exists(run / "features"):
+            note(f"making the features of {backbone}, once")
+            if backbone == VIT and SHARED_TOOL.exists():
+                file = self.work / "vit.npz"
+                self.work.mkdir(parents=True, exist_ok=True)
+                subprocess.run([sys.executable, SHARED_TOOL, "features", file], check=True)
+                fecam(f"import {file}", run)
+            else:
+                data = f"--dataset cifar100 --data-dir {self.data_dir}"
+                fecam(f"extract {data} --backbone {backbone}", run)
+        return run / "features"
+
+    def arrays(self, backbone: str) -> Arrays:
+        with FeatureStore(self.store(backbone)) as store:
+            train, test = store.train, store.test
+            return train.features(), train.labels, test.features(), test.labels
+
+    def scratch(self, name: str) -> Path:
+        folder = self.work / "scratch" / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        return folder
+
+
+def first_of_each(labels: Indices, counts: list[int]) -> Indices:
+    """The rows of each class's first samples."""
+    return np.concatenate([np.flatnonzero(labels == k)[:count] for k, count in enumerate(counts)])

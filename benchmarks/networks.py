@@ -1,0 +1,70 @@
+"""`extract` and `train-base` against plain float32 loops, on real CIFAR-100 images."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks import peers
+from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
+from benchmarks.measuring import apart, check, fecam, note
+from fecam_cli import FeCAM
+from fecam_cli.data.catalog import open_dataset
+from fecam_cli.store.features import FeatureStore
+
+IMAGES_PER_CLASS = {RESNET: 20, VIT: 5}
+TRAINING_IMAGES = 50  # of each of 50 classes: twenty steps
+
+
+def _write_folders(inputs: Inputs, source: str, counts: list[int]) -> Path:
+    """Each class's first images from one split. The last of them makes up `test/`."""
+    split = open_dataset("cifar100", data_dir=inputs.data_dir).splits[source]
+    root = inputs.scratch("images")
+    for index, row in enumerate(rows := first_of_each(split.labels, counts)):
+        last = index + 1 == len(rows) or split.labels[rows[index + 1]] != split.labels[row]
+        folder = root / ("test" if last else "train") / f"{split.labels[row]:02}"
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.asarray(split.images[row])).save(folder / f"{row:05}.png")
+    return root
+
+
+def _extract(inputs: Inputs, root: Path, flags: str) -> tuple[float, np.ndarray, np.ndarray]:
+    """Images per second from the loaded network to the finished store, and what it holds."""
+    run = inputs.scratch("extract")
+    timed = fecam(f"extract --dataset {root} {flags}", run)
+    with FeatureStore(run / "features") as store:
+        features = np.concatenate([store.train.features(), store.test.features()])
+        labels = np.concatenate([store.train.labels, store.test.labels])
+    return len(labels) / (timed.when("Wrote") - timed.when("Extracting")), features, labels
+
+
+def extraction(inputs: Inputs) -> None:
+    for backbone, count in IMAGES_PER_CLASS.items():
+        root = _write_folders(inputs, "test", [count] * 100)
+        classifier = FeCAM().fit(*inputs.arrays(backbone)[:2])
+        plain, theirs = apart(peers.timm_loop, backbone, [root / "train", root / "test"])
+        tuned, ours, labels = _extract(inputs, root, f"--backbone {backbone}")
+        scores = [100 * classifier.score(features, labels) for features in (theirs, ours)]
+        note(f"{backbone}: plain {plain:.1f}, tuned {tuned:.1f} images/s")
+        note(f"accuracy on {len(labels)} test images: {scores[0]:.2f} and {scores[1]:.2f}")
+        check(f"times a plain loop, {backbone}", tuned / plain, least=3.5)
+        check(f"points from it, {backbone}", round(abs(scores[0] - scores[1]), 6), most=0.2)
+
+        fewer = _write_folders(inputs, "test", [count] * 20)
+        single = _extract(inputs, fewer, f"--backbone {backbone} --no-amp")[0]
+        check(f"times a plain loop without bfloat16, {backbone}", single / plain, least=1)
+
+
+def training(inputs: Inputs) -> None:
+    root = _write_folders(inputs, "train", [TRAINING_IMAGES + 1] * 50)
+    plain, their_loss = apart(peers.torchvision_loop, root / "train")
+    timed = fecam(f"train-base --dataset {root} --init-cls 50 --epochs 2", inputs.scratch("train"))
+    # The second epoch is warm, as the plain loop's steps are. It includes its checkpoint.
+    tuned = 50 * TRAINING_IMAGES / (timed.when("Epoch 2/2: loss") - timed.when("Epoch 1/2: loss"))
+    loss = float(re.findall(r"loss (\S+),", "".join(line for _, line in timed.notes))[0])
+    note(
+        f"plain {plain:.0f}, tuned {tuned:.0f} images/s; first loss {their_loss:.3f} and {loss:.3f}"
+    )
+    check("times a plain loop", tuned / plain, least=2)
+    check("difference in the first epoch's loss", abs(loss - their_loss), most=0.05)

@@ -1,0 +1,133 @@
+"""The peers, used as their own documentation suggests. Their imports and reading are not timed."""
+
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.inputs import VIT, Arrays
+
+AVALANCHE_BATCHES = (500, 1000, 2000, 3500, 5000, 10_000)
+
+
+def avalanche(arrays: Arrays, tasks: list[list[int]]) -> tuple[float, float, int]:
+    """Seconds for the whole protocol, the last accuracy, and the batch size that was fastest."""
+    import torch
+    from avalanche.models.fecam import FeCAMClassifier, compute_covariance, compute_means
+
+    warnings.simplefilter("ignore")
+    x, y, queries, truth = map(torch.from_numpy, arrays)
+
+    def learn(model: Any, classes: list[int]) -> None:
+        rows = torch.isin(y, torch.tensor(classes))
+        features = model.apply_transforms(x[rows])
+        model.update_class_means_dict(compute_means(features, y[rows]))
+        covariances = compute_covariance(features, y[rows])
+        model.update_class_cov_dict(model.apply_cov_transforms(covariances))
+
+    def accuracy(model: Any, classes: list[int], batch: int) -> float:
+        rows = torch.isin(truth, torch.tensor(classes))
+        found = torch.cat([model(part).argmax(dim=1) for part in queries[rows].split(batch)])
+        return 100 * float((found == truth[rows]).float().mean())
+
+    seen = [[k for task in tasks[: step + 1] for k in task] for step in range(len(tasks))]
+    probe = FeCAMClassifier()
+    learn(probe, tasks[0][:1])  # its cost is the same for every class
+
+    def cost(batch: int) -> float:
+        began = time.perf_counter()
+        for classes in seen:
+            accuracy(probe, classes, batch)
+        return time.perf_counter() - began
+
+    best = min(AVALANCHE_BATCHES, key=cost)
+    model, began = FeCAMClassifier(), time.perf_counter()
+    for task, classes in zip(tasks, seen, strict=True):
+        learn(model, task)
+        last = accuracy(model, classes, best)
+    return time.perf_counter() - began, last, best
+
+
+def qda(arrays: Arrays) -> tuple[float, float]:
+    """Seconds for the last step alone, and its accuracy."""
+    from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+
+    x, y, queries, truth = arrays
+    began = time.perf_counter()
+    # With fewer samples than dimensions, only the eigen solver can fit a class.
+    model = QuadraticDiscriminantAnalysis(solver="eigen", shrinkage=0.75).fit(np.sqrt(x), y)
+    hits = model.predict(np.sqrt(queries)) == truth
+    return time.perf_counter() - began, 100 * float(hits.mean())
+
+
+def _device() -> str:
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def timm_loop(backbone: str, folders: list[Path]) -> tuple[float, np.ndarray]:
+    """Images per second in float32, and the features."""
+    import torch
+    from torch.utils.data import ConcatDataset, DataLoader
+    from torchvision import datasets, transforms
+
+    from fecam_cli.backbones.pretrained import load_pretrained
+    from fecam_cli.settings import Settings
+
+    loaded = load_pretrained(backbone, None, Settings())  # timm's own module, not yet tuned
+    how, model = loaded.network.preprocessing, loaded.module.eval().to(_device())
+    resize = transforms.Resize(how.size, transforms.InterpolationMode(how.interpolation))
+    steps = transforms.Compose(
+        [resize, transforms.ToTensor(), transforms.Normalize(how.mean, how.std)]
+    )
+    images: Any = ConcatDataset([datasets.ImageFolder(folder, steps) for folder in folders])
+    began = time.perf_counter()
+    with torch.no_grad():
+        loader = DataLoader(
+            images, 32 if backbone == VIT else 64, num_workers=2, multiprocessing_context="fork"
+        )
+        features = torch.cat([model(batch.to(_device())).cpu() for batch, _ in loader])
+    return len(images) / (time.perf_counter() - began), features.numpy()
+
+
+def torchvision_loop(folder: Path) -> tuple[float, float]:
+    """Images per second of the paper's recipe in float32, and the first epoch's mean loss."""
+    import torch
+    from torch import nn
+    from torch.nn import functional
+    from torch.utils.data import DataLoader
+    from torchvision import datasets, models, transforms
+
+    steps = transforms.Compose(
+        [
+            transforms.RandomCrop(32, padding=4),
+            transforms.RandomHorizontalFlip(),
+            transforms.ColorJitter(brightness=63 / 255),
+            transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10),
+            transforms.ToTensor(),
+            transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+        ]
+    )
+    images = datasets.ImageFolder(folder, steps)
+    model = models.resnet18(num_classes=len(images.classes))
+    model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+    directions, model.fc = model.fc.to(_device()).weight, nn.Identity()
+    scale = nn.Parameter(torch.ones(1, device=_device()))
+    parameters = [*model.to(_device()).parameters(), directions, scale]
+    optimizer = torch.optim.SGD(parameters, 0.1, momentum=0.9, weight_decay=5e-4)
+    losses, moments = [], []
+    for batch, labels in DataLoader(
+        images, 128, shuffle=True, num_workers=2, multiprocessing_context="fork"
+    ):
+        features = functional.normalize(model(batch.to(_device())))
+        scores = scale * features @ functional.normalize(directions).T
+        loss = functional.cross_entropy(scores, labels.to(_device()))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+        moments.append(time.perf_counter())
+    return (len(images) - 128) / (moments[-1] - moments[0]), float(np.mean(losses))  # once warm

@@ -1,0 +1,23 @@
+"""The last accuracy of `fecam-pooled` with full, mixed and five-shot classes."""
+
+import numpy as np
+
+from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
+from benchmarks.measuring import check, fecam, note
+
+SIZES = {"all": [500] * 100, "few-shot": [500] * 60 + [5] * 40, "five of each": [5] * 100}
+# What a plain blend of each class's covariance with the pooled one scores: the figure to beat.
+BLEND = {RESNET: (70.2, 56.2, 37.6), VIT: (83.8, 73.6, 73.0)}
+METHODS = "ncm,fecam,fecam-pooled"
+
+
+def six_rows(inputs: Inputs) -> None:
+    for backbone, floors in BLEND.items():
+        x, y, queries, truth = inputs.arrays(backbone)
+        for (name, counts), floor in zip(SIZES.items(), floors, strict=True):
+            rows, run = first_of_each(y, counts), inputs.scratch("pooled")
+            np.savez(run / "x.npz", X_train=x[rows], y_train=y[rows], X_test=queries, y_test=truth)
+            fecam(f"import {run / 'x.npz'}", run)
+            results = fecam(f"compare --methods {METHODS} --init-cls 100 --json", run).json
+            note(", ".join(f"{each['method']} {each['last_accuracy']:.2f}" for each in results))
+            check(f"{backbone}, {name}", results[-1]["last_accuracy"], least=round(floor - 0.2, 1))

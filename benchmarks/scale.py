@@ -1,0 +1,56 @@
+"""Memory and time at the size of ImageNet, on generated features."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.inputs import Inputs
+from benchmarks.measuring import Timed, check, fecam, note
+from fecam_cli.records import Source
+from fecam_cli.store.features import Features, FeaturesHeader, Samples, write_store
+
+WIDTH = 768
+ROWS_PER_CLASS = {"train": 1280, "test": 50}
+
+
+def _generate(folder: Path, classes: int) -> None:
+    rng = np.random.default_rng(0)
+    centres = 0.2 * rng.standard_normal((classes, WIDTH), dtype=np.float32)
+
+    def split(count: int) -> tuple[Samples, Iterator[Features]]:
+        labels = np.repeat(np.arange(classes), count)
+        blocks = (c + rng.standard_normal((count, WIDTH), dtype=np.float32) for c in centres)
+        return Samples(ids=np.arange(len(labels)).astype("S7"), labels=labels), blocks
+
+    sizes = {name: classes * count for name, count in ROWS_PER_CLASS.items()}
+    header = FeaturesHeader(
+        identity=f"generated-{classes}",
+        given={},
+        settings={},
+        source=Source(dataset="generated", sizes=sizes, width=WIDTH, non_negative=False),
+        class_names=[str(label) for label in range(classes)],
+        domain_names=[],
+    )
+    write_store(folder, header, {name: split(count) for name, count in ROWS_PER_CLASS.items()})
+
+
+def _stages(inputs: Inputs, classes: int) -> tuple[Timed, Timed]:
+    run = inputs.scratch("scale")
+    _generate(run / "features", classes)
+    timed = fecam("fit --device cpu", run), fecam("evaluate --json --device cpu", run)
+    shutil.rmtree(run)
+    for name, each in zip(("fit", "evaluate"), timed, strict=True):
+        note(f"{classes} classes, {name}: {each.seconds:.1f} s, {each.peak_bytes / 1e9:.2f} GB")
+    return timed
+
+
+def imagenet_size(inputs: Inputs) -> None:
+    tenth, whole = _stages(inputs, 100), _stages(inputs, 1000)
+    # Ten times the rows and the classes: fitting grows with either, and scoring with both.
+    for name, growth, small, large in zip(
+        ("fit", "evaluate"), (10, 100), tenth, whole, strict=True
+    ):
+        check(f"GB for {name}", large.peak_bytes / 1e9, most=2)
+        check(f"growth in the time of {name}", large.seconds / small.seconds, most=growth)
