@@ -35,9 +35,7 @@ def _from_disk(
         rounds.append((fitted, fecam(f"evaluate --json --device {device}", run)))
     fitted, scored = min(rounds, key=lambda pair: pair[0].seconds + pair[1].seconds)
     accuracy = scored.json["last_accuracy"]
-    note(
-        f"fecam: fit {fitted.seconds:.2f} s + evaluate {scored.seconds:.2f} s, last accuracy {accuracy:.2f}"
-    )
+    note(f"fit {fitted.seconds:.2f} s + evaluate {scored.seconds:.2f} s, accuracy {accuracy:.2f}")
     return fitted.seconds + scored.seconds, accuracy
 
 
@@ -102,9 +100,8 @@ def few_shot_cost(inputs: Inputs) -> None:
         return seconds, request.run.stats.stat().st_size
 
     full, few = cost(inputs.store(VIT)), cost(folder / "features")
-    note(
-        f"full: {full[0]:.2f} s, {full[1] / 1e6:.0f} MB; five shots: {few[0]:.2f} s, {few[1] / 1e6:.1f} MB"
-    )
+    for name, (seconds, size) in {"full": full, "five shots": few}.items():
+        note(f"{name}: {seconds:.2f} s, {size / 1e6:.1f} MB")
     check("times less time", full[0] / few[0], least=10)
     check("times less disk", full[1] / few[1], least=10)
 

@@ -22,7 +22,7 @@ from fecam_cli.methods.moments import MERGES, History, Moments, measure
 from fecam_cli.methods.scoring import distances
 from fecam_cli.records import Source, Task, digest
 from fecam_cli.settings import Settings
-from fecam_cli.store.stats import Fingerprints, StatsFile, StatsHeader, writing_stats
+from fecam_cli.store.stats import Fingerprints, Key, StatsFile, StatsHeader, writing_stats
 
 _LABEL_TYPES: dict[str, Callable[[str], object]] = {
     "str": str,
@@ -124,7 +124,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         models = (self._models if keep else {}) | dict(zip(stale, classifier.models, strict=True))
         self._adopt(header, moments, models, classifier.shared)
         if first:
-            self._fingerprints: dict[tuple[int, str], Fingerprints] = {}
+            self._fingerprints: dict[Key, Fingerprints] = {}
         return self
 
     def _header_for(self, x: Floats, label: object, first: bool) -> StatsHeader:
@@ -149,14 +149,14 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         return header.with_formula(given, formula)
 
     @staticmethod
-    def _history(header: StatsHeader, moments: dict[tuple[int, str], Moments]) -> History:
+    def _history(header: StatsHeader, moments: dict[Key, Moments]) -> History:
         tasks = [task.classes for task in header.tasks]
         return History(tasks, lambda task, name: moments[task, name], header.source.width)
 
     def _adopt(
         self,
         header: StatsHeader,
-        moments: dict[tuple[int, str], Moments],
+        moments: dict[Key, Moments],
         models: dict[str, ClassModel],
         shared: Floats | None,
     ) -> None:
@@ -164,7 +164,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         labels = np.array([parse(name) for name in header.class_names])
         order = np.argsort(labels)
         self._header: StatsHeader = header
-        self._moments: dict[tuple[int, str], Moments] = moments
+        self._moments: dict[Key, Moments] = moments
         self._models: dict[str, ClassModel] = {
             name: models[name] for name in np.array(header.class_names, dtype=object)[order]
         }
@@ -194,10 +194,11 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         with writing_stats(Path(path), self._header) as out:
             for key, moments in self._moments.items():
-                out.put_moments(*key, moments, self._fingerprints.get(key))
+                out.put_moments(*key, moments)
             for name, model in self._models.items():
                 out.put_model(name, model)
             out.put_shared(self._shared)
+            out.put_fingerprints(self._fingerprints)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -210,6 +211,6 @@ class FeCAM(ClassifierMixin, BaseEstimator):
             estimator._adopt(
                 header, {k: stats.moments(*k) for k in keys}, models, classifier.shared
             )
-            estimator._fingerprints = {key: stats.fingerprints(*key) for key in keys}
+            estimator._fingerprints = stats.fingerprints
         estimator.n_features_in_ = header.source.width
         return estimator

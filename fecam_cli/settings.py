@@ -11,6 +11,7 @@ from fecam_cli.errors import UsageError
 from fecam_cli.limits import MAX_IMAGE_SIZE
 
 DEFAULT_SEED = 1993
+DEFAULT_RUN_DIR = "fecam-run"
 METHODS = ("fecam", "fecam-common", "fecam-diagonal", "fecam-pooled", "ncm")
 BASELINES = ("lda", "fetril", "deesil", "ranpac", "finetune", "joint")
 
@@ -116,7 +117,7 @@ class Settings:
         "tasks", one_of("class", "domain"), "Whether tasks bring new classes or new domains."
     )
     shots: int | None = setting(
-        "tasks", whole(1), "Training images per class after the base task. Default: all."
+        "tasks", whole(0), "Training images per class after the base task. Default: 0, for all."
     )
     shot_lists: str | None = setting(
         "tasks", text("DIR"), "Take the later tasks and their shots from session_N.txt files."

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fecam_cli.settings import FIELDS, Settings, flag
+from fecam_cli.settings import DEFAULT_RUN_DIR, FIELDS, Settings, flag
 
 _SHORT = {"batch_size": ["-b"], "workers": ["-j"]}
 
@@ -48,7 +48,7 @@ def _setting(name: str) -> inspect.Parameter:
 
 
 _RUN_DIR = _option(
-    *(Path, "run_dir", Path("fecam-run"), "The run directory. Default: ./fecam-run."),
+    *(Path, "run_dir", Path(DEFAULT_RUN_DIR), f"The run directory. Default: ./{DEFAULT_RUN_DIR}."),
     envvar="FECAM_RUN_DIR",
     metavar="DIR",
 )

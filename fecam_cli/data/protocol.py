@@ -133,6 +133,7 @@ def plan_tasks(train: Listing, settings: Settings) -> tuple[list[Task], Settings
     """The tasks, and the task settings with their defaults filled in."""
     seed = settings.seed_or_default
     resolved = settings.only("tasks").over(Settings(seed=seed, scenario="class"))
+    resolved = replace(resolved, shots=settings.shots or None)
     if settings.scenario == "domain":
         tasks = _domain_tasks(train)
     else:

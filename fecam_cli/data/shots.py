@@ -58,6 +58,8 @@ def listed_tasks(folder: Path, ids: list[str], owners: list[str]) -> list[Task]:
                     "check that the lists belong to this data set, or draw with --shots instead"
                 )
             shots[owners[rows[0]]].append(ids[rows[0]])
+        if not shots:
+            raise FecamError(f"{file} is empty: list one training sample on each line")
         if len({len(samples) for samples in shots.values()}) != 1 or taken.intersection(shots):
             raise FecamError(
                 f"{file} does not give equally many samples of new classes. Lists of row numbers "

@@ -1,5 +1,6 @@
 """Squared Mahalanobis distances from many samples to many classes, as matrix products."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
@@ -111,7 +112,8 @@ def distances(
     """(samples, classes) in the features' precision. `advance` is told of each class done."""
     count, width = features.shape
     dtype = np.float64 if features.dtype == np.float64 else np.float32
-    step = GPU_ROWS if backend.device else CPU_ROWS
+    pairs = math.ceil(count / (2 * (GPU_ROWS if backend.device else CPU_ROWS)))
+    step = math.ceil(count / (2 * pairs))  # equal blocks, which threads can share evenly
     blocks = [slice(start, start + step) for start in range(0, count, step)]
     models = iter(classifier.models)
     first = next(models)

@@ -28,7 +28,7 @@ from fecam_cli.stages.statistics import (
 )
 from fecam_cli.store.features import Features
 from fecam_cli.store.files import sole_writer
-from fecam_cli.store.stats import Fingerprints, StatsFile, StatsHeader
+from fecam_cli.store.stats import NO_IMAGES, Fingerprints, StatsFile, StatsHeader
 
 if TYPE_CHECKING:
     from fecam_cli.backbones.inference import Extractor
@@ -83,7 +83,7 @@ def extend(
         if old and name in before:
             task = before[name][-1]
             moments = merge_exactly(old.moments(task, name), moments)
-            prints = np.concatenate([old.fingerprints(task, name), prints])
+            prints = np.concatenate([old.fingerprints.get((task, name), NO_IMAGES), prints])
         fresh.append(Measured(task, name, moments, prints))
         added[name] = digest(moments.count, moments.mean.tolist())
     header = replace(header, tasks=tasks, added=added, edited=header.edited or bool(additions))
@@ -125,13 +125,9 @@ class _Intake:
         self.classes = classes
         self.known: dict[str, set[int]] = defaultdict(set)
         self.sizes, self.repeated = Counter[str](), Counter[str]()
-        if old is None:
-            return
-        for task, each in enumerate(old.about.tasks):
-            for name in each.classes:
-                prints = old.fingerprints(task, name).tolist()
-                self.known[name].update(prints)
-                self.sizes[name] += len(prints) or old.moments(task, name).count
+        for (_, name), prints in old.fingerprints.items() if old else ():
+            self.known[name].update(prints.tolist())
+            self.sizes[name] += len(prints)
 
     def embed(self, extractor: "Extractor", network: Network, settings: Settings) -> Additions:
         files = [file for each in self.classes.values() for file in each]

@@ -16,7 +16,6 @@ from fecam_cli.methods.family import derive
 from fecam_cli.methods.formula import resolve
 from fecam_cli.records import Task, digest
 from fecam_cli.report.results import Published, Result
-from fecam_cli.settings import Settings
 from fecam_cli.stages import outputs, provenance
 from fecam_cli.stages.inputs import open_stats, open_store, stored_listing
 from fecam_cli.stages.request import Request, differences
@@ -38,14 +37,12 @@ def saved_result(run: Run) -> Result | None:
 def _as_asked(request: Request, fitted: StatsHeader) -> StatsHeader:
     """Classifier flags replay another method from the stored moments."""
     typed = request.flags.only("classifier")
+    given = request.chosen("classifier", earlier=fitted)
+    formula = resolve(given, fitted.source.non_negative)[0]
     if not typed.given() or request.in_pipeline:
-        wanted = request.settings.only("classifier").over(Settings.recorded(fitted.given))
-        formula = resolve(wanted, fitted.source.non_negative)[0]
         if found := differences(fitted.formula.settings(), formula.settings()):
             log.info("Evaluating as fitted; `fecam fit --force` would change it (%s)", found[0])
         return fitted
-    given = typed.over(Settings(recipe=fitted.formula.recipe, merge=fitted.formula.merge))
-    formula = resolve(given, fitted.source.non_negative)[0]
     if not formula.can_use(fitted.space):
         raise FecamError(
             f"the stored moments do not serve {typed.as_flags()}: "

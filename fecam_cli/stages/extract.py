@@ -7,11 +7,12 @@ from pathlib import Path
 
 from fecam_cli import machine
 from fecam_cli.errors import FecamError
+from fecam_cli.records import TRAINED
 from fecam_cli.settings import Settings
 from fecam_cli.stages import networks
 from fecam_cli.stages.datasets import DEFAULT_DATASET, Survey, survey
 from fecam_cli.stages.request import Request, differences
-from fecam_cli.store.checkpoint import read_checkpoint_header
+from fecam_cli.store.checkpoint import CheckpointHeader, read_checkpoint_header
 from fecam_cli.store.features import FeaturesHeader, FeatureStore, read_store_header
 from fecam_cli.store.parts import Parts, Plan
 
@@ -76,19 +77,38 @@ class Wanted:
         return None
 
 
+def _inherited(settings: Settings, checkpoint: CheckpointHeader | None) -> Settings:
+    """With the data and the tasks that the backbone was trained on."""
+    if checkpoint is None:
+        return settings
+    trained = replace(Settings.recorded(checkpoint.settings), upper_bound=None)
+    if settings.dataset is None or Path(settings.dataset).name == Path(str(trained.dataset)).name:
+        return settings.over(trained.only("data", "tasks"))
+    # It may still be the same data under another name, which must keep its split.
+    return settings.over(
+        Settings(test_fraction=trained.test_fraction, split_seed=trained.split_seed)
+    )
+
+
 def wanted(request: Request, earlier: FeaturesHeader | None) -> Wanted:
-    request = networks.preferring_trained(request)
-    given = request.chosen(*GROUPS, earlier=earlier)
-    choice = networks.choose(request.run, given)
+    request, run = networks.preferring_trained(request), request.run
+    given = request.remembered(request.chosen(*GROUPS, earlier=earlier), "amp", earlier=earlier)
+    choice = networks.choose(run, given)
+    network = earlier.source.network if earlier else None
+    if network and network.trained_on and not (given.checkpoint or run.backbone.exists()):
+        if given.backbone in (None, TRAINED):  # another run's store, or a run without its backbone
+            choice = networks.Choice(TRAINED, Path(str(network.file)))
+    elif network and network.trained_on and choice.checkpoint and choice.weights != network.weights:
+        given = request.settings.only("data", "tasks").over(
+            given.without("data", "tasks")
+        )  # retrained
+
     checkpoint = choice.checkpoint
-    if not checkpoint and request.run.backbone.exists():  # it still says which data the run is on
-        checkpoint = read_checkpoint_header(request.run.backbone)
-    settings = given
-    for source in (checkpoint, earlier):
-        recorded = Settings.recorded(source.settings if source else {})
-        if settings.dataset in (None, recorded.dataset):
-            groups = ("data", "tasks") if source is checkpoint else ("data",)
-            settings = settings.over(replace(recorded.only(*groups), upper_bound=None))
+    if not checkpoint and run.backbone.exists():  # it still says which data the run is on
+        checkpoint = read_checkpoint_header(run.backbone)
+    settings = _inherited(given, checkpoint)
+    if earlier and settings.dataset in (None, earlier.settings.get("dataset")):
+        settings = settings.over(Settings.recorded(earlier.settings).only("data"))
     return Wanted(request, given, settings.over(request.settings.only("machine")), choice)
 
 
@@ -119,6 +139,10 @@ def is_needed(want: Wanted, folder: Path, header: FeaturesHeader | None, plan: P
         elif not request.redo:
             unchecked = "" if want.data_at_hand else " (its images are no longer there)"
             log.info("%s is current%s", folder, unchecked)
+            if not request.in_pipeline and differences(
+                header.settings, request.flags.given("tasks")
+            ):
+                log.warning("one store serves all tasks: give the task flags to `fecam fit`")
             return False
     elif earlier := header or (plan.header if plan else None):
         request.allow_changes(folder, want.changes(earlier))

@@ -55,18 +55,22 @@ class Extraction:
         else:
             backbone = networks.load(choice, settings)
         if backbone.network.trained_on:
-            leaks.check_split(backbone.network, self.data.settings)
+            leaks.check_split(backbone.network, self.data.settings, dataset.class_names)
             if self.given.given("tasks"):
                 tasks, _ = plan_tasks(listing(dataset, dataset.train), settings)
                 leaks.check_tasks(backbone.network, tasks)
         self.extractor, network = networks.start(backbone, settings)
 
         amp, size = network.precision != "float32", network.preprocessing.size
-        resolved = replace(settings.without("machine"), amp=amp, img_size=size)
+        # Task flags are handed on to `fit`. Those in fecam.toml are not, as it may yet change.
+        own = dict.fromkeys(
+            set(self.request.from_file) & (settings.given("tasks").keys() - {"scenario"})
+        )
+        resolved = replace(settings.without("machine"), amp=amp, img_size=size, **own)
         how = msgspec.to_builtins(network.preprocessing)
         header = FeaturesHeader(
-            identity=digest(self.data.digest, network.weights, how, amp),
-            given=self.given.given(),
+            identity=digest(self.data.digest, network.weights, how, network.precision),
+            given=replace(self.given, **own).given(),
             settings=resolved.given() | {"backbone": choice.name or network.name},
             source=Source(
                 dataset=dataset.name,

@@ -13,7 +13,7 @@ from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.methods.backend import Backend, in_groups
 from fecam_cli.methods.formula import Space
 from fecam_cli.methods.moments import measure, merge_exactly
-from fecam_cli.records import Task
+from fecam_cli.records import Source, Task
 from fecam_cli.settings import Settings
 from fecam_cli.stages import leaks
 from fecam_cli.stages.inputs import open_store, stored_listing
@@ -28,7 +28,7 @@ from fecam_cli.stages.statistics import (
 )
 from fecam_cli.store.features import BLOCK_ROWS, FeatureStore, SplitFile, store_exists
 from fecam_cli.store.files import sole_writer
-from fecam_cli.store.stats import StatsFile, StatsHeader, read_stats_header
+from fecam_cli.store.stats import NO_IMAGES, StatsFile, StatsHeader, read_stats_header
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,9 @@ def measure_rows(
                 measure([(name, x)], space, backend)[0] for x in split.blocks(rows[BLOCK_ROWS:])
             )
             moments = reduce(merge_exactly, rest, head)
-            done.append(Measured(task, name, moments, None if prints is None else prints[rows]))
+            done.append(
+                Measured(task, name, moments, NO_IMAGES if prints is None else prints[rows])
+            )
         return done
 
     rows_each = min(BLOCK_ROWS, max((len(rows) for *_, rows in wanted), default=1))
@@ -89,7 +91,7 @@ def _unfitted(
     warn_of_small_classes(chosen.formula, _sizes(store, tasks), store.header.source.width)
     return StatsHeader(
         given=request.chosen("tasks", earlier=old).given(),
-        settings=settings.given(),
+        settings=settings.over(Settings.recorded(old.settings if old else {}).only("run")).given(),
         formula=chosen.formula,
         space=chosen.space,
         source=store.header.source,
@@ -106,35 +108,43 @@ def _sizes(store: FeatureStore, tasks: Sequence[Task]) -> Counter[str]:
     return sizes
 
 
-def task_changes(request: Request, old: StatsHeader) -> list[str]:
+def task_changes(request: Request, old: StatsHeader, store: FeatureStore | None) -> list[str]:
+    """How the tasks that the settings now give differ from those that were planned."""
     asked = replace(request.settings, upper_bound=None).given("tasks")  # that is the backbone's
-    return differences(old.settings, {k: v for k, v in asked.items() if v != old.given.get(k)})
-
-
-def _input_changes(request: Request, old: StatsHeader, store: FeatureStore) -> list[str]:
-    """Inputs that are not merely newer, but different in kind."""
-    then, now = old.source, store.header.source
-    if old.features != store.header.identity:
-        alike = then.network and (then.dataset, then.network) == (now.dataset, now.network)
-        if not (alike or request.in_pipeline):
-            return [f"the features were {then.describe()}, now others: {now.describe()}"]
+    found = differences(old.settings, {k: v for k, v in asked.items() if v != old.given.get(k)})
+    if found or store is None or old.edited or old.features != store.header.identity:
+        return found
+    try:
+        tasks, settings = plan(request, store, old)
+    except FecamError:
+        if asked:
+            raise
+        return []  # a file that gave the tasks is gone, but the header has them
+    if tasks == old.tasks + old.pending:
         return []
-    replan = request.settings.given("tasks") and not old.edited
-    if replan and plan(request, store, old)[0] != old.tasks + old.pending:
-        return ["the files that give the tasks have changed"]
-    return []
+    now = dict.fromkeys(Settings.recorded(old.settings).given("tasks")) | settings.given("tasks")
+    return differences(old.settings, now) or ["the files that give the tasks have changed"]
+
+
+def _source_changes(then: Source, now: Source) -> list[str]:
+    """Features that are not merely newer, but different in kind."""
+    a, b = then.network, now.network
+    retrained = a and b and a.trained_on and (a.file, a.preprocessing) == (b.file, b.preprocessing)
+    if a and then.dataset == now.dataset and (a == b or retrained):
+        return []
+    return [f"the features were {then.describe()}, now others: {now.describe()}"]
 
 
 def _starting_point(
     request: Request, old: StatsHeader, store: FeatureStore | None, chosen: Chosen
 ) -> StatsHeader:
     """The old header where its moments still serve, else one with no task fitted."""
-    changes = task_changes(request, old)
-    if store and not changes:
-        changes = _input_changes(request, old, store)
+    changes = task_changes(request, old, store)
+    stale = store is not None and store.header.identity != old.features
+    if store and stale and not request.in_pipeline:
+        changes += _source_changes(old.source, store.header.source)
     if not chosen.formula.can_use(old.space):
         changes += chosen.changes
-    stale = store is not None and store.header.identity != old.features
     repeat = store is not None and request.redo and not (chosen.changes or old.edited)
     if not (changes or stale or repeat):
         request.allow_changes(request.run.stats, chosen.changes)
@@ -164,6 +174,7 @@ def _up_to(request: Request, start: StatsHeader, chosen: Chosen, until: int | No
         start.with_formula(chosen.given, chosen.formula),
         tasks=tasks[:count],
         pending=tasks[count:],
+        from_file=request.from_file,
     ).with_settings(request.settings.only("run"))
 
 
@@ -177,6 +188,8 @@ def _advance(
     backend = fitting_backend(request.settings, rows, len(goal.class_names), goal.source.width)
     fresh = measure_rows(store.train, wanted, goal.space, backend) if store else ()
     with StatsFile(path) if start.tasks else nullcontext() as old:
+        if old:
+            old.verify()
         write_statistics(path, goal, backend, fresh, old)
     log.info("Wrote %s: %s", path, goal.describe())
 
@@ -202,7 +215,12 @@ def fit(request: Request, until: int | None = None) -> None:
                 else _unfitted(request, store, None, chosen)
             )
         goal = _up_to(request, start, chosen, until)
-        if (goal.tasks, goal.formula) == (start.tasks, start.formula) and not request.redo:
+        same = (goal.tasks, goal.formula, goal.settings) == (
+            start.tasks,
+            start.formula,
+            start.settings,
+        )
+        if same and not request.redo:
             log.info("%s is current: %s", path, start.describe())
             return
         if len(goal.tasks) > len(start.tasks):

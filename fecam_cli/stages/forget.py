@@ -109,6 +109,7 @@ def forget(request: Request, names: Sequence[str]) -> None:
             hint = f"did you mean {some(close)}?" if close else f"it has {some(header.class_names)}"
             raise FecamError(f"the classifier has no class {some(unknown)}: {hint}")
 
+        old.verify()
         # The statistics go last: after a kill they still have the class, so a rerun finishes.
         for path in run.reports:
             if path.exists():

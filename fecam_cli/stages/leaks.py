@@ -1,6 +1,6 @@
 """A backbone must not have been trained on what the protocol presents as new, or as a test."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from fecam_cli.errors import FecamError, some
 from fecam_cli.records import Network, Task
@@ -31,11 +31,12 @@ def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
         )
 
 
-def check_split(network: Network, data: Settings) -> None:
+def check_split(network: Network, data: Settings, classes: Collection[str]) -> None:
     """Another seed would put training images of the backbone among the test images."""
     trained = Settings.recorded(network.training)
     own = Settings(test_fraction=trained.test_fraction, split_seed=trained.split_seed)
-    if trained.dataset == data.dataset and own.over(data) != data:
+    same_data = network.trained_on and set(network.trained_on.classes).issubset(classes)
+    if same_data and data.test_fraction and own.over(data) != data:
         raise FecamError(
             "the backbone was trained on another split of these images, so it has seen some of "
             f"the test images: use {own.as_flags()}"

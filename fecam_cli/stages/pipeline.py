@@ -10,7 +10,7 @@ from fecam_cli.report.results import Result
 from fecam_cli.stages import networks
 from fecam_cli.stages.datasets import DEFAULT_DATASET, load_dataset
 from fecam_cli.stages.evaluate import evaluate
-from fecam_cli.stages.extract import extract, held
+from fecam_cli.stages.extract import extract, held, wanted
 from fecam_cli.stages.fit import fit
 from fecam_cli.stages.outputs import Drawing
 from fecam_cli.stages.request import Request, expanded
@@ -46,10 +46,30 @@ def fetch(request: Request) -> None:
         log.info("The weights of %s are here", networks.load(choice, settings).network.describe())
 
 
+def _is_input(request: Request, store: FeaturesHeader | None) -> bool:
+    """A shared store is only read. So is an imported one, unless flags ask for images."""
+    on_images = request.flags.given("data", "network", "training")
+    imported = store is not None and store.source.network is None and not on_images
+    return imported or (store is not None and request.settings.features is not None)
+
+
+def _check_input(request: Request, store: FeaturesHeader) -> None:
+    if store.source.network is None:
+        return
+    folder, want = request.features(), wanted(request, store)
+    if changes := want.changes(store):
+        raise FecamError(
+            f"the store {folder} was made with other settings ({'; '.join(changes)}): "
+            "leave those settings out, or leave out --features"
+        )
+    if reason := want.staleness(store):
+        log.warning("using %s as it is, though %s", folder, reason)
+
+
 def wants_training(request: Request, store: FeaturesHeader | None) -> bool:
     """`run` trains where the settings describe training, or the run is on its own backbone."""
     run, settings = request.run, networks.preferring_trained(request).settings
-    if settings.epochs == 0 or (settings.features and store):
+    if settings.epochs == 0 or _is_input(request, store):
         return False
     if settings.given("training") or settings.upper_bound:
         return True
@@ -69,9 +89,9 @@ def run_all(request: Request, until: int | None, drawing: Drawing) -> Result | N
     """Returns nothing where other shards are still at work: the last of them goes on."""
     request, run = replace(request, in_pipeline=True), request.run
     fitted = request.existing(run.stats, read_stats_header)
-    if fitted and fitted.settings.get("features") and not request.settings.features:
-        request = request.with_flags(features=fitted.settings["features"])
-    store, plan = held(request, request.features())
+    if (folder := request.features(fitted)) != run.features:
+        request = request.with_flags(features=str(folder))
+    store, plan = held(request, folder)
     on_images = request.settings.given("data", "network", "training")
     if fitted and fitted.features is None and not (store or on_images):
         raise FecamError(
@@ -85,8 +105,9 @@ def run_all(request: Request, until: int | None, drawing: Drawing) -> Result | N
         )
         if request.settings.given("training"):
             request = request.with_flags(backbone=TRAINED)
-    imported = store and store.source.network is None and not request.settings.dataset
-    if not imported and not extract(request):
+    if store and _is_input(request, store):
+        _check_input(request, store)
+    elif not extract(request):
         return None
     fit(request, until)
     return evaluate(request, drawing)

@@ -85,15 +85,30 @@ class Request:
         named = self.settings.features or (stats.settings.get("features") if stats else None)
         return Path(named) if named else self.run.features
 
+    @property
+    def from_file(self) -> list[str]:
+        """The settings that fecam.toml or its preset gives."""
+        return [name for name in self.settings.given() if getattr(self.flags, name) is None]
+
+    def kept(self, *groups: str, earlier: Recorded | None) -> Settings:
+        """The user's `earlier` choices, less those since deleted from fecam.toml."""
+        deleted = set(getattr(earlier, "from_file", ())) - self.settings.given().keys()
+        choices = Settings.recorded(earlier.given if earlier else {}).only(*groups)
+        return replace(choices, **dict.fromkeys(deleted))
+
     def chosen(self, *groups: str, earlier: Recorded | None) -> Settings:
         """The settings in `groups`, with their gaps filled from the user's `earlier` choices."""
-        asked = self.settings.only(*groups)
-        kept = Settings.recorded(earlier.given if earlier else {}).only(*groups)
+        asked, kept = self.settings.only(*groups), self.kept(*groups, earlier=earlier)
         for leader, followers in _LEADERS.items():
             before = earlier.settings.get(leader) if earlier else None
             if getattr(asked, leader) not in (None, before):
                 kept = kept.without(*followers).over(Settings(data_dir=kept.data_dir))
         return asked.over(kept)
+
+    def remembered(self, given: Settings, *names: str, earlier: Recorded | None) -> Settings:
+        """`given`, with those settings of the machine that also shape the output."""
+        values = {**(earlier.given if earlier else {}), **self.settings.given()}
+        return replace(given, **{name: values.get(name) for name in names})
 
     def existing(self, path: Path, read: Callable[[Path], Header | None]) -> Header | None:
         """The header of a stage's own earlier output. `--force` may replace a damaged one."""
@@ -101,6 +116,7 @@ class Request:
             return read(path) if path.exists() else None
         except DamagedFileError:
             if self.force:
+                log.warning("replacing the damaged %s; settings recorded only there are lost", path)
                 return None
             raise
 
@@ -122,5 +138,5 @@ def differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[
         for name, value in wanted.items()
         if value != recorded.get(name)
         and name not in _NO_EFFECT_ON_OUTPUT
-        and not (value is False and name not in recorded)
+        and (value or name in recorded)
     ]

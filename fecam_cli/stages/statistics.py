@@ -4,7 +4,7 @@
 """
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,15 @@ from fecam_cli.methods.formula import Formula, Space, resolve
 from fecam_cli.methods.moments import Moments
 from fecam_cli.settings import Settings
 from fecam_cli.stages.request import Request, differences
-from fecam_cli.store.stats import Fingerprints, StatsFile, StatsHeader, writing_stats
+from fecam_cli.store.stats import (
+    NO_IMAGES,
+    Fingerprints,
+    Key,
+    StatsFile,
+    StatsHeader,
+    StatsWriter,
+    writing_stats,
+)
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +36,7 @@ class Measured:
     task: int
     name: str
     moments: Moments
-    fingerprints: Fingerprints | None = None
+    fingerprints: Fingerprints
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ def choose_formula(
     """The classifier's settings act together, so they are kept as a whole or taken as typed."""
     given = request.settings.only("classifier")
     if old:
-        kept = Settings.recorded(old.given).only("classifier")
+        kept = request.kept("classifier", earlier=old)
         same = resolve(given.over(kept), non_negative)[0] == old.formula
         if not given.given() or (same and not request.redo):
             given = kept
@@ -65,6 +73,32 @@ def fitting_backend(settings: Settings, rows: int, classes: int, width: int) -> 
     return choose_backend(settings.device, 2 * float64_flops)
 
 
+def _carry_moments(
+    out: StatsWriter, old: StatsFile, old_tasks: Sequence[int], fresh: Collection[Key]
+) -> dict[Key, Fingerprints]:
+    """Copy all moments but the `fresh` ones. Returns the fingerprints that go with them."""
+    fingerprints = {}
+    for task, (each, source) in enumerate(zip(out.about.tasks, old_tasks, strict=True)):
+        for name in each.classes:
+            if (task, name) not in fresh:
+                out.copy(old, old.moments_key(source, name), out.moments_key(task, name))
+                fingerprints[task, name] = old.fingerprints.get((source, name), NO_IMAGES)
+    return fingerprints
+
+
+def _carry_models(out: StatsWriter, old: StatsFile, fresh: Collection[Key]) -> set[str]:
+    """Copy the models of the classes that nothing has changed, and return their names."""
+    formula = out.about.formula
+    if not (METHODS[formula.method].local and formula == old.about.formula):
+        return set()
+    before, now = old.history().appearances, out.history().appearances
+    touched = {name for _, name in fresh}
+    same = [name for name in now if name not in touched and len(now[name]) == len(before[name])]
+    for name in same:
+        out.copy(old, old.model_key(name), out.model_key(name))
+    return set(same)
+
+
 def write_statistics(
     path: Path,
     header: StatsHeader,
@@ -75,28 +109,16 @@ def write_statistics(
 ) -> None:
     """Moments that are not `fresh` come from `old`, where task t was `old_tasks[t]`, or t."""
     with writing_stats(path, header) as out:
-        history, written = out.history(), set()
+        written: dict[Key, Fingerprints] = {}
         for each in fresh:
-            out.put_moments(each.task, each.name, each.moments, each.fingerprints)
-            written.add((each.task, each.name))
+            out.put_moments(each.task, each.name, each.moments)
+            written[each.task, each.name] = each.fingerprints
+        places = old_tasks or range(len(header.tasks))
+        out.put_fingerprints(written | (_carry_moments(out, old, places, written) if old else {}))
 
-        stale = history.names
-        if old:
-            for task, names in enumerate(history.tasks):
-                source = task if old_tasks is None else old_tasks[task]
-                for name in names:
-                    if (task, name) not in written:
-                        out.copy(old, old.moments_key(source, name), out.moments_key(task, name))
-            if METHODS[header.formula.method].local and header.formula == old.about.formula:
-                before, touched = old.history().appearances, {name for _, name in written}
-                stale = []
-                for name, tasks in history.appearances.items():
-                    if name in touched or len(tasks) != len(before[name]):
-                        stale.append(name)
-                    else:
-                        out.copy(old, old.model_key(name), out.model_key(name))
-
-        classifier = derive(header.formula, history, backend, stale)
+        kept = _carry_models(out, old, written) if old else set()
+        stale = [name for name in header.class_names if name not in kept]
+        classifier = derive(header.formula, out.history(), backend, stale)
         out.put_shared(classifier.shared)
         with progress.track("Fitting", len(stale), "classes") as advance:
             for name, model in zip(stale, classifier.models, strict=True):

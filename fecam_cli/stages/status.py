@@ -1,11 +1,14 @@
 """`status`: what a run holds, what is stale, and the command to type next."""
 
+import os
+import shlex
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fecam_cli.errors import FecamError, counted
+from fecam_cli.settings import DEFAULT_RUN_DIR
 from fecam_cli.stages import extract, train_base
 from fecam_cli.stages.evaluate import saved_result
 from fecam_cli.stages.fit import task_changes
@@ -13,7 +16,7 @@ from fecam_cli.stages.pipeline import wants_training
 from fecam_cli.stages.request import Request
 from fecam_cli.stages.statistics import choose_formula
 from fecam_cli.store.checkpoint import read_checkpoint_header
-from fecam_cli.store.features import FeaturesHeader, read_store_header
+from fecam_cli.store.features import FeaturesHeader, FeatureStore, read_store_header
 from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.parts import Parts
 from fecam_cli.store.stats import StatsHeader, read_stats_header
@@ -95,7 +98,8 @@ class _Survey:
             detail += f"; {header.source.describe()}"
         method = header.formula.method if header.features is None else "fecam"
         chosen = choose_formula(self.request, header, header.source.non_negative, method)
-        changes = task_changes(self.request, header) + chosen.changes
+        with FeatureStore(self.folder) if self.store else nullcontext() as store:
+            changes = task_changes(self.request, header, store) + chosen.changes
         if self.store and self.store.identity != header.features:
             changes.append("the features have changed")
         if changes:
@@ -131,6 +135,8 @@ def status(request: Request) -> Status:
     folder = request.features(stats)
     with suppress(FecamError):
         store = read_store_header(folder)
+    if folder != run.features:
+        request = request.with_flags(features=str(folder))
     survey = _Survey(request, folder, store, stats)
     checks = {
         "train-base": survey.backbone,
@@ -139,5 +145,7 @@ def status(request: Request) -> Status:
         "evaluate": survey.results,
     }
     stages = {name: _guarded(check) for name, check in checks.items()}
-    commands = (state.command for state in stages.values() if state.command)
+    usual = Path(os.environ.get("FECAM_RUN_DIR") or DEFAULT_RUN_DIR)
+    place = "" if run.root == usual else f" --run-dir {shlex.quote(str(run.root))}"
+    commands = (state.command + place for state in stages.values() if state.command)
     return Status(str(run.root), stages, stats.class_names if stats else [], next(commands, None))

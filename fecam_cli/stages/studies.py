@@ -136,6 +136,9 @@ def _study(
         source = store.header.source
         earlier = fitted if fitted and fitted.features == store.header.identity else None
         preset = request.settings.preset or (earlier.settings.get("preset") if earlier else None)
+        if earlier and earlier.formula.method == "fecam":  # its settings are the ones to compare
+            formula = replace(request.chosen("classifier", earlier=earlier), method=None)
+            request = request.with_flags(**formula.given())
         requests = [request.with_flags(seed=seed) for seed in seeds] or [request]
         try:
             plans = [plan(each, store, earlier) for each in requests]
@@ -194,7 +197,9 @@ def compare(
             if method in BASELINES:
                 results.append(bench.baseline(method))
             else:
-                results.append(bench.family(replace(request.settings, method=method), method, True))
+                results.append(
+                    bench.family(replace(bench.request.settings, method=method), method, True)
+                )
         return results
 
     command = f"compare --methods {','.join(methods)}" if methods else "compare"
@@ -204,7 +209,7 @@ def compare(
 def ablate(request: Request, seeds: Sequence[int], drawing: outputs.Drawing) -> list[Result]:
     def score(bench: Bench) -> list[Result]:
         source = bench.store.header.source
-        full = resolve(replace(request.settings, method="fecam"), source.non_negative)[0]
+        full = resolve(replace(bench.request.settings, method="fecam"), source.non_negative)[0]
         usual = bench.preset is None or full == resolve(find_preset(bench.preset).settings, True)[0]
         if not source.non_negative:
             log.warning("leaving out the rows with Tukey's transform, as features are negative")
@@ -226,7 +231,7 @@ def ablate(request: Request, seeds: Sequence[int], drawing: outputs.Drawing) -> 
                 bench.preset, source, bench.settings, index, usual
             )
             results.append(
-                replace(bench.family(row.over(request.settings), label), published=paper)
+                replace(bench.family(row.over(bench.request.settings), label), published=paper)
             )
         return results
 

@@ -12,7 +12,7 @@ from fecam_cli.records import Task, digest
 from fecam_cli.settings import Settings
 from fecam_cli.stages.datasets import listing, load_dataset
 from fecam_cli.stages.request import Request, differences
-from fecam_cli.store.checkpoint import CheckpointHeader, read_checkpoint_header
+from fecam_cli.store.checkpoint import CheckpointHeader, read_checkpoint, read_checkpoint_header
 from fecam_cli.store.files import sole_writer
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ GROUPS = ("data", "tasks", "network", "training")
 
 def named_changes(header: CheckpointHeader, wanted: Settings) -> list[str]:
     """The settings that differ from a checkpoint's. Later tasks do not touch the backbone."""
-    asked = replace(wanted, increment=None, shots=None).given()
+    asked = replace(wanted, increment=None, shots=None, amp=None).given()
     return differences(header.settings | header.given, asked)
 
 
@@ -52,8 +52,7 @@ def _train_base(request: Request) -> CheckpointHeader | None:
     unfinished = request.existing(run.training, read_checkpoint_header)
     earlier = unfinished or request.existing(run.backbone, read_checkpoint_header)
     given = request.chosen(*GROUPS, earlier=earlier)
-    batch_size = earlier.given.get("batch_size") if earlier else None
-    given = replace(given, batch_size=request.settings.batch_size or batch_size)
+    given = request.remembered(given, "batch_size", "amp", earlier=earlier)
 
     # Hours of training are not made stale by a few more images, and outlive their deletion.
     may_stay = None if unfinished or request.redo else earlier
@@ -76,5 +75,7 @@ def _train_base(request: Request) -> CheckpointHeader | None:
     from fecam_cli.stages.training_run import train_backbone  # torch takes seconds to import
 
     settings = data_settings.over(task_settings).over(given).over(request.settings.only("machine"))
-    resume = unfinished is not None and not changes
-    return train_backbone(run, dataset, base, samples, given, settings, resume)
+    if request.flags.shots is None:  # only a flag is handed on: fecam.toml speaks for itself
+        settings = replace(settings, shots=None)
+    begun = request.existing(run.training, read_checkpoint) if unfinished and not changes else None
+    return train_backbone(run, dataset, base, samples, given, settings, begun)

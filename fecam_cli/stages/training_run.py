@@ -25,7 +25,7 @@ from fecam_cli.stages import decoding
 from fecam_cli.stages.datasets import DEFAULT_DATASET, listing
 from fecam_cli.store.checkpoint import (
     CheckpointHeader,
-    read_checkpoint,
+    Tensors,
     read_checkpoint_header,
     write_checkpoint,
 )
@@ -160,7 +160,7 @@ def train_backbone(
     samples: str,
     given: Settings,
     settings: Settings,
-    resume: bool,
+    begun: tuple[CheckpointHeader, Tensors] | None,
 ) -> CheckpointHeader | None:
     settings = settings.over(DIGITS.over(PAPER) if dataset.name == DEFAULT_DATASET else PAPER)
     hardware = choose_hardware(settings)
@@ -190,8 +190,8 @@ def train_backbone(
         trained_on=base,
         preprocessing=preprocessing,
     )
-    if resume:
-        saved, state = read_checkpoint(run.training)
+    if begun:
+        saved, state = begun
         trainer.restore(state, saved.steps)
         log.info("Resuming after %s", counted(saved.steps, "step"))
 

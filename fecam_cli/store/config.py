@@ -59,6 +59,7 @@ def format_config(settings: Settings) -> str:
     lines = [
         "# Settings for the fecam commands in this run directory. A flag overrides a line here.",
         "# Relative paths start from the folder in which you type the command.",
+        "# To start from another preset, run `fecam init --preset NAME --force`.",
         f"format_version = {VERSION}",
     ]
     values = settings.given()

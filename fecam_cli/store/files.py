@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 _TEMPORARY = ".*.fecam-tmp"
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524}  # 524: Cray's ENOTSUPP
 _LEASE_SECONDS = 60
+_held: set[Path] = set()
 _REMEDIES = {
     errno.ENOSPC: "free some space",
     errno.EDQUOT: "free some of your quota",
@@ -118,10 +119,18 @@ def locked(path: Path) -> Iterator[None]:
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Take turns with other writers in `folder`, and clear away what killed ones left."""
+    place = folder.resolve()
+    if place in _held:  # a run directory that is also its own feature store
+        yield
+        return
     with locked(folder / ".lock"):
         for leftover in folder.glob(_TEMPORARY):
             remove(leftover)
-        yield
+        _held.add(place)
+        try:
+            yield
+        finally:
+            _held.remove(place)
 
 
 class DamagedFileError(FecamError):
@@ -131,6 +140,7 @@ class DamagedFileError(FecamError):
         super().__init__(
             f"{path} is damaged or is not fecam's ({reason}): "
             f"restore it from a copy, or make it anew with `{command}`"
+            + (" (or by importing again)" if command.startswith("fecam extract --force") else "")
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -54,17 +55,45 @@ def put(group: h5py.Group, name: str, array: NDArray[Any]) -> None:
     allocate(group, name, array.shape, array.dtype)[...] = array
 
 
-def put_record(group: h5py.Group, name: str, fields: dict[str, Any]) -> None:
+# Records go through h5py's low-level calls, which take a tenth of the time of the usual ones:
+# for a class with few samples, that overhead would be most of its cost.
+@lru_cache(maxsize=64)
+def _record_type(dtype: np.dtype[Any]) -> Any:
+    return h5py.h5t.py_create(dtype)
+
+
+@cache
+def _record_layout() -> tuple[Any, Any]:
+    """One element, in one chunk, with a checksum."""
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_chunk((1,))
+    layout.set_fletcher32()
+    layout.set_obj_track_times(False)
+    layout.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    return h5py.h5s.create_simple((1,)), layout
+
+
+def put_record(file: h5py.File, name: str, fields: dict[str, Any]) -> None:
     """Several arrays as one dataset of one element, which costs less than a dataset each."""
     arrays = {key: np.asarray(value) for key, value in fields.items() if value is not None}
     record = np.empty(1, [(key, array.dtype, array.shape) for key, array in arrays.items()])
     for key, array in arrays.items():
         record[key] = array
-    put(group, name, record)
+    kind = _record_type(record.dtype)
+    dataset = h5py.h5d.create(file.id, name.encode(), kind, *_record_layout())
+    dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, record, kind)
 
 
-def fields_of(record: NDArray[Any]) -> dict[str, Any]:
+def get_record(file: h5py.File, name: str) -> dict[str, Any]:
+    dataset = h5py.h5d.open(file.id, name.encode())
+    record = np.empty(dataset.shape, dataset.dtype)
+    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, record, _record_type(record.dtype))
     return {key: record[key][0] for key in record.dtype.names or ()}
+
+
+def copy_record(source: h5py.File, name: str, target: h5py.File, new_name: str) -> None:
+    """As it is, with its checksum."""
+    h5py.h5o.copy(source.id, name.encode(), target.id, new_name.encode())
 
 
 class Reader:
@@ -101,7 +130,8 @@ class Reader:
             return self.file[name][...]
 
     def record(self, name: str) -> dict[str, Any]:
-        return fields_of(self.array(name))
+        with self.checked():
+            return get_record(self.file, name)
 
     def close(self) -> None:
         self.file.close()

@@ -1,6 +1,6 @@
 """`stats.h5`: each class's model, and the moments of each task that it came from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,7 +27,9 @@ FORMAT = "fecam-stats"
 VERSION = 1
 REMAKE = "fecam fit --force"
 
+Key = tuple[int, str]  # a task and one of its classes
 Fingerprints = NDArray[np.uint64]
+NO_IMAGES = np.empty(0, dtype=np.uint64)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,7 @@ class StatsHeader:
     pending: list[Task] = field(default_factory=list)  # those that `fit` has yet to bring in
     # Classes with samples from outside the store, which a refit would lose, with their digests.
     added: dict[str, str] = field(default_factory=dict)
+    from_file: list[str] = field(default_factory=list)  # those of `given` that fecam.toml gave
     edited: bool = False  # `add` or `forget` has changed the tasks since they were planned
 
     @property
@@ -83,21 +86,20 @@ class _Records:
     about: StatsHeader
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
+    def numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.about.class_names)}
 
     def moments_key(self, task: int, name: str) -> str:
-        return f"moments/{task}/{self._numbers[name]}"
+        return f"moments/{task}/{self.numbers[name]}"
 
     def model_key(self, name: str) -> str:
-        return f"classes/{self._numbers[name]}"
+        return f"classes/{self.numbers[name]}"
 
     def record(self, name: str) -> dict[str, Any]:
         raise NotImplementedError
 
     def moments(self, task: int, name: str) -> Moments:
         fields = self.record(self.moments_key(task, name))
-        fields.pop("fingerprints", None)
         return Moments(count=int(fields.pop("count")), **fields)
 
     def history(self) -> History:
@@ -112,16 +114,30 @@ class StatsFile(hdf5.Reader, _Records):
         check_width(self.about.source.width, path)
         check_class_count(len(self.about.class_names), path)
 
-    def fingerprints(self, task: int, name: str) -> Fingerprints:
-        """Hashes of the images behind these moments; none for imported features."""
-        return self.record(self.moments_key(task, name)).get("fingerprints", np.empty(0, np.uint64))
+    @cached_property
+    def fingerprints(self) -> dict[Key, Fingerprints]:
+        """Hashes of the images behind each task's moments of a class; none for imported ones."""
+        images, names = self.array("images"), self.about.class_names
+        owners = images[["task", "class"]]
+        groups = np.split(images, np.flatnonzero(owners[1:] != owners[:-1]) + 1)
+        return {
+            (int(g["task"][0]), names[g["class"][0]]): g["fingerprint"] for g in groups if len(g)
+        }
 
     def classifier(self) -> Classifier:
         """Its models are read one by one, as they are used."""
         with self.checked():
             shared = self.array("shared") if "shared" in self.file else None
-        models = (ClassModel(**self.record(self.model_key(name))) for name in self._numbers)
+        models = (ClassModel(**self.record(self.model_key(name))) for name in self.numbers)
         return Classifier(self.about.formula, models, shared)
+
+    def verify(self) -> None:
+        """Read every record, and so check it."""
+        for task, each in enumerate(self.about.tasks):
+            for name in each.classes:
+                self.moments(task, name)
+        for name in self.numbers:
+            self.record(self.model_key(name))
 
     def __enter__(self) -> Self:
         return self
@@ -133,17 +149,19 @@ class StatsFile(hdf5.Reader, _Records):
 class StatsWriter(_Records):
     def __init__(self, file: h5py.File, header: StatsHeader) -> None:
         self.file, self.about = file, header
+        self._copied: dict[str, tuple[StatsFile, str]] = {}
         hdf5.put(file, "class_names", hdf5.encode(header.class_names))
+        for group in ("classes", *(f"moments/{task}" for task in range(len(header.tasks)))):
+            file.create_group(group)
 
     def record(self, name: str) -> dict[str, Any]:
-        return hdf5.fields_of(self.file[name][...])
+        if name in self._copied:  # so that any damage is reported of the file that has it
+            old, old_name = self._copied[name]
+            return old.record(old_name)
+        return hdf5.get_record(self.file, name)
 
-    def put_moments(
-        self, task: int, name: str, moments: Moments, fingerprints: Fingerprints | None = None
-    ) -> None:
-        hashes = np.sort(fingerprints) if fingerprints is not None and len(fingerprints) else None
-        fields = vars(moments) | {"fingerprints": hashes}
-        hdf5.put_record(self.file, self.moments_key(task, name), fields)
+    def put_moments(self, task: int, name: str, moments: Moments) -> None:
+        hdf5.put_record(self.file, self.moments_key(task, name), vars(moments))
 
     def put_model(self, name: str, model: ClassModel) -> None:
         hdf5.put_record(self.file, self.model_key(name), vars(model))
@@ -152,11 +170,22 @@ class StatsWriter(_Records):
         if shared is not None:
             hdf5.put(self.file, "shared", shared)
 
+    def put_fingerprints(self, fingerprints: Mapping[Key, Fingerprints]) -> None:
+        owners = sorted((task, self.numbers[name], name) for task, name in fingerprints)
+        hashes = [np.sort(fingerprints[task, name]) for task, _, name in owners]
+        sizes = [len(each) for each in hashes]
+        images = np.empty(sum(sizes), [("task", "u4"), ("class", "u4"), ("fingerprint", "u8")])
+        if owners:
+            images["task"], images["class"] = np.repeat([o[:2] for o in owners], sizes, axis=0).T
+            images["fingerprint"] = np.concatenate(hashes)
+        hdf5.put(self.file, "images", images)
+
     def copy(self, old: StatsFile, old_key: str, key: str) -> None:
-        """Carry a record over as it is, with its checksum."""
+        """Carry a record over unread. Its checksum goes with it, so damage is found on use."""
         with old.checked():
-            record = old.file[old_key]
-        self.file.copy(record, self.file, key)
+            h5py.h5d.open(old.file.id, old_key.encode())
+        hdf5.copy_record(old.file, old_key, self.file, key)
+        self._copied[key] = old, old_key
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+from tests.layouts import write_class_folders
 from tests.material import snapshot
 
 
@@ -48,3 +49,77 @@ def test_a_pretrained_backbone_keeps_the_data_of_a_trained_run(fecam, photos, ti
     result = fecam("run --json").json
     assert (result["dataset"], "tiny.safetensors" in result["backbone"]) == ("photos", True)
     assert fecam("status --json").json["next"] is None
+
+
+TRAIN = "--backbone test_resnet --epochs 1 --no-amp"
+
+
+def test_run_only_reads_a_shared_store_even_a_stale_one(fecam, photos):
+    fecam(f"run --dataset photos {TRAIN} --run-dir first")
+    before = snapshot("first")
+    min((photos / "cat").iterdir()).unlink()
+    assert "the images have changed" in fecam("run --features first/features").err
+    assert "leave out --features" in fecam("run --force --img-size 48", status=1).err
+    fecam("fit --force")
+    fecam("evaluate")
+    assert snapshot("first") == before
+
+
+def test_a_moved_store_is_recorded(fecam, imported):
+    fecam("fit")
+    (imported / "features").rename("moved")
+    fecam("fit --features moved")
+    assert fecam("evaluate --json").json["last_accuracy"] > 80
+
+
+def test_a_line_deleted_from_the_file_returns_to_its_default(fecam, photos, tiny):
+    fecam(f"init --dataset photos {tiny} --shots 2 --gamma1 100")
+    fecam("run")
+    config = photos.parent / "fecam-run/fecam.toml"
+    config.write_text(config.read_text().replace("shots = 2", "").replace("gamma1 = 100.0", ""))
+    detail = fecam("status --json").json["stages"]["fit"]["detail"]
+    assert "--shots was 2, now unset; --gamma1 was 100, now 3" in detail
+    result = fecam("run --force --json").json
+    assert (result["few_shot"], result["settings"]["gamma1"]) == (None, 3)
+
+
+def test_later_commands_keep_the_fitted_settings(fecam, imported):
+    fecam("fit --recipe algorithm1 --gamma1 50")
+    steps = fecam("evaluate --json").json["steps"]
+    assert fecam("evaluate --method fecam --json").json["steps"] == steps
+    assert fecam("compare --methods fecam --json").json[0]["steps"] == steps
+
+
+def test_a_moved_data_set_keeps_the_split_that_the_backbone_was_trained_on(fecam, photos):
+    fecam(f"train-base --dataset photos --split-seed 7 {TRAIN}")
+    photos.rename("renamed")
+    assert "another split" in fecam("extract --dataset renamed --split-seed 8", status=1).err
+    fecam("extract --dataset renamed")
+    fecam("fit")
+    assert fecam("evaluate --json").json["settings"]["split_seed"] == 7
+
+
+def test_a_backbone_retrained_on_other_data_takes_the_features_with_it(fecam, photos):
+    fecam(f"run --dataset photos {TRAIN}")
+    write_class_folders(photos.parent / "others", "wxyz", 6)
+    fecam("train-base --dataset others --force")
+    assert "others" in fecam("extract", status=1).err
+    assert "in float32" in fecam("extract --force").err
+
+
+def test_force_starts_a_training_anew_whose_state_is_damaged(fecam, photos):
+    fecam(f"train-base --dataset photos {TRAIN}")
+    state = bytearray((photos.parent / "fecam-run/backbone.safetensors").read_bytes())
+    state[-1] ^= 1
+    (photos.parent / "fecam-run/training.safetensors").write_bytes(state)
+    assert "checksum" in fecam("train-base", status=1).err
+    assert "Epoch 1/1" in fecam("train-base --force").err
+
+
+def test_the_next_command_names_the_run_directory(fecam):
+    assert fecam("status --json --run-dir 'my run'").json["next"].endswith("--run-dir 'my run'")
+
+
+def test_a_run_directory_may_be_its_own_store(fecam, imported):
+    fecam("import blobs.npz --run-dir here --features here")
+    assert fecam("run --run-dir here --features here --json").json["last_accuracy"] > 80

@@ -141,3 +141,13 @@ def test_files_follow_the_umask(fecam, photos):
         os.umask(usual)
     modes = {path.stat().st_mode & 0o777 for path in Path("fecam-run").rglob("*")}
     assert modes == {0o664, 0o775}
+
+
+def test_fit_does_not_build_on_a_damaged_task(fecam, imported):
+    fecam("fit --task 1")
+    with h5py.File(imported / "stats.h5") as file:
+        place = file["moments/0/0"].id.get_chunk_info(0).byte_offset
+    with (imported / "stats.h5").open("r+b") as file:
+        file.seek(place)
+        file.write(b"torn")
+    assert "fails a checksum" in fecam("fit", status=1).err
