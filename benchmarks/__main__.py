@@ -18,6 +18,7 @@ BENCHMARKS = {
     "gpu": "classifier.on_a_gpu",
     "extract": "networks.extraction",
     "train": "networks.training",
+    "stop": "networks.stopping",
     "scale": "scale.imagenet_size",
     "kills": "kills.a_hundred",
     "pooled": "pooled.six_rows",

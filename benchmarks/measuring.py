@@ -56,6 +56,19 @@ def fecam(line: str, run: Path) -> Timed:
         return Timed(seconds, max(peaks, default=0), out.read(), notes)
 
 
+def seconds_to_stop(line: str, run: Path, after: str) -> float:
+    """From a SIGTERM, sent some seconds after the command says `after`, to its exit."""
+    command = [sys.executable, "-m", "fecam_cli", *shlex.split(line), "--run-dir", os.fspath(run)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(note for note in process.stderr or () if after in note)
+        time.sleep(4)
+        process.terminate()
+        began = time.perf_counter()
+        process.communicate()
+    assert process.returncode == 143
+    return time.perf_counter() - began
+
+
 def best_of(repeats: int, work: Callable[[], object], reset: Callable[[], object] = list) -> float:
     times = []
     for _ in range(repeats):

@@ -8,7 +8,7 @@ from PIL import Image
 
 from benchmarks import peers
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
-from benchmarks.measuring import apart, check, fecam, note
+from benchmarks.measuring import apart, check, fecam, note, seconds_to_stop
 from fecam_cli import FeCAM
 from fecam_cli.data.catalog import open_dataset
 from fecam_cli.store.features import FeatureStore
@@ -68,3 +68,10 @@ def training(inputs: Inputs) -> None:
     )
     check("times a plain loop", tuned / plain, least=2)
     check("difference in the first epoch's loss", abs(loss - their_loss), most=0.05)
+
+
+def stopping(inputs: Inputs) -> None:
+    data = f"--dataset cifar100 --data-dir {inputs.data_dir}"
+    for line, after in (("train-base", "Training"), (f"extract --backbone {VIT}", "Extracting")):
+        seconds = seconds_to_stop(f"{line} {data}", inputs.scratch("stop"), after)
+        check(f"seconds from SIGTERM to the exit of {line.split()[0]}", seconds, most=10)

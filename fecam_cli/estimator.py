@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,14 +12,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fecam_cli.errors import FecamError, some
-from fecam_cli.limits import check_class_count, check_width
+from fecam_cli.limits import check_width
 from fecam_cli.methods.backend import Floats
 from fecam_cli.methods.family import METHODS, derive
 from fecam_cli.methods.formula import resolve
 from fecam_cli.methods.model import Classifier, ClassModel
 from fecam_cli.methods.moments import MERGES, History, Moments, measure
 from fecam_cli.methods.scoring import distances
-from fecam_cli.records import Source, Task, digest
+from fecam_cli.records import Source
 from fecam_cli.settings import Settings
 from fecam_cli.store.stats import Fingerprints, Key, StatsFile, StatsHeader, writing_stats
 
@@ -31,6 +30,14 @@ _LABEL_TYPES: dict[str, Callable[[str], object]] = {
     "bool": "True".__eq__,
 }
 _FLOATS = [np.float64, np.float32]
+
+
+def _names(labels: NDArray[Any], label_type: str) -> list[str]:
+    """Labels as the text that files hold, from which `_LABEL_TYPES` gives them back."""
+    try:
+        return [str(_LABEL_TYPES[label_type](str(label))) for label in labels.tolist()]
+    except ValueError:
+        raise FecamError(f"the labels {some(labels)} are not of the type {label_type}") from None
 
 
 class FeCAM(ClassifierMixin, BaseEstimator):
@@ -92,34 +99,24 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         """Learn new classes, or more of known ones. `classes` need not be announced."""
         first = not self.__sklearn_is_fitted__()
         x, labels = validate_data(self, X, y, reset=first, dtype=_FLOATS)
-        if labels.dtype.kind == "f" or not isinstance(labels[0], str | np.integer):
+        if not isinstance(labels[0], str | np.integer):  # it would warn of one-sample classes
             check_classification_targets(labels)
         check_width(x.shape[1], "X")
         values, rows = np.unique(labels, return_inverse=True)
-        header = self._header_for(x, np.asarray(values.tolist()[0]).item(), first)
-        try:
-            parse = _LABEL_TYPES[header.source.label_type]
-            names = [str(parse(str(value))) for value in values.tolist()]
-        except ValueError:
-            raise FecamError(
-                f"the labels {some(values)} are not of the earlier labels' type"
-            ) from None
+        header = self._header_for(x, values.tolist()[0], first)
+        moments, merged = {} if first else dict(self._moments), {}
+        for index, name in enumerate(_names(values, header.source.label_type)):
+            merged[name] = measure([(name, x[rows == index])], header.space)[0]
+            if name in header.latest_task:
+                earlier = moments[header.latest_task[name], name]
+                merged[name] = MERGES[header.formula.merge](earlier, merged[name])
+        header = header.with_added(merged)
+        moments |= {(header.latest_task[name], name): each for name, each in merged.items()}
 
-        before = {} if first else self._history(header, self._moments).appearances
-        new = [name for name in names if name not in before]
-        check_class_count(len(before) + len(new), "y")
-        tasks = [*header.tasks, Task(classes=new)] if new else header.tasks
-        moments, added = {} if first else dict(self._moments), dict(header.added)
-        for index, name in enumerate(names):
-            own = measure([(name, x[rows == index])], header.space)[0]
-            key = before.get(name, [len(tasks) - 1])[-1], name
-            moments[key] = MERGES[self.merge](moments[key], own) if key in moments else own
-            added[name] = digest(moments[key].count, moments[key].mean.tolist())
-
-        header = replace(header, tasks=tasks, added=added, edited=True)
-        history = self._history(header, moments)
+        tasks = [task.classes for task in header.tasks]
+        history = History(tasks, lambda task, name: moments[task, name], header.source.width)
         keep = not first and METHODS[self.method].local and header.formula == self._header.formula
-        stale = names if keep else history.names
+        stale = list(merged) if keep else history.names
         classifier = derive(header.formula, history, names=stale)
         models = (self._models if keep else {}) | dict(zip(stale, classifier.models, strict=True))
         self._adopt(header, moments, models, classifier.shared)
@@ -130,7 +127,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
     def _header_for(self, x: Floats, label: object, first: bool) -> StatsHeader:
         given = Settings(**{k: np.asarray(v).item() for k, v in self.get_params().items()})
         if first:
-            label_type = type(label).__name__
+            label_type = type(np.asarray(label).item()).__name__
             source = Source(
                 dataset="arrays",
                 width=x.shape[1],
@@ -147,11 +144,6 @@ class FeCAM(ClassifierMixin, BaseEstimator):
             if not formula.can_use(header.space):
                 raise FecamError("`recipe` and `tukey` cannot change between calls: use `fit`")
         return header.with_formula(given, formula)
-
-    @staticmethod
-    def _history(header: StatsHeader, moments: dict[Key, Moments]) -> History:
-        tasks = [task.classes for task in header.tasks]
-        return History(tasks, lambda task, name: moments[task, name], header.source.width)
 
     def _adopt(
         self,

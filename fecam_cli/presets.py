@@ -143,7 +143,9 @@ def _few_shot(title: str, sizes: tuple[int, int], figure: float, settings: Setti
 _SIXTY = Settings(init_cls=60, increment=5)
 PRESETS = _many_shot() | {
     "cifar100-vit": _vit(
-        *(0, "CIFAR-100, 10 x 10", (50_000, 10_000)),
+        0,
+        "CIFAR-100, 10 x 10",
+        (50_000, 10_000),
         dataset="cifar100",
         init_cls=10,
         increment=10,
@@ -151,7 +153,9 @@ PRESETS = _many_shot() | {
         resize="224x224",
     ),
     "imagenet-r-vit": _vit(
-        *(1, "ImageNet-R, 10 x 20", (24_000, 6_000)),
+        1,
+        "ImageNet-R, 10 x 20",
+        (24_000, 6_000),
         dataset="imagenet-r",
         init_cls=20,
         increment=20,
@@ -162,7 +166,9 @@ PRESETS = _many_shot() | {
         caveat="the paper's split followed its authors' file system, and cannot be repeated",
     ),
     "core50-vit": _vit(
-        *(2, "CORe50, 8 domains", (119_894, 44_972)),
+        2,
+        "CORe50, 8 domains",
+        (119_894, 44_972),
         dataset="core50",
         scenario="domain",
         merge="halves",
@@ -170,11 +176,15 @@ PRESETS = _many_shot() | {
     ),
     "cifar100-fewshot": _few_shot("CIFAR-100", (50_000, 10_000), 64.8, _SIXTY.over(_CIFAR)),
     "miniimagenet-fewshot": _few_shot(
-        *("miniImageNet", (50_000, 10_000), 66.9),
+        "miniImageNet",
+        (50_000, 10_000),
+        66.9,
         replace(_SIXTY, dataset="miniimagenet", img_size=84, resize="92x92"),
     ),
     "cub200-fewshot": _few_shot(
-        *("CUB-200-2011", (5_994, 5_794), 66.8),
+        "CUB-200-2011",
+        (5_994, 5_794),
+        66.8,
         Settings(dataset="cub200", init_cls=100, increment=10, pretrained=True, lr=0.01, epochs=80),
     ),
 }

@@ -143,7 +143,8 @@ def load_pretrained(name: str | None, file: Path | None, settings: Settings) -> 
             log.warning(
                 "the paper's weights, %s, cannot be downloaded. Using %s in their place, "
                 "which scores about 2.6 points less on CIFAR-100",
-                *(PAPER_VIT, GOOGLE_VIT),
+                PAPER_VIT,
+                GOOGLE_VIT,
             )
             return Backbone(stand_in.module, replace(stand_in.network, stands_in_for=PAPER_VIT))
 

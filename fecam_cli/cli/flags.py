@@ -41,14 +41,20 @@ def _setting(name: str) -> inspect.Parameter:
     if rule.kind is bool:
         spelling += "/" + flag(f"no_{name}")
     return _option(
-        *(rule.kind | None, name, None, about["help"]),
+        rule.kind | None,
+        name,
+        None,
+        about["help"],
         spellings=[spelling, *_SHORT.get(name, [])],
         metavar=rule.metavar,
     )
 
 
 _RUN_DIR = _option(
-    *(Path, "run_dir", Path(DEFAULT_RUN_DIR), f"The run directory. Default: ./{DEFAULT_RUN_DIR}."),
+    Path,
+    "run_dir",
+    Path(DEFAULT_RUN_DIR),
+    f"The run directory. Default: ./{DEFAULT_RUN_DIR}.",
     envvar="FECAM_RUN_DIR",
     metavar="DIR",
 )

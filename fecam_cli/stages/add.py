@@ -12,20 +12,15 @@ import numpy as np
 
 from fecam_cli.data.folders import class_name, find_images, labelled_images
 from fecam_cli.errors import FecamError, UsageError, some
-from fecam_cli.limits import check_class_count
 from fecam_cli.methods.moments import measure, merge_exactly
-from fecam_cli.records import Network, Source, Task, digest
+from fecam_cli.records import Network, Source
 from fecam_cli.settings import Settings
 from fecam_cli.stages import networks
+from fecam_cli.stages.measuring import Measured
 from fecam_cli.stages.photos import embed_files
+from fecam_cli.stages.planning import choose_formula, warn_of_small_classes
 from fecam_cli.stages.request import Request, differences
-from fecam_cli.stages.statistics import (
-    Measured,
-    choose_formula,
-    fitting_backend,
-    warn_of_small_classes,
-    write_statistics,
-)
+from fecam_cli.stages.statistics import fitting_backend, write_statistics
 from fecam_cli.store.features import Features
 from fecam_cli.store.files import sole_writer
 from fecam_cli.store.stats import NO_IMAGES, Fingerprints, StatsFile, StatsHeader
@@ -72,21 +67,15 @@ def _gather(paths: Sequence[Path], label: str | None) -> dict[str, list[Path]]:
 def extend(
     request: Request, header: StatsHeader, old: StatsFile | None, additions: Additions
 ) -> StatsHeader:
-    """New classes make one new task. More images of a known class join its latest moments."""
-    before = old.history().appearances if old else {}
-    new = [name for name in additions if name not in before]
-    check_class_count(len(before) + len(new), "the classifier")
-    tasks = [*header.tasks, Task(classes=new)] if new else header.tasks
-    fresh, added = [], dict(header.added)
+    """Write the statistics with these features merged in."""
+    merged, images = {}, {}
     for name, (features, prints) in additions.items():
-        task, moments = len(tasks) - 1, measure([(name, features)], header.space)[0]
-        if old and name in before:
-            task = before[name][-1]
-            moments = merge_exactly(old.moments(task, name), moments)
-            prints = np.concatenate([old.fingerprints.get((task, name), NO_IMAGES), prints])
-        fresh.append(Measured(task, name, moments, prints))
-        added[name] = digest(moments.count, moments.mean.tolist())
-    header = replace(header, tasks=tasks, added=added, edited=header.edited or bool(additions))
+        merged[name], images[name] = measure([(name, features)], header.space)[0], prints
+        if old and (task := header.latest_task.get(name)) is not None:
+            merged[name] = merge_exactly(old.moments(task, name), merged[name])
+            images[name] = np.concatenate([old.fingerprints.get((task, name), NO_IMAGES), prints])
+    header = header.with_added(merged)
+    fresh = [Measured(header.latest_task[n], n, merged[n], images[n]) for n in additions]
     backend = fitting_backend(request.settings, 0, len(additions), header.source.width)
     write_statistics(request.run.stats, header, backend, fresh, old)
     return header

@@ -67,5 +67,9 @@ def export(request: Request, path: Path) -> None:
     write_file(path, content)
     log.info(
         "Wrote %s: %s, images (N, 3, %d, %d) in [0, 1]; within %.0e of `fecam predict --no-amp`",
-        *(path, counted(len(names), "class"), size, size, error),
+        path,
+        counted(len(names), "class"),
+        size,
+        size,
+        error,
     )

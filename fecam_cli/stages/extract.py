@@ -95,13 +95,13 @@ def wanted(request: Request, earlier: FeaturesHeader | None) -> Wanted:
     given = request.remembered(request.chosen(*GROUPS, earlier=earlier), "amp", earlier=earlier)
     choice = networks.choose(run, given)
     network = earlier.source.network if earlier else None
-    if network and network.trained_on and not (given.checkpoint or run.backbone.exists()):
-        if given.backbone in (None, TRAINED):  # another run's store, or a run without its backbone
+    if network and network.trained_on:
+        named = given.checkpoint or given.backbone not in (None, TRAINED)
+        if not (named or run.backbone.exists()):  # such as another run's store
             choice = networks.Choice(TRAINED, Path(str(network.file)))
-    elif network and network.trained_on and choice.checkpoint and choice.weights != network.weights:
-        given = request.settings.only("data", "tasks").over(
-            given.without("data", "tasks")
-        )  # retrained
+        elif choice.checkpoint and choice.weights != network.weights:
+            # The backbone was retrained, perhaps on other data: follow it, not the old store.
+            given = request.settings.only("data", "tasks").over(given.without("data", "tasks"))
 
     checkpoint = choice.checkpoint
     if not checkpoint and run.backbone.exists():  # it still says which data the run is on
@@ -139,9 +139,8 @@ def is_needed(want: Wanted, folder: Path, header: FeaturesHeader | None, plan: P
         elif not request.redo:
             unchecked = "" if want.data_at_hand else " (its images are no longer there)"
             log.info("%s is current%s", folder, unchecked)
-            if not request.in_pipeline and differences(
-                header.settings, request.flags.given("tasks")
-            ):
+            unheard = differences(header.settings, request.flags.given("tasks"))
+            if unheard and not request.in_pipeline:
                 log.warning("one store serves all tasks: give the task flags to `fecam fit`")
             return False
     elif earlier := header or (plan.header if plan else None):

@@ -127,7 +127,9 @@ class Extraction:
         source = self.plan.header.source
         log.info(
             "Extracting %s of %s, on %s",
-            *(counted(left, "image"), source.describe(), self.extractor.hardware),
+            counted(left, "image"),
+            source.describe(),
+            self.extractor.hardware,
         )
         with progress.track("Extracting", share, "images", share - left) as advance:
             for gap in gaps:
@@ -172,7 +174,10 @@ class Extraction:
         train, test = header.source.sizes.values()
         log.info(
             "Wrote %s: %s training and %s test samples of width %d",
-            *(self.folder, f"{train:,}", f"{test:,}", header.source.width),
+            self.folder,
+            f"{train:,}",
+            f"{test:,}",
+            header.source.width,
         )
         return True
 

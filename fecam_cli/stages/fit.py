@@ -2,86 +2,29 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from functools import reduce
 
-from fecam_cli import progress
-from fecam_cli.data.protocol import Indices, Listing, plan_tasks
 from fecam_cli.errors import FecamError, UsageError, some
-from fecam_cli.methods.backend import Backend, in_groups
-from fecam_cli.methods.formula import Space
-from fecam_cli.methods.moments import measure, merge_exactly
 from fecam_cli.records import Source, Task
 from fecam_cli.settings import Settings
-from fecam_cli.stages import leaks
 from fecam_cli.stages.inputs import open_store, stored_listing
-from fecam_cli.stages.request import Request, differences
-from fecam_cli.stages.statistics import (
+from fecam_cli.stages.measuring import measure_shares, shares
+from fecam_cli.stages.planning import (
     Chosen,
-    Measured,
     choose_formula,
-    fitting_backend,
+    plan,
+    task_changes,
     warn_of_small_classes,
-    write_statistics,
 )
-from fecam_cli.store.features import BLOCK_ROWS, FeatureStore, SplitFile, store_exists
+from fecam_cli.stages.request import Request
+from fecam_cli.stages.statistics import fitting_backend, write_statistics
+from fecam_cli.store.features import FeatureStore, store_exists
 from fecam_cli.store.files import sole_writer
-from fecam_cli.store.stats import NO_IMAGES, StatsFile, StatsHeader, read_stats_header
+from fecam_cli.store.stats import StatsFile, StatsHeader, read_stats_header
 
 log = logging.getLogger(__name__)
-
-Wanted = list[tuple[int, str, Indices]]  # task, class and rows
-
-
-def rows_by_class(train: Listing, tasks: Sequence[Task], first: int = 0) -> Wanted:
-    wanted = [
-        (index, name, train.rows(task, name))
-        for index, task in enumerate(tasks[first:], start=first)
-        for name in task.classes
-    ]
-    if empty := [name for _, name, rows in wanted if not len(rows)]:
-        raise FecamError(f"the features lack {some(empty)}: plan anew with `fecam fit --force`")
-    return wanted
-
-
-def measure_rows(
-    split: SplitFile, wanted: Wanted, space: Space, backend: Backend
-) -> Iterator[Measured]:
-    """Each class's moments, in bounded memory however many rows a class has."""
-    width, prints = split.about.source.width, split.column("fingerprints")
-
-    def work(group: Wanted) -> list[Measured]:
-        heads = [(name, split.features(rows[:BLOCK_ROWS])) for _, name, rows in group]
-        done = []
-        for (task, name, rows), head in zip(group, measure(heads, space, backend), strict=True):
-            rest = (
-                measure([(name, x)], space, backend)[0] for x in split.blocks(rows[BLOCK_ROWS:])
-            )
-            moments = reduce(merge_exactly, rest, head)
-            done.append(
-                Measured(task, name, moments, NO_IMAGES if prints is None else prints[rows])
-            )
-        return done
-
-    rows_each = min(BLOCK_ROWS, max((len(rows) for *_, rows in wanted), default=1))
-    size = max(1, backend.group_size(width) * width // max(width, rows_each))
-    with progress.track("Measuring", len(wanted), "classes") as advance:
-        for group in backend.map(work, in_groups(wanted, size), width):
-            advance(len(group))
-            yield from group
-
-
-def plan(
-    request: Request, store: FeatureStore, earlier: StatsHeader | None
-) -> tuple[list[Task], Settings]:
-    """The tasks, and all settings so far with their defaults filled in."""
-    recorded = Settings.recorded(store.header.settings)
-    settings = request.chosen("tasks", earlier=earlier).over(recorded)
-    tasks, resolved = plan_tasks(stored_listing(store.train), settings)
-    leaks.check_tasks(store.header.source.network, tasks)
-    return tasks, resolved.over(recorded)
 
 
 def _unfitted(
@@ -103,27 +46,9 @@ def _unfitted(
 
 def _sizes(store: FeatureStore, tasks: Sequence[Task]) -> Counter[str]:
     sizes = Counter[str]()
-    for _, name, rows in rows_by_class(stored_listing(store.train), tasks):
+    for _, name, rows in shares(stored_listing(store.train), tasks):
         sizes[name] += len(rows)
     return sizes
-
-
-def task_changes(request: Request, old: StatsHeader, store: FeatureStore | None) -> list[str]:
-    """How the tasks that the settings now give differ from those that were planned."""
-    asked = replace(request.settings, upper_bound=None).given("tasks")  # that is the backbone's
-    found = differences(old.settings, {k: v for k, v in asked.items() if v != old.given.get(k)})
-    if found or store is None or old.edited or old.features != store.header.identity:
-        return found
-    try:
-        tasks, settings = plan(request, store, old)
-    except FecamError:
-        if asked:
-            raise
-        return []  # a file that gave the tasks is gone, but the header has them
-    if tasks == old.tasks + old.pending:
-        return []
-    now = dict.fromkeys(Settings.recorded(old.settings).given("tasks")) | settings.given("tasks")
-    return differences(old.settings, now) or ["the files that give the tasks have changed"]
 
 
 def _source_changes(then: Source, now: Source) -> list[str]:
@@ -181,12 +106,11 @@ def _up_to(request: Request, start: StatsHeader, chosen: Chosen, until: int | No
 def _advance(
     request: Request, start: StatsHeader, goal: StatsHeader, store: FeatureStore | None
 ) -> None:
-    path, wanted = request.run.stats, Wanted()
-    if store:
-        wanted = rows_by_class(stored_listing(store.train), goal.tasks, len(start.tasks))
-    rows = sum(len(each) for *_, each in wanted)
+    path = request.run.stats
+    wanted = shares(stored_listing(store.train), goal.tasks, len(start.tasks)) if store else []
+    rows = sum(len(share.rows) for share in wanted)
     backend = fitting_backend(request.settings, rows, len(goal.class_names), goal.source.width)
-    fresh = measure_rows(store.train, wanted, goal.space, backend) if store else ()
+    fresh = measure_shares(store.train, wanted, goal.space, backend) if store else ()
     with StatsFile(path) if start.tasks else nullcontext() as old:
         if old:
             old.verify()
@@ -215,12 +139,7 @@ def fit(request: Request, until: int | None = None) -> None:
                 else _unfitted(request, store, None, chosen)
             )
         goal = _up_to(request, start, chosen, until)
-        same = (goal.tasks, goal.formula, goal.settings) == (
-            start.tasks,
-            start.formula,
-            start.settings,
-        )
-        if same and not request.redo:
+        if (goal.identity, goal.settings) == (start.identity, start.settings) and not request.redo:
             log.info("%s is current: %s", path, start.describe())
             return
         if len(goal.tasks) > len(start.tasks):

@@ -131,5 +131,6 @@ def forget(request: Request, names: Sequence[str]) -> None:
         log.warning(
             "the backbone %s was trained on %s, and keeps the name and what it learned: "
             "only `fecam train-base --force` without those images removes that",
-            *(network.file, some(sorted(learned))),
+            network.file,
+            some(sorted(learned)),
         )

@@ -69,5 +69,7 @@ def import_features(request: Request, file: Path) -> None:
         Parts(folder).discard()
     log.info(
         "Wrote %s: %s training and %s test samples of width %d",
-        *(folder, *(f"{size:,}" for size in source.sizes.values()), source.width),
+        folder,
+        *(f"{size:,}" for size in source.sizes.values()),
+        source.width,
     )

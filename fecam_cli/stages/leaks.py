@@ -7,6 +7,10 @@ from fecam_cli.records import Network, Task
 from fecam_cli.settings import Settings
 
 
+class LeakError(FecamError):
+    """The backbone has seen what would be scored as unseen."""
+
+
 def is_upper_bound(network: Network | None) -> bool:
     return bool(network and network.training.get("upper_bound"))
 
@@ -24,7 +28,7 @@ def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
     ]
     if leaked:
         own = Settings.recorded(network.training).only("tasks")
-        raise FecamError(
+        raise LeakError(
             f"the backbone was trained on {some(dict.fromkeys(leaked))}, which these tasks bring "
             f"in later, so the result would leak: keep the base task that it was trained with "
             f"({own.as_flags()}), or train again with `fecam train-base --force`"
@@ -37,7 +41,7 @@ def check_split(network: Network, data: Settings, classes: Collection[str]) -> N
     own = Settings(test_fraction=trained.test_fraction, split_seed=trained.split_seed)
     same_data = network.trained_on and set(network.trained_on.classes).issubset(classes)
     if same_data and data.test_fraction and own.over(data) != data:
-        raise FecamError(
+        raise LeakError(
             "the backbone was trained on another split of these images, so it has seen some of "
             f"the test images: use {own.as_flags()}"
         )

@@ -3,19 +3,14 @@
 `fit`, `add` and `forget` differ only in the header that they want and the moments they bring.
 """
 
-import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from fecam_cli import progress
-from fecam_cli.errors import some
 from fecam_cli.methods.backend import Backend, choose_backend
 from fecam_cli.methods.family import METHODS, derive
-from fecam_cli.methods.formula import Formula, Space, resolve
-from fecam_cli.methods.moments import Moments
 from fecam_cli.settings import Settings
-from fecam_cli.stages.request import Request, differences
+from fecam_cli.stages.measuring import Measured
 from fecam_cli.store.stats import (
     NO_IMAGES,
     Fingerprints,
@@ -25,47 +20,6 @@ from fecam_cli.store.stats import (
     StatsWriter,
     writing_stats,
 )
-
-log = logging.getLogger(__name__)
-
-UNEQUAL = 5  # the ratio of class sizes from which small classes start to lose
-
-
-@dataclass(frozen=True)
-class Measured:
-    task: int
-    name: str
-    moments: Moments
-    fingerprints: Fingerprints
-
-
-@dataclass(frozen=True)
-class Chosen:
-    given: Settings
-    formula: Formula
-    space: Space
-    changes: list[str]  # from the old file's formula
-
-
-def choose_formula(
-    request: Request, old: StatsHeader | None, non_negative: bool, method: str = "fecam"
-) -> Chosen:
-    """The classifier's settings act together, so they are kept as a whole or taken as typed."""
-    given = request.settings.only("classifier")
-    if old:
-        kept = request.kept("classifier", earlier=old)
-        same = resolve(given.over(kept), non_negative)[0] == old.formula
-        if not given.given() or (same and not request.redo):
-            given = kept
-    given = given.over(Settings(method=method)) if method != "fecam" else given
-    formula, space = resolve(given, non_negative)
-    if not given.recipe and not (old and old.formula.recipe == formula.recipe):
-        signs = "are never negative" if non_negative else "have negative values"
-        log.info("Using recipe %s, since the features %s", formula.recipe, signs)
-    changes = differences(old.formula.settings(), formula.settings()) if old else []
-    return Chosen(
-        given, formula, space, changes[:1] if changes and "--method" in changes[0] else changes
-    )
 
 
 def fitting_backend(settings: Settings, rows: int, classes: int, width: int) -> Backend:
@@ -124,26 +78,3 @@ def write_statistics(
             for name, model in zip(stale, classifier.models, strict=True):
                 out.put_model(name, model)
                 advance(1)
-
-
-def warn_of_small_classes(formula: Formula, counts: Mapping[str, int], width: int) -> None:
-    if formula.method not in ("fecam", "fecam-diagonal") or not counts:
-        return
-    if lone := [name for name, count in counts.items() if count == 1]:
-        log.warning(
-            "%s: one sample gives no covariance, so the distance is Euclidean. "
-            "--method fecam-pooled suits such classes better",
-            some(lone),
-        )
-    largest = max(counts.values())
-    starved = [
-        name
-        for name, count in counts.items()
-        if UNEQUAL * count <= largest and 4 * count * formula.gamma1 < width
-    ]
-    if starved and formula.method == "fecam":
-        log.warning(
-            "class sizes run from %d to %d, and with --gamma1 %g the large classes will take the "
-            "test samples of the small ones (%s). Use --method fecam-pooled, or --gamma1 100",
-            *(min(counts.values()), largest, formula.gamma1, some(starved, 3)),
-        )

@@ -11,10 +11,9 @@ from fecam_cli.errors import FecamError, counted
 from fecam_cli.settings import DEFAULT_RUN_DIR
 from fecam_cli.stages import extract, train_base
 from fecam_cli.stages.evaluate import saved_result
-from fecam_cli.stages.fit import task_changes
 from fecam_cli.stages.pipeline import wants_training
+from fecam_cli.stages.planning import choose_formula, task_changes
 from fecam_cli.stages.request import Request
-from fecam_cli.stages.statistics import choose_formula
 from fecam_cli.store.checkpoint import read_checkpoint_header
 from fecam_cli.store.features import FeaturesHeader, FeatureStore, read_store_header
 from fecam_cli.store.files import DamagedFileError

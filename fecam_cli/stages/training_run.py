@@ -202,7 +202,10 @@ def train_backbone(
 
     log.info(
         "Training %s on %s of %d classes, on %s",
-        *(settings.backbone, counted(len(images), "image"), len(base.classes), hardware),
+        settings.backbone,
+        counted(len(images), "image"),
+        len(base.classes),
+        hardware,
     )
     try:
         trainer.train(_batches(images, preprocessing, settings, hardware), labels, save)

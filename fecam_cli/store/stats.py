@@ -63,6 +63,23 @@ class StatsHeader:
         extent = f"{classes}, {extent}" if self.features else classes
         return f"{extent}, by {self.formula.method} ({self.formula.describe()})"
 
+    @cached_property
+    def latest_task(self) -> dict[str, int]:
+        """The last task that brought each class. More of its samples join that task."""
+        return {name: index for index, task in enumerate(self.tasks) for name in task.classes}
+
+    def with_added(self, merged: Mapping[str, Moments]) -> Self:
+        """After samples from outside the store. New classes make one new task."""
+        new = [name for name in merged if name not in self.latest_task]
+        check_class_count(len(self.latest_task) + len(new), "the classifier")
+        marks = {name: digest(each.count, each.mean.tolist()) for name, each in merged.items()}
+        return replace(
+            self,
+            tasks=[*self.tasks, Task(classes=new)] if new else self.tasks,
+            added=self.added | marks,
+            edited=self.edited or bool(merged),
+        )
+
     def with_settings(self, settings: Settings) -> Self:
         return replace(self, settings=self.settings | settings.given())
 

@@ -70,16 +70,17 @@ def test_a_signal_saves_the_training(fecam, photos, number):
     assert read_checkpoint_header(Path("fecam-run/training.safetensors")).epochs >= 1
 
 
-def test_a_signal_saves_the_extraction(fecam, tmp_path, tiny):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_a_stopped_extraction_is_never_taken_for_whole(fecam, tmp_path, tiny, number, status):
     write_class_folders(tmp_path / "photos", "ab", 300, size=8)
     extract = f"extract --dataset photos {tiny} --img-size 384 -b 2 --device cpu"
     process = start(extract)
     wait_for(process, "Extracting")
     time.sleep(1)
-    process.terminate()
-    finish(process, 143)
+    process.send_signal(number)
+    finish(process, status)
     assert "unfinished" in fecam("fit", status=1).err
-    assert "Resuming" in fecam(extract).err
+    assert ("Resuming" in fecam(extract).err) == (number == signal.SIGTERM)
     assert len(stored("fecam-run/features/train.h5", "features")) == 480
 
 

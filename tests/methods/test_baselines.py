@@ -50,7 +50,7 @@ def test_lda_in_tasks_is_scikit_learns_at_once():
 def test_ranpac_sums_the_products_of_every_sample():
     head = taught("ranpac", [(0, 1, 2, 3), (4, 5)])
     h = np.maximum(X @ head.projection, 0).astype(float)
-    assert_allclose(head.gram, h.T @ h, rtol=1e-4, atol=1e-3)
+    assert_allclose(head.gram, np.tril(h.T @ h), rtol=1e-4, atol=1e-3)
     assert_allclose(head.sums, h.T @ np.eye(6)[Y], rtol=1e-4, atol=1e-3)
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fecam_cli.settings import METHODS
-from fecam_cli.stages import fit
+from fecam_cli.stages import measuring
 from fecam_cli.store.features import SplitFile
 from tests.material import blobs, contents, distances, snapshot, write_npz
 
@@ -37,7 +37,7 @@ def test_a_task_reads_only_its_own_features(fecam, imported, monkeypatch):
 def test_a_class_larger_than_a_block_is_merged_from_blocks(fecam, imported, monkeypatch):
     fecam("fit")
     whole = distances(fecam)
-    monkeypatch.setattr(fit, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(measuring, "BLOCK_ROWS", 7)
     fecam("fit --force")
     assert_allclose(distances(fecam), whole, rtol=1e-5)
 
