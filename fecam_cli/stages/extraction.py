@@ -166,7 +166,9 @@ class Extraction:
             log.info("Another process has finished or replaced this extraction")
             return False
         if self.parts.missing(self.plan):
-            log.info("This share is done; %s", self.parts.describe_missing(self.plan))
+            rest = "the last process to end writes the store"
+            rest = self.parts.describe_missing(self.plan) if self.settings.shard else rest
+            log.info("This share is done; %s", rest)
             return False
         header = self._assemble()
         self.parts.discard()

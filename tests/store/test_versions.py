@@ -1,0 +1,51 @@
+"""What users stored with any release opens in this one. tests/formats/ has a run of each version."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fecam_cli import FeCAM
+from fecam_cli.store import checkpoint, config, features, stats
+from tests.material import ROOT, distances
+
+ARCHIVES = sorted((ROOT / "tests/formats").glob("v*.zip"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.stem)
+def expected(request, fecam):
+    shutil.unpack_archive(request.param, ".")
+    return {
+        key: np.array(value) for key, value in json.loads(Path("expected.json").read_text()).items()
+    }
+
+
+def test_each_version_has_its_archive():
+    newest = max(module.VERSION for module in (checkpoint, config, features, stats))
+    assert {path.stem for path in ARCHIVES} == {f"v{n}" for n in range(1, newest + 1)}
+
+
+def test_a_stored_run_is_current_and_gives_its_distances(fecam, expected):
+    states = {name: each["state"] for name, each in fecam("status --json").json["stages"].items()}
+    assert [states[name] for name in ("train-base", "extract", "fit")] == ["current"] * 2 + [
+        "unfinished"
+    ]
+    assert_allclose(distances(fecam), expected["two tasks"], rtol=1e-4)
+
+
+def test_a_stored_run_goes_on_learning(fecam, expected):
+    fecam("fit")
+    assert_allclose(distances(fecam), expected["all tasks"], rtol=1e-4)
+
+
+def test_a_stored_backbone_gives_its_predictions(fecam, expected):
+    top = fecam("predict query.png --json --device cpu").json[0]["top"]
+    assert_allclose([each["distance"] for each in top], expected["query"], rtol=1e-2)
+
+
+def test_stored_statistics_load_in_python(expected):
+    scores = FeCAM.load("pooled.h5").decision_function(expected["features"])
+    assert_allclose(-scores, expected["pooled"], rtol=1e-4)
