@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,21 +24,26 @@ from fecam_cli.records import Source
 from fecam_cli.settings import Settings
 from fecam_cli.store.stats import Fingerprints, Key, StatsFile, StatsHeader, writing_stats
 
-_LABEL_TYPES: dict[str, Callable[[str], object]] = {
-    "str": str,
-    "int": int,
-    "float": float,
-    "bool": "True".__eq__,
+# How a label becomes one of this type, and how its text does.
+_LABEL_TYPES: dict[str, tuple[Callable[[Any], object], Callable[[str], object]]] = {
+    "str": (str, str),
+    "int": (int, int),
+    "float": (float, float),
+    "bool": (bool, "True".__eq__),
 }
 _FLOATS = [np.float64, np.float32]
 
 
-def _names(labels: NDArray[Any], label_type: str) -> list[str]:
+def _names(labels: list[Any], label_type: str) -> list[str]:
     """Labels as the text that files hold, from which `_LABEL_TYPES` gives them back."""
-    try:
-        return [str(_LABEL_TYPES[label_type](str(label))) for label in labels.tolist()]
-    except ValueError:
-        raise FecamError(f"the labels {some(labels)} are not of the type {label_type}") from None
+    with suppress(KeyError, TypeError, ValueError):
+        converted = [_LABEL_TYPES[label_type][0](label) for label in labels]
+        if converted == labels:
+            return [str(label) for label in converted]
+    raise FecamError(
+        f"the labels {some(labels)} are not strings, whole numbers or booleans "
+        "of the same kind as the first labels"
+    )
 
 
 class FeCAM(ClassifierMixin, BaseEstimator):
@@ -105,7 +111,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         values, rows = np.unique(labels, return_inverse=True)
         header = self._header_for(x, values.tolist()[0], first)
         moments, merged = {} if first else dict(self._moments), {}
-        for index, name in enumerate(_names(values, header.source.label_type)):
+        for index, name in enumerate(_names(values.tolist(), header.source.label_type)):
             merged[name] = measure([(name, x[rows == index])], header.space)[0]
             if name in header.latest_task:
                 earlier = moments[header.latest_task[name], name]
@@ -115,7 +121,11 @@ class FeCAM(ClassifierMixin, BaseEstimator):
 
         tasks = [task.classes for task in header.tasks]
         history = History(tasks, lambda task, name: moments[task, name], header.source.width)
-        keep = not first and METHODS[self.method].local and header.formula == self._header.formula
+        keep = (
+            not first
+            and METHODS[header.formula.method].local
+            and header.formula == self._header.formula
+        )
         stale = list(merged) if keep else history.names
         classifier = derive(header.formula, history, names=stale)
         models = (self._models if keep else {}) | dict(zip(stale, classifier.models, strict=True))
@@ -125,7 +135,10 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         return self
 
     def _header_for(self, x: Floats, label: object, first: bool) -> StatsHeader:
-        given = Settings(**{k: np.asarray(v).item() for k, v in self.get_params().items()})
+        try:
+            given = Settings(**{k: np.asarray(v).item() for k, v in self.get_params().items()})
+        except FecamError as error:  # here they are parameters, not flags
+            raise FecamError(str(error).removeprefix("--")) from None
         if first:
             label_type = type(np.asarray(label).item()).__name__
             source = Source(
@@ -152,7 +165,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         models: dict[str, ClassModel],
         shared: Floats | None,
     ) -> None:
-        parse = _LABEL_TYPES[header.source.label_type]
+        _, parse = _LABEL_TYPES[header.source.label_type]
         labels = np.array([parse(name) for name in header.class_names])
         order = np.argsort(labels)
         self._header: StatsHeader = header

@@ -64,3 +64,13 @@ def test_a_failed_partial_fit_changes_nothing():
     with pytest.raises(ValueError, match="negative"):
         model.partial_fit(-X[:3], [20, 20, 20])
     assert_allclose(model.decision_function(QUERIES), before)
+
+
+@pytest.mark.parametrize(("first", "later"), [([True, False], [2, 3]), ([1, 2], ["1", "01"])])
+def test_labels_of_another_kind_are_refused_and_never_merged(first, later):
+    with pytest.raises(ValueError, match="same kind"):
+        FeCAM().fit(X[:2], first).partial_fit(X[:2], later)
+
+
+def test_equal_labels_of_another_type_are_one_class():
+    assert FeCAM().fit(X[:2], [0, 1]).partial_fit(X[:2], [1.0, 2.0]).classes_.tolist() == [0, 1, 2]

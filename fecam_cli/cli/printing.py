@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fecam_cli.cli.flags import Style
+from fecam_cli.errors import some
 from fecam_cli.report import tables
 from fecam_cli.report.tables import Table, printable
 
@@ -56,7 +57,13 @@ def _print(value: object, shown: Sequence[Table], style: Style) -> None:
 
 
 def result(result: "Result", style: Style) -> None:
-    _print(result, [tables.steps_table(result), tables.summary_table(result)], style)
+    shown = [tables.steps_table(result), tables.summary_table(result)]
+    if result.per_class:  # a folder has no steps to tell of
+        shown = [
+            tables.classes_table(result),
+            *[tables.confusions_table(result)] * bool(result.confusions),
+        ]
+    _print(result, shown, style)
 
 
 def results(results: Sequence["Result"], title: str, style: Style) -> None:
@@ -94,15 +101,19 @@ def additions(additions: Sequence["Added"], style: Style) -> None:
 
 
 def status(status: "Status", style: Style) -> None:
-    from fecam_cli.errors import some
-
     notes = [f"Classes: {some(status.classes, 20)}"] if status.classes else []
+    states = {each.state for each in status.stages.values()}
+    if status.next:
+        photos = ", or `fecam add FOLDER` for your own photos" * (states <= {"missing", "unused"})
+        notes.append(f"Next: `{status.next}`{photos}")
+    elif states <= {"current", "unused"}:
+        notes.append("Everything is current.")
     table = Table(
         title=f"Run directory {status.run_dir}",
         header=["stage", "state", "detail"],
         rows=[[name, each.state, each.detail] for name, each in status.stages.items()],
         numeric=[False] * 3,
-        notes=[*notes, f"Next: {status.next}" if status.next else "Everything is current."],
+        notes=notes,
     )
     _print(status, [table], style)
 

@@ -32,7 +32,7 @@ class LayoutError(FecamError):
     """Files do not lie where they should. The catalog adds the layout that was expected."""
 
 
-class Listing(NamedTuple):
+class Entries(NamedTuple):
     """What lies directly in a folder, by name, without hidden entries and junk."""
 
     folders: list[Path]
@@ -49,7 +49,7 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def listing(folder: Path) -> Listing:
+def listing(folder: Path) -> Entries:
     """The entries of a folder; none if there is no such folder."""
     try:
         with os.scandir(folder) as scan:
@@ -60,7 +60,7 @@ def listing(folder: Path) -> Listing:
         raise FecamError(
             f"cannot list {folder} ({error.strerror}): check its permissions, or move it away"
         ) from error
-    found = Listing([], [], [])
+    found = Entries([], [], [])
     for entry in sorted(entries, key=lambda entry: (class_name(entry.name), entry.name)):
         path, is_link = folder / entry.name, entry.is_symlink()
         if path.is_dir() if is_link else entry.is_dir():
@@ -86,18 +86,28 @@ def split_folders(root: Path) -> dict[str, Path]:
 def find_images(paths: Sequence[Path]) -> list[Path]:
     """The given files, and the images at any depth in the given folders."""
     images: list[Path] = []
+    others: list[Path] = []
     for path in paths:
         if not os.path.lexists(path):
             raise FecamError(f"{path} does not exist: check the path")
         if _is_junk(path.name):  # as a shell's * brings in
             continue
         if path.is_dir():
-            images += [image for _, found in _walk(path) for image in found.images]
+            for _, found in _walk(path):
+                images += found.images
+                others += found.others
         else:
             images.append(path)
     if not images:
         raise FecamError(f"found no images in {some(paths)}: name image files or their folders")
+    _note_passed_over(others)
     return images
+
+
+def _note_passed_over(files: list[Path]) -> None:
+    if files := [path for path in files if not path.name.lower().endswith(SIDECAR_SUFFIXES)]:
+        count = counted(len(files), "file")
+        log.info("passed over %s of other types than images: %s", count, some(files, 3))
 
 
 def class_folders(root: Path) -> dict[str, list[Path]]:
@@ -106,16 +116,19 @@ def class_folders(root: Path) -> dict[str, list[Path]]:
     empty, passed_over = [], []
     for parts, found in _walk(root):
         name = class_name("/".join(parts))
-        passed_over += [p for p in found.others if not p.name.lower().endswith(SIDECAR_SUFFIXES)]
+        passed_over += found.others
         if found.images and parts:
+            if name in classes:
+                log.warning(
+                    "two folders in %s spell '%s' differently: they are one class", root, name
+                )
             classes.setdefault(name, []).extend(found.images)
         elif parts and not found.folders:
             empty.append(name)
     if empty and classes:
         log.warning("left out folders without images in %s: %s", root, some(empty))
-    if passed_over and classes:
-        files = counted(len(passed_over), "file")
-        log.info("passed over %s of other types than images: %s", files, some(passed_over, 3))
+    if classes:
+        _note_passed_over(passed_over)
     check_class_count(len(classes), root)
     return classes
 
@@ -141,8 +154,8 @@ def labelled_images(root: Path) -> dict[str, list[Path]]:
     classes = class_folders(root)
     if not classes and (root.is_file() or listing(root).images):
         raise FecamError(
-            f"{root} has no class folders: put the images in one folder for each class, "
-            "or add them as one class with --label NAME"
+            f"{root} has no class folders: name the folder that holds one for each class "
+            f"(perhaps {root.parent}), or add these images as one class with --label NAME"
         )
     if not classes:
         raise FecamError(f"found no images in {root}: expected <class>/<image> inside it")
@@ -156,7 +169,7 @@ def _is_junk(name: str) -> bool:
 
 def _walk(
     folder: Path, parts: tuple[str, ...] = (), above: tuple[Path, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Listing]]:
+) -> Iterator[tuple[tuple[str, ...], Entries]]:
     """Each folder from this one down, with its path from the start. Links are followed."""
     real = folder.resolve()
     if any(visited.is_relative_to(real) for visited in above):  # a link that leads back up

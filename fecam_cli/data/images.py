@@ -108,7 +108,9 @@ def _reason(error: Exception) -> str:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
+        deep, image = image, _to_eight_bits(image)
+        if (clear := deep.info.get("transparency")) is not None:
+            image.paste(255, mask=Image.fromarray(np.asarray(deep) == clear))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

@@ -64,7 +64,7 @@ def is_few(count: int, width: int) -> bool:
 
 
 def _principal(rows: Floats, center: Floats) -> Floats | None:
-    """Orthogonal rows with the same scatter. The samples cannot be read back from them."""
+    """Orthogonal rows with the same scatter, which keep nothing of the samples but that."""
     values, vectors = np.linalg.eigh(rows @ rows.T)
     floor = max(1e-13 * values[-1], ROUNDING * len(rows) * float(center @ center))
     root = vectors[:, values > floor].T @ rows

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fecam_cli.report.results import Confusion, FewShot, Result, Spread, Step
+from fecam_cli.report.results import ClassScore, Confusion, FewShot, Result, Spread, Step
 
 Indices = NDArray[np.int64]
 
@@ -78,6 +78,15 @@ def few_shot(steps: Sequence[Step], ranks: Indices, task_rows: Sequence[Indices]
         return None
     harmonic_mean = 2 * base * new / (base + new) if base + new else 0.0
     return FewShot(base=base, new=new, harmonic_mean=harmonic_mean, drop=first - last)
+
+
+def per_class(predicted: Indices, truth: Indices, names: Sequence[str]) -> list[ClassScore]:
+    hits = [predicted[truth == column] == column for column in range(len(names))]
+    return [
+        ClassScore(label=name, samples=len(own), accuracy=_percent(own))
+        for name, own in zip(names, hits, strict=True)
+        if len(own)
+    ]
 
 
 def most_confused(

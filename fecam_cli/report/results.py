@@ -29,6 +29,13 @@ class FewShot:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ClassScore:
+    label: str
+    samples: int
+    accuracy: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Confusion:
     label: str
     predicted: str
@@ -73,6 +80,7 @@ class Result:
     steps: list[Step]
     few_shot: FewShot | None = None
     confusions: list[Confusion] = field(default_factory=list)  # after the last task, most first
+    per_class: list[ClassScore] = field(default_factory=list)  # for a labelled folder
     bound: bool = False  # it saw what the protocol forbids: an upper bound, not a method
     seconds: float | None = None  # to fit and score, in a comparison
     stored_bytes: int | None = None  # what the method keeps between tasks, in a comparison

@@ -25,6 +25,7 @@ from fecam_cli.report.results import Result
 
 __all__ = [
     "Table",
+    "classes_table",
     "comparison_table",
     "confusions_table",
     "printable",
@@ -107,6 +108,18 @@ def comparison_table(results: Sequence[Result], title: str) -> Table:
     ]
     key = " ".join(["In percent.", *(f"{m.short}: {m.meaning}." for m in shown)])
     return _table(title, columns, [key, *_notes(results)], _records(results))
+
+
+def classes_table(result: Result) -> Table:
+    """The accuracy on each class of a labelled folder."""
+    images = sum(each.samples for each in result.per_class)
+    return Table(
+        title=f"{name_of(result)} on {result.dataset}",
+        header=["Class", "Images", "Top-1 (%)"],
+        rows=[[each.label, str(each.samples), percent(each.accuracy)] for each in result.per_class],
+        numeric=[False, True, True],
+        notes=[f"Accuracy on all {images:,} images: {percent(result.last_accuracy)}%"],
+    )
 
 
 def confusions_table(result: Result) -> Table:

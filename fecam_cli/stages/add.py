@@ -12,7 +12,7 @@ import numpy as np
 
 from fecam_cli.data.folders import class_name, find_images, labelled_images
 from fecam_cli.errors import FecamError, UsageError, some
-from fecam_cli.methods.moments import measure, merge_exactly
+from fecam_cli.methods.moments import MERGES, measure
 from fecam_cli.records import Network, Source
 from fecam_cli.settings import Settings
 from fecam_cli.stages import networks
@@ -47,7 +47,13 @@ def _gather(paths: Sequence[Path], label: str | None) -> dict[str, list[Path]]:
     if label is not None:
         if not label.strip():
             raise UsageError("--label is empty: give the class a name")
-        return {class_name(label): find_images(paths)}
+        files = find_images(paths)
+        named = set(paths)
+        if inner := sorted(
+            {file.parent for file in files if named.isdisjoint((file, file.parent))}
+        ):
+            log.warning("'%s' also takes the images in the folders %s", label, some(inner))
+        return {class_name(label): files}
     classes: dict[str, list[Path]] = {}
     for path in dict.fromkeys(paths):
         if path.is_file():
@@ -72,7 +78,7 @@ def extend(
     for name, (features, prints) in additions.items():
         merged[name], images[name] = measure([(name, features)], header.space)[0], prints
         if old and (task := header.latest_task.get(name)) is not None:
-            merged[name] = merge_exactly(old.moments(task, name), merged[name])
+            merged[name] = MERGES[header.formula.merge](old.moments(task, name), merged[name])
             images[name] = np.concatenate([old.fingerprints.get((task, name), NO_IMAGES), prints])
     header = header.with_added(merged)
     fresh = [Measured(header.latest_task[n], n, merged[n], images[n]) for n in additions]
@@ -187,6 +193,8 @@ def add(request: Request, paths: Sequence[Path], label: str | None = None) -> li
 
     for name, (_, prints) in additions.items():
         intake.warn_of_lookalikes(name, prints)
+    if unread := [name for name in classes if not intake.sizes[name]]:
+        log.warning("not added, as none of their images can be read: %s", some(unread))
     warn_of_small_classes(header.formula, intake.sizes, header.source.width)
     added = Counter({name: len(prints) for name, (_, prints) in additions.items()})
     return [Added(n, added[n], intake.repeated[n], intake.sizes[n]) for n in classes]

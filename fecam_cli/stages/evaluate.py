@@ -15,6 +15,7 @@ from fecam_cli.methods.backend import Floats
 from fecam_cli.methods.family import derive
 from fecam_cli.methods.formula import resolve
 from fecam_cli.records import Task, digest
+from fecam_cli.report.metrics import per_class
 from fecam_cli.report.results import Published, Result
 from fecam_cli.stages import outputs, provenance
 from fecam_cli.stages.inputs import open_stats, open_store, stored_listing
@@ -23,7 +24,7 @@ from fecam_cli.stages.trial import Trial, judge, replay, scoring_backend, warn_o
 from fecam_cli.store.features import FeatureStore, store_exists
 from fecam_cli.store.files import replacing, sole_writer
 from fecam_cli.store.run import Run
-from fecam_cli.store.stats import StatsFile, StatsHeader
+from fecam_cli.store.stats import NO_IMAGES, StatsFile, StatsHeader
 
 log = logging.getLogger(__name__)
 
@@ -128,8 +129,11 @@ def _on_photos(
     from fecam_cli.stages.photos import labelled_features
 
     header = _as_asked(request, stats.about)
-    test, features = labelled_features(request, header.source.network, folder)
-    trial = Trial.of([Task(classes=header.class_names)], test, features)
+    test, found = labelled_features(request, header.source.network, folder)
+    learned = np.concatenate([NO_IMAGES, *stats.fingerprints.values()])
+    if seen := int(np.isin(found.fingerprints, learned).sum()):
+        log.warning("the classifier learned from %d of these %d images", seen, len(found.rows))
+    trial = Trial.of([Task(classes=header.class_names)], test, found.features)
     warn_of_strangers(test, trial.tasks)
     about = provenance.about(header.source, header.settings, "fit", {})
     about |= {"commands": [], "dataset": folder.resolve().name}
@@ -137,7 +141,7 @@ def _on_photos(
     result, matrix = _score(request, stats, header, trial, identity=identity, **about)
     if distances_file:
         _save_distances(distances_file, matrix, trial.names, test)
-    return result
+    return replace(result, per_class=per_class(matrix.argmin(axis=1), trial.truth, trial.names))
 
 
 def evaluate(

@@ -56,10 +56,9 @@ def export(request: Request, path: Path) -> None:
     extractor, _ = networks.start(backbone, Settings(device="cpu", amp=False))
     expected = distances(replace(classifier, models=models), extractor(pixels), len(names))
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    error = float(
-        np.abs(session.run(None, {"images": images})[0] - expected).max() / expected.max()
-    )
-    if not error < TOLERANCE:
+    found, labels = session.run(["distances", "labels"], {"images": images})
+    error = float((np.abs(found - expected) / expected.mean(axis=1, keepdims=True)).max())
+    if not error < TOLERANCE or labels.tolist() != [names[k] for k in found.argmin(axis=1)]:
         raise FecamError(
             f"in onnxruntime the graph differs from `fecam predict` by {error:.1e}, so it was not "
             "written: use `fecam predict`, or another backbone"

@@ -27,7 +27,6 @@ class Embedded:
     rows: Indices  # which of the files these are
     features: Features
     fingerprints: Fingerprints
-    broken: int
 
 
 def embed_files(
@@ -57,7 +56,6 @@ def embed_files(
         np.array(rows, dtype=np.int64),
         np.concatenate(features),
         np.array(prints, dtype=np.uint64),
-        sum(map(bool, faults)),
     )
 
 
@@ -69,7 +67,7 @@ def embed_for(request: Request, network: Network | None, files: Sequence[Path]) 
 
 def labelled_features(
     request: Request, network: Network | None, folder: Path
-) -> tuple[Listing, Features]:
+) -> tuple[Listing, Embedded]:
     classes = labelled_images(folder)
     files = [file for each in classes.values() for file in each]
     labels = np.repeat(np.arange(len(classes)), [len(each) for each in classes.values()])
@@ -81,4 +79,4 @@ def labelled_features(
         labels=labels[embedded.rows],
         domains=None,
     )
-    return listing, embedded.features
+    return listing, embedded

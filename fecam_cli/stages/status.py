@@ -101,6 +101,9 @@ class _Survey:
             changes = task_changes(self.request, header, store) + chosen.changes
         if self.store and self.store.identity != header.features:
             changes.append("the features have changed")
+        if header.added and changes != chosen.changes:  # that would be no advice to follow
+            changes.append("a refit would lose the added images, so use another --run-dir")
+            return State("stale", f"{detail}; {'; '.join(changes)}")
         if changes:
             return State("stale", f"{detail}; {'; '.join(changes)}", f"{command} --force")
         return State("unfinished", detail, command) if header.pending else State("current", detail)
@@ -146,5 +149,6 @@ def status(request: Request) -> Status:
     stages = {name: _guarded(check) for name, check in checks.items()}
     usual = Path(os.environ.get("FECAM_RUN_DIR") or DEFAULT_RUN_DIR)
     place = "" if run.root == usual else f" --run-dir {shlex.quote(str(run.root))}"
-    commands = (state.command + place for state in stages.values() if state.command)
-    return Status(str(run.root), stages, stats.class_names if stats else [], next(commands, None))
+    due = [state for state in stages.values() if state.state not in ("current", "unused")]
+    command = due[0].command + place if due and due[0].command else None
+    return Status(str(run.root), stages, stats.class_names if stats else [], command)

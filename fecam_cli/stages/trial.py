@@ -46,7 +46,7 @@ class Trial:
         if (by_label[test.labels] == len(columns)).all():
             raise FecamError(
                 f"no test sample is of a fitted class ({some(columns)}): "
-                "give both splits the same class names"
+                "give the test samples those class names"
             )
         # A domain with no test samples of its own is judged on all those of its classes.
         tested = (

@@ -122,8 +122,6 @@ class SplitFile(hdf5.Reader):
     def __init__(self, path: Path) -> None:
         super().__init__(path, FORMAT, VERSION, REMAKE)
         self.about = self.header(FeaturesHeader)
-        if self.about.source.network is None:
-            self.remake = f"fecam import {self.about.source.dataset} --force"
         check_width(self.about.source.width, path)
         check_class_count(len(self.about.class_names), path)
         with self.checked():

@@ -27,6 +27,10 @@ _REMEDIES = {
     errno.EACCES: "choose a folder that you may write to",
     errno.EPERM: "choose a folder that you may write to",
 }
+_ALTERNATIVES = {  # a damaged file cannot say which command made it
+    "fecam extract --force": " or `fecam import --force`",
+    "fecam fit --force": ", or remove it and `fecam add` the photos again",
+}
 
 
 @contextmanager
@@ -140,7 +144,7 @@ class DamagedFileError(FecamError):
         super().__init__(
             f"{path} is damaged or is not fecam's ({reason}): "
             f"restore it from a copy, or make it anew with `{command}`"
-            + (" (or by importing again)" if command.startswith("fecam extract --force") else "")
+            + _ALTERNATIVES.get(command, "")
         )
 
 

@@ -100,7 +100,7 @@ class Reader:
     """An open file whose every fault becomes one clear message."""
 
     def __init__(self, path: Path, kind: str, version: int, remake: str) -> None:
-        self.path, self.remake = path, remake
+        self.path, self._remake = path, remake
         with self.checked():
             self.file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
             found = self.file.attrs.get("format")
@@ -109,13 +109,13 @@ class Reader:
             check_version(path, int(self.file.attrs["version"]), version)
 
     def damaged(self, cause: BaseException | str) -> DamagedFileError:
-        return DamagedFileError(self.path, cause, self.remake)
+        return DamagedFileError(self.path, cause, self._remake)
 
     @contextmanager
     def checked(self) -> Iterator[None]:
         try:
             yield
-        except (FecamError, FileNotFoundError, PermissionError):
+        except (FecamError, FileNotFoundError, IsADirectoryError, PermissionError):
             raise
         except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
             failed_sum = "filter returned failure" in str(error) or "checksum" in str(error)

@@ -202,3 +202,43 @@ def test_imported_features_cannot_read_photos(fecam, imported, photos):
 def test_export_says_how_to_install_its_extra(fecam, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert 'pip install ".[onnx]"' in fecam("export model.onnx", status=1).err
+
+
+def test_status_never_advises_a_refit_that_would_lose_photos(fecam, imported, photos, tiny):
+    fecam(f"add photos {tiny}")
+    status = fecam("status --json").json
+    assert "would lose the added images" in status["stages"]["fit"]["detail"]
+    assert status["next"] is None
+
+
+def test_forgetting_spares_a_linked_store_and_is_noticed_by_runs_that_share_its_own(
+    fecam, imported
+):
+    Path("linked").mkdir()
+    Path("linked/features").symlink_to((imported / "features").resolve())
+    for run in ("linked", imported):
+        fecam(f"fit --run-dir {run}")
+    before = snapshot(imported)
+    assert "left as it is" in fecam("forget 3 --run-dir linked").err
+    assert snapshot(imported) == before
+    fecam("forget 4/")
+    fecam("evaluate")
+    assert "other features" in fecam("evaluate --run-dir linked", status=1).err
+
+
+def test_what_add_merges_or_leaves_out_is_said(fecam, photos, tiny):
+    (photos / "cat/raw.dng").write_bytes(b"")
+    notes = fecam(f"add --label animal photos {tiny}").err
+    assert "photos/ant" in notes
+    assert "raw.dng" in notes
+    for image in (photos / "fox").iterdir():
+        image.write_bytes(b"")
+    assert "can be read: 'fox'" in fecam("add photos --skip-broken").err
+
+
+def test_a_folder_is_scored_by_class_with_a_warning_for_learned_images(fecam, photos, tiny):
+    fecam(f"add photos {tiny}")
+    outcome = fecam("evaluate photos --json")
+    assert "learned from 60 of these 60" in outcome.err
+    assert outcome.json["per_class"][0] == {"label": "ant", "samples": 10, "accuracy": 100}
+    assert "Accuracy on all 60 images" in fecam("evaluate photos").out

@@ -1,4 +1,4 @@
-"""What users stored with any release opens in this one. tests/formats/ has a run of each version."""
+"""What users stored with any release opens in this one. See tests/formats/."""
 
 import json
 import shutil
