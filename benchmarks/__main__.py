@@ -1,6 +1,7 @@
 """Runs the benchmarks that are named, or all. Each line is a ratio within this one run."""
 
 import argparse
+import compileall
 import importlib
 import platform
 import sys
@@ -34,6 +35,7 @@ def main() -> None:
         parser.error(f"unknown: {', '.join(unknown)}")
 
     machine.keep_freed_memory()  # as the command does
+    compileall.compile_dir(Path(machine.__file__).parent, quiet=1)  # as an install does
     inputs = Inputs(arguments.work.resolve())
     print(f"{platform.machine()}, {machine.cpus()} CPUs")
     for name in arguments.names or BENCHMARKS:

@@ -1,5 +1,6 @@
 """The entry point: the one place where errors and signals become messages and exit statuses."""
 
+import gc
 import io
 import logging
 import os
@@ -79,4 +80,5 @@ def main() -> NoReturn:
         interrupts.ignore()
     except interrupts.Interrupted as stop:
         _stopped(stop)
+    gc.freeze()  # spares the interpreter a last sweep of everything that was imported
     sys.exit(status)

@@ -42,6 +42,11 @@ def like(values: NDArray[Any], other: Array) -> Array:
     return namespace(other).as_tensor(values, device=other.device)
 
 
+def stacked(arrays: list[Floats]) -> Floats:
+    """`np.stack`, without a copy for the single class that a CPU takes."""
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
+
+
 def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     stream = iter(items)
     while group := list(islice(stream, size)):

@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from fecam_cli.errors import FecamError
-from fecam_cli.methods.backend import NUMPY, Backend, Floats
+from fecam_cli.methods.backend import NUMPY, Backend, Floats, stacked
 from fecam_cli.methods.formula import Space
 from fecam_cli.methods.transforms import check_tukey, tukey, unit
 from fecam_cli.methods.triangles import pack, unpack_symmetric
@@ -110,10 +110,10 @@ def measure(
 
 def _padded(blocks: list[Floats]) -> Floats:
     """Stack blocks of centred rows. Rows of zeros add nothing to a scatter."""
-    if len(blocks) == 1:
-        return blocks[0][None]
     longest = max(map(len, blocks))
-    return np.stack([np.pad(block, ((0, longest - len(block)), (0, 0))) for block in blocks])
+    return stacked(
+        [b if len(b) == longest else np.pad(b, ((0, longest - len(b)), (0, 0))) for b in blocks]
+    )
 
 
 def _joined(a: Moments, b: Moments, between: Floats) -> Moments:

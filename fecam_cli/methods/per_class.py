@@ -6,7 +6,7 @@ import numpy as np
 
 from fecam_cli.errors import FecamError
 from fecam_cli.methods import covariance
-from fecam_cli.methods.backend import Backend, Floats
+from fecam_cli.methods.backend import Backend, Floats, stacked
 from fecam_cli.methods.formula import Formula
 from fecam_cli.methods.model import ClassModel
 from fecam_cli.methods.moments import Moments
@@ -73,7 +73,7 @@ def _low_rank(name: str, moments: Moments, formula: Formula) -> ClassModel | Non
 
 
 def _dense(group: Sequence[Named], formula: Formula, backend: Backend) -> list[ClassModel]:
-    stack = backend.put(np.stack([moments.packed() / moments.freedom for _, moments in group]))
+    stack = backend.put(stacked([moments.packed() / moments.freedom for _, moments in group]))
     shrunk = covariance.shrink(unpack_symmetric(stack), formula.gamma1, formula.gamma2)
     factors = covariance.normalized_whitening(shrunk, formula.normalize)
     if factors is not None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fecam_cli.methods.backend import NUMPY, Backend, Floats
+from fecam_cli.methods.backend import NUMPY, Backend, Floats, stacked
 from fecam_cli.methods.covariance import whitening
 from fecam_cli.methods.model import ClassModel
 from fecam_cli.methods.moments import History, Moments
@@ -53,31 +53,38 @@ def _root(moments: Moments, weight: float) -> Floats:
     return (weight * scale) ** 0.5 * (moments.factors - np.outer(moments.factors @ axis, axis))
 
 
-def _scatter(moments: Moments, weight: float) -> Floats:
-    """`weight` times the scatter of z."""
+def _projection(moments: Moments, weight: float) -> tuple[Floats, Floats, Floats]:
+    """S, a and b, such that S − abᵀ − baᵀ is `weight` times the scatter of z."""
+    _, scale, axis = _on_sphere(moments)
     if moments.scatter is None:
         root = _root(moments, weight)
-        return root.T @ root
-    _, scale, axis = _on_sphere(moments)
+        return root.T @ root, axis, 0 * axis
     scatter = unpack_symmetric(moments.scatter * (weight * scale))
     along = scatter @ axis
-    pair = np.stack([axis, along - (axis @ along) / 2 * axis])
-    scatter -= pair.T @ pair[[1, 0]]
-    return scatter
+    return scatter, axis, along - (axis @ along) / 2 * axis
+
+
+def _covariance(moments: Moments, prior: Prior) -> Floats:
+    """C, for a class with many samples."""
+    own, a, b = _projection(moments, _own_weight(moments))
+    own -= np.stack([a, b]).T @ np.stack([b, a])
+    own += prior.covariance
+    return own
 
 
 def learn_prior(history: History, merge: str) -> Prior:
-    def project(moments: Moments) -> tuple[int, Floats, Floats]:
-        return moments.count, _on_sphere(moments)[0], _scatter(moments, 1)
+    def project(moments: Moments) -> tuple[Moments, tuple[Floats, Floats, Floats]]:
+        return moments, _projection(moments, 1)
 
     width, samples, rows = history.width, 0, []
     pooled = np.zeros((width, width))
     classes = (history.merged(name, merge) for name in sorted(history.names))  # for equal bits
-    for count, mean, scatter in NUMPY.map(project, classes, width):
-        samples += count
-        rows.append(mean)
+    for moments, (scatter, a, b) in NUMPY.map(project, classes, width):
+        samples += moments.count
+        rows.append((_on_sphere(moments)[0], a, b))
         pooled += scatter
-    means, freedom = np.stack(rows), max(samples - 1, 1)
+    (means, a, b), freedom = np.stack(rows, axis=1), max(samples - 1, 1)
+    pooled -= a.T @ b + b.T @ a
     between = means - means.mean(axis=0)
     pooled = (pooled + between.T @ between) / freedom
 
@@ -128,8 +135,7 @@ def _many(moments: Moments, factor: Floats, prior: Prior) -> ClassModel:
 def fit(group: Sequence[Named], prior: Prior, backend: Backend) -> list[ClassModel]:
     factors = {}
     if many := {name: moments for name, moments in group if moments.scatter is not None}:
-        own = np.stack([_scatter(moments, _own_weight(moments)) for moments in many.values()])
-        own += prior.covariance
+        own = stacked([_covariance(moments, prior) for moments in many.values()])
         factors = dict(zip(many, backend.get(whitening(backend.put(own))), strict=True))
     return [
         _many(moments, factors[name], prior) if name in factors else _few(moments, prior)
