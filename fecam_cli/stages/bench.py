@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fecam_cli import machine
+from fecam_cli import machine, progress
 from fecam_cli.errors import FecamError
 from fecam_cli.methods.backend import Floats
 from fecam_cli.methods.family import derive
@@ -96,9 +96,11 @@ class Bench:
             return trial.at_step(task, head.distances)
 
         def matrices() -> Iterator[Floats]:
-            for task in range(len(trial.tasks)):
-                # On a thread, so that a signal need not wait for a solver written in C.
-                yield from machine.in_threads(step, [task], workers=1)
+            with progress.track(method, len(trial.tasks), "tasks") as advance:
+                for task in range(len(trial.tasks)):
+                    # On a thread, so that a signal need not wait for a solver written in C.
+                    yield from machine.in_threads(step, [task], workers=1)
+                    advance(1)
 
         about = self._about({"method": method})
         about["bound"] |= head.bound

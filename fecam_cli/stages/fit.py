@@ -31,7 +31,6 @@ def _unfitted(
     request: Request, store: FeatureStore, old: StatsHeader | None, chosen: Chosen
 ) -> StatsHeader:
     tasks, settings = plan(request, store, old)
-    warn_of_small_classes(chosen.formula, _sizes(store, tasks), store.header.source.width)
     return StatsHeader(
         given=request.chosen("tasks", earlier=old).given(),
         settings=settings.over(Settings.recorded(old.settings if old else {}).only("run")).given(),
@@ -145,3 +144,5 @@ def fit(request: Request, until: int | None = None) -> None:
         if len(goal.tasks) > len(start.tasks):
             store = store or open_store(folder)  # raises, and names the command that makes it
         _advance(request, start, goal, store)
+        if store and not goal.edited:
+            warn_of_small_classes(goal.formula, _sizes(store, goal.tasks), goal.source.width)
