@@ -146,7 +146,7 @@ class Settings:
     )
 
     epochs: int | None = setting(
-        "training", whole(0), "Epochs; 0 makes `run` skip training. Default: 200, digits 8."
+        "training", whole(0), "Epochs; 0 makes `run` skip training. Default: 200, digits 2."
     )
     lr: float | None = setting("training", RATE, "First learning rate. Default: 0.1.")
     weight_decay: float | None = setting("training", AMOUNT, "Weight decay. Default: 0.0005.")

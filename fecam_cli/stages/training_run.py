@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 PAPER = Settings(backbone="resnet18", epochs=200, lr=0.1, weight_decay=5e-4, batch_size=128)
 # A mirrored digit is no digit, and at 8 pixels 16 bits save nothing.
-DIGITS = Settings(epochs=8, batch_size=64, augment="shift", amp=False)
+DIGITS = Settings(epochs=2, batch_size=64, augment="shift", amp=False)
 LARGE_INPUT = 224
 MAX_UNPOOLED = 64  # the paper's stem has no max-pool up to this side
 MAX_RESIDENT_BYTES = 8 << 30
