@@ -6,17 +6,18 @@ from numpy.testing import assert_allclose
 
 from fecam_cli.backbones import augment
 from fecam_cli.backbones.hardware import Hardware
-from fecam_cli.backbones.inference import Extractor, fold_batch_norms
+from fecam_cli.backbones.inference import Extractor
 from fecam_cli.backbones.pretrained import Backbone
+from fecam_cli.backbones.shortcuts import drop_unread_tokens, fold_batch_norms
 from fecam_cli.records import Network, Preprocessing
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 32, 32, 3), dtype=np.uint8)
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-def network(name):
+def network(name, **options):
     torch.manual_seed(0)
-    model = timm.create_model(name, num_classes=0)
+    model = timm.create_model(name, num_classes=0, **options)
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.weight.data.uniform_(0.5, 1)
@@ -39,6 +40,18 @@ def test_folding_keeps_the_function_and_is_dropped_where_it_would_not(name, fold
     folded = fold_batch_norms(model, 32)
     assert any(isinstance(layer, torch.nn.BatchNorm2d) for layer in folded.modules()) != folds
     assert_allclose(folded(images).detach(), model(images).detach(), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "saves"),
+    [({}, True), ({"init_values": 0.5, "reg_tokens": 2}, True), ({"global_pool": "avg"}, False)],
+)
+def test_a_vit_skips_only_the_tokens_that_nothing_reads(options, saves):
+    model, images = network("test_vit", img_size=32, **options), torch.rand(2, 3, 32, 32)
+    expected = model(images).detach()
+    drop_unread_tokens(model)
+    assert (model.forward_features(images).shape[1] == 1) == saves
+    assert_allclose(model(images).detach(), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
