@@ -32,6 +32,10 @@ def local_rank() -> int:
     return _variable("LOCAL_RANK", 0)
 
 
+def local_world_size() -> int:
+    return max(1, _variable("LOCAL_WORLD_SIZE", 1))
+
+
 def world_size() -> int:
     return _variable("WORLD_SIZE", 1) if "LOCAL_RANK" in os.environ else 1
 
@@ -45,7 +49,7 @@ def cpus() -> int:
             quota, period = map(int, " ".join((CGROUPS / f).read_text() for f in files).split())
             if quota > 0:
                 count = min(count, math.ceil(quota / period))
-    return max(1, count // max(1, _variable("LOCAL_WORLD_SIZE", 1)))
+    return max(1, count // local_world_size())
 
 
 def threads() -> int:

@@ -1,5 +1,7 @@
 """The device that networks run on, and the precision that suits it."""
 
+import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +11,8 @@ import torch
 from fecam_cli import machine
 from fecam_cli.errors import UsageError
 from fecam_cli.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,12 @@ class Hardware:
 
     def __str__(self) -> str:
         return f"{self.device} in {self.precision}"
+
+    def runner(self, module: torch.nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
+        if not self.compile:
+            return module
+        log.info("Compiling the network: the first batches may take minutes")
+        return torch.compile(module)
 
     def receive(self, tensor: torch.Tensor) -> torch.Tensor:
         """Move a tensor to the device. From pinned memory, a GPU copies while it computes."""

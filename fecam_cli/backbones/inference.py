@@ -1,12 +1,10 @@
 """Running a frozen network as fast as the hardware allows."""
 
 import logging
-from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from fecam_cli.backbones.architectures import Normalize, feature_width
 from fecam_cli.backbones.hardware import Hardware
@@ -34,10 +32,7 @@ class Extractor:
         self._normalize = Normalize(preprocessing).to(hardware.device)
         drop_unread_tokens(backbone.module)
         module = fold_batch_norms(backbone.module, size).to(hardware.device, hardware.dtype)
-        module = module.to(memory_format=torch.channels_last)
-        self._network: Callable[[Tensor], Tensor] = (
-            torch.compile(module) if hardware.compile else module
-        )
+        self._network = hardware.runner(module.to(memory_format=torch.channels_last))
 
     @torch.inference_mode()
     def _run(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import pickle
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -44,8 +45,9 @@ def downloading(name: str) -> Iterator[None]:
     except (OSError, RuntimeError, ValueError) as error:
         if isinstance(error, FecamError):
             raise
+        reason = textwrap.shorten(first_line(error), 160, placeholder=" …")
         raise DownloadError(
-            f"cannot get the weights of {name} ({first_line(error)[:160]}). Check the name. "
+            f"cannot get the weights of {name} ({reason}). Check the name. "
             f"For a node with no network, run `fecam fetch --backbone {name}` on one that has a "
             "network and the same HF_HOME, or give local weights with --checkpoint"
         ) from error

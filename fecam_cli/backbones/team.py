@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fecam_cli import machine
 from fecam_cli.backbones.hardware import Hardware
+from fecam_cli.errors import UsageError
 
 
 @contextmanager
@@ -17,8 +18,14 @@ def joined(hardware: Hardware) -> Iterator[None]:
     if machine.world_size() == 1:
         yield
         return
+    on_gpus = hardware.device.type == "cuda"
+    if on_gpus and machine.local_world_size() > 1 and hardware.device.index != machine.local_rank():
+        raise UsageError(
+            f"two training processes cannot share {hardware.device}: leave out --device, "
+            "and give torchrun no more processes per node than there are GPUs"
+        )
     # Votes travel between the CPUs, so that taking one never waits for a GPU.
-    dist.init_process_group("cpu:gloo,cuda:nccl" if hardware.device.type == "cuda" else "gloo")
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
     yield
     dist.destroy_process_group()
 

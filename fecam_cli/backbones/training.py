@@ -130,8 +130,7 @@ class Trainer:
         """Train to the end of the schedule. `save` gets the number of whole epochs done."""
         if self.hardware.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
-        shared = team.shared(self.model.train(), self.hardware)
-        network = torch.compile(shared) if self.hardware.compile else shared
+        network = self.hardware.runner(team.shared(self.model.train(), self.hardware))
         per_epoch = len(self.schedule.steps(len(labels), 0))
 
         for epoch in range(self.steps // per_epoch, self.schedule.epochs):

@@ -34,6 +34,11 @@ def _explain(error: Exception) -> FecamError | None:
             "out of memory: lower --batch-size or --img-size, or ask for more memory. "
             "If `fit` or `evaluate` fills a GPU, use --device cpu"
         )
+    if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+        return FecamError(
+            f"torch cannot compile the network ({first_line(error)}): "
+            "use --no-compile, or make a C++ compiler available"
+        )
     if isinstance(error, OSError):
         path = f"{error.filename}: " if error.filename else ""
         reason = os.strerror(error.errno) if error.errno else first_line(error)

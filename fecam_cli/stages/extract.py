@@ -13,7 +13,13 @@ from fecam_cli.stages import networks
 from fecam_cli.stages.datasets import DEFAULT_DATASET, Survey, survey
 from fecam_cli.stages.request import Request, differences
 from fecam_cli.store.checkpoint import CheckpointHeader, read_checkpoint_header
-from fecam_cli.store.features import FeaturesHeader, FeatureStore, read_store_header
+from fecam_cli.store.features import (
+    FeaturesHeader,
+    FeatureStore,
+    read_store_header,
+    salvage_header,
+    store_exists,
+)
 from fecam_cli.store.parts import Parts, Plan
 
 log = logging.getLogger(__name__)
@@ -119,6 +125,13 @@ def held(request: Request, folder: Path) -> tuple[FeaturesHeader | None, Plan | 
     return request.existing(folder, read_store_header), plan
 
 
+def latest_header(
+    folder: Path, header: FeaturesHeader | None, plan: Plan | None
+) -> FeaturesHeader | None:
+    """What the last extraction was asked for, be it unfinished, whole or damaged."""
+    return plan.header if plan else header or salvage_header(folder)
+
+
 def explain(want: Wanted, folder: Path, header: FeaturesHeader) -> str | None:
     """Why a finished store is stale, with the counts of the images that differ."""
     reason = want.staleness(header)
@@ -152,7 +165,12 @@ def extract(request: Request) -> bool:
     """Returns whether the store is ready, in just one of the processes that share the work."""
     folder = request.features()
     header, plan = seen = held(request, folder)
-    want = wanted(request, plan.header if plan else header)
+    want = wanted(request, latest_header(folder, header, plan))
+    if store_exists(folder) and not (header or want.settings.dataset):
+        raise FecamError(
+            f"the damaged {folder} names no images to extract again: give --dataset and "
+            "--backbone, or repeat `fecam import FILE.npz --force`"
+        )
     if not is_needed(want, folder, header, plan):
         return machine.rank() == 0
     networks.check_present(want.choice, request.run)

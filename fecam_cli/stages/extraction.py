@@ -113,12 +113,22 @@ class Extraction:
         if not begun or begun.header.identity != ours.identity:
             if begun and not self.request.force and self.plan.shards > 1:
                 raise FecamError(
-                    f"the shards in {self.folder} were made with other images, weights or "
-                    f"precision ({begun.header.source.describe()}), and cannot be mixed with "
-                    "this one: run it again, or add --force to start all shards anew"
+                    f"the shards in {self.folder} cannot be mixed with this one, as "
+                    + self._mismatch(begun.header.source)
                 )
             self.parts.discard()
         self.parts.begin(self.plan)
+
+    def _mismatch(self, theirs: Source) -> str:
+        ours, anew = self.plan.header.source, "add --force to start all shards anew"
+        if theirs.samples != ours.samples:
+            return f"the images have changed since: {anew}"
+        if (network := networks.require(theirs.network)).file and (
+            network.weights != networks.require(ours.network).weights
+        ):
+            return f"the weights have changed since: {anew}"
+        # Shards that began at the same moment may have chosen differently.
+        return f"they use {network.describe()} in {network.precision}: run it again, or {anew}"
 
     def _compute(self, gaps: list[range], share: int) -> None:
         left = sum(map(len, gaps))

@@ -10,17 +10,20 @@ from fecam_cli.report.results import Result
 from fecam_cli.stages import networks
 from fecam_cli.stages.datasets import DEFAULT_DATASET, load_dataset
 from fecam_cli.stages.evaluate import evaluate
-from fecam_cli.stages.extract import extract, held, wanted
+from fecam_cli.stages.extract import extract, held, latest_header, wanted
 from fecam_cli.stages.fit import fit
+from fecam_cli.stages.inputs import no_store
 from fecam_cli.stages.outputs import Drawing
 from fecam_cli.stages.request import Request, expanded
 from fecam_cli.stages.train_base import train_base
 from fecam_cli.store.config import format_config
-from fecam_cli.store.features import FeaturesHeader
+from fecam_cli.store.features import FeaturesHeader, store_exists
 from fecam_cli.store.files import sole_writer, write_file
 from fecam_cli.store.stats import read_stats_header
 
 log = logging.getLogger(__name__)
+
+_ON_IMAGES = ("data", "network", "training")
 
 
 def init(request: Request) -> None:
@@ -48,12 +51,17 @@ def fetch(request: Request) -> None:
 
 def _is_input(request: Request, store: FeaturesHeader | None) -> bool:
     """A shared store is only read. So is an imported one, unless flags ask for images."""
-    on_images = request.flags.given("data", "network", "training")
-    imported = store is not None and store.source.network is None and not on_images
-    return imported or (store is not None and request.settings.features is not None)
+    run, settings = request.run, request.settings
+    if store is None:  # it is made only for a run that says what from
+        described = settings.given(*_ON_IMAGES) or run.backbone.exists() or run.training.exists()
+        return settings.features is not None and not described
+    imported = store.source.network is None and not request.flags.given(*_ON_IMAGES)
+    return imported or settings.features is not None
 
 
-def _check_input(request: Request, store: FeaturesHeader) -> None:
+def _check_input(request: Request, store: FeaturesHeader | None) -> None:
+    if store is None:
+        raise no_store(request.features())
     if store.source.network is None:
         return
     folder, want = request.features(), wanted(request, store)
@@ -81,7 +89,8 @@ def wants_training(request: Request, store: FeaturesHeader | None) -> bool:
         name = network.name
     if name not in (None, TRAINED):
         return False
-    on_digits = known_name(settings.dataset or DEFAULT_DATASET) == DEFAULT_DATASET
+    fresh = not store_exists(request.features())  # a damaged store is no cue for the demo
+    on_digits = known_name(settings.dataset) == DEFAULT_DATASET if settings.dataset else fresh
     return name == TRAINED or on_digits or run.backbone.exists() or run.training.exists()
 
 
@@ -92,20 +101,20 @@ def run_all(request: Request, until: int | None, drawing: Drawing) -> Result | N
     if (folder := request.features(fitted)) != run.features:
         request = request.with_flags(features=str(folder))
     store, plan = held(request, folder)
-    on_images = request.settings.given("data", "network", "training")
+    on_images = request.settings.given(*_ON_IMAGES)
     if fitted and fitted.features is None and not (store or on_images):
         raise FecamError(
             f"{run.stats} was made by `fecam add`, so there are no stages to run: "
             "try `fecam predict`, or choose another --run-dir"
         )
 
-    if wants_training(request, plan.header if plan else store):
+    if wants_training(request, latest_header(folder, store, plan)):
         train_base(
             request.with_flags(backbone=None) if request.flags.backbone == TRAINED else request
         )
         if request.settings.given("training"):
             request = request.with_flags(backbone=TRAINED)
-    if store and _is_input(request, store):
+    if _is_input(request, store):
         _check_input(request, store)
     elif not extract(request):
         return None

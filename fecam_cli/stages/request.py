@@ -116,7 +116,7 @@ class Request:
             return read(path) if path.exists() else None
         except DamagedFileError:
             if self.force:
-                log.warning("replacing the damaged %s; settings recorded only there are lost", path)
+                log.warning("replacing the damaged %s; any settings it cannot give are lost", path)
                 return None
             raise
 

@@ -17,7 +17,7 @@ from fecam_cli.stages.request import Request
 from fecam_cli.store.checkpoint import read_checkpoint_header
 from fecam_cli.store.features import FeaturesHeader, FeatureStore, read_store_header
 from fecam_cli.store.files import DamagedFileError
-from fecam_cli.store.parts import Parts
+from fecam_cli.store.parts import Parts, Plan
 from fecam_cli.store.stats import StatsHeader, read_stats_header
 
 
@@ -47,6 +47,13 @@ class _Survey:
     def from_photos(self) -> bool:
         return bool(self.stats and self.stats.features is None and not self.store)
 
+    @property
+    def trains(self) -> bool:
+        plan = None
+        with suppress(FecamError):
+            plan = Parts(self.folder).plan()
+        return wants_training(self.request, extract.latest_header(self.folder, self.store, plan))
+
     def backbone(self) -> State:
         run, command = self.request.run, "fecam train-base"
         if run.training.exists():
@@ -54,7 +61,7 @@ class _Survey:
             done = f"{header.epochs} of {header.settings['epochs']} epochs are done"
             return State("unfinished", done, command)
         if not run.backbone.exists():
-            needed = not self.from_photos and wants_training(self.request, self.store)
+            needed = not self.from_photos and self.trains
             return State("missing", command=command) if needed else State("unused")
         header = read_checkpoint_header(run.backbone)
         detail = (
@@ -63,15 +70,23 @@ class _Survey:
         )
         given = self.request.chosen(*train_base.GROUPS, earlier=header)
         changes = train_base.named_changes(header, given)
-        if changes and wants_training(self.request, self.store):
+        if changes and self.trains:
             return State("stale", f"{detail}; {'; '.join(changes)}", f"{command} --force")
         return State("current", detail)
+
+    def _unfinished(self, parts: Parts, plan: Plan) -> State:
+        detail = plan.header.source.describe()
+        if reason := extract.wanted(self.request, plan.header).staleness(plan.header):
+            return State("stale", f"{detail}; {reason} since it began", "fecam extract --force")
+        detail += f"; {parts.describe_missing(plan)}"
+        if self.store:
+            detail += f", or delete {parts.folder} to keep the earlier features"
+        return State("unfinished", detail, parts.next_command(plan))
 
     def features(self) -> State:
         parts, command = Parts(self.folder), "fecam extract"
         if plan := parts.plan():
-            detail = f"{plan.header.source.describe()}; {parts.describe_missing(plan)}"
-            return State("unfinished", detail, parts.next_command(plan))
+            return self._unfinished(parts, plan)
         header = read_store_header(self.folder)
         if header is None:
             return State("unused") if self.from_photos else State("missing", command=command)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -199,3 +199,14 @@ def read_store_header(folder: Path) -> FeaturesHeader | None:
         return None
     with FeatureStore(folder) as store:
         return store.header
+
+
+def salvage_header(folder: Path) -> FeaturesHeader | None:
+    """The header of a damaged store, from whichever split still has one."""
+    for split in SPLITS:
+        with (
+            suppress(FileNotFoundError, DamagedFileError),
+            closing(_open_split(folder, split)) as file,
+        ):
+            return file.about
+    return None

@@ -143,6 +143,12 @@ def test_too_many_pixels_are_refused_under_a_memory_cap(fecam, photos, tiny):
     assert "vast.png: it is above the limit" in finish(process, 1)
 
 
+def test_compiling_without_a_compiler_gives_one_message(fecam, photos, tiny, tmp_path):
+    bare = os.environ | {"CXX": "no-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    process = start(f"extract --dataset photos {tiny} --device cpu --compile", env=bare)
+    assert "use --no-compile" in finish(process, 1).splitlines()[-1]
+
+
 def test_two_shards_at_once_make_one_store(fecam, photos, tiny):
     extract = f"extract --dataset photos {tiny} -b 6 --device cpu"
     for shard in [start(f"{extract} --shard {index}/2") for index in (1, 0)]:

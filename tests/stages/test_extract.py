@@ -123,6 +123,47 @@ def test_shards_in_any_order_make_the_store_of_one_process(fecam, extract):
     }
 
 
+def test_status_sends_an_unfinished_extraction_on_and_not_to_training(fecam, extract):
+    extract("--shard 2/3")
+    assert fecam("status --json").json["next"] == "fecam extract --shard 0/3"
+
+
+def test_images_that_change_between_shards_start_all_anew(fecam, extract, photos):
+    extract("--shard 0/2")
+    min((photos / "cat").iterdir()).unlink()
+    assert "the images have changed since: add --force" in extract("--shard 1/2", status=1).err
+    assert fecam("status --json").json["next"] == "fecam extract --force"
+    assert "Extracting 59 images" in fecam("extract --force").err
+
+
+@pytest.mark.parametrize("torn", [TRAIN, TEST])
+def test_a_damaged_store_is_made_again_from_the_header_that_is_left(fecam, extract, torn):
+    extract()
+    before = contents(torn)
+    os.truncate(torn, 5000)
+    assert fecam("status --json").json["next"] == "fecam extract --force"
+    fecam("extract --force")
+    assert contents(torn) == before
+
+
+def test_a_store_with_no_header_left_is_not_replaced_by_the_digits(fecam, extract):
+    extract()
+    for path in (TRAIN, TEST):
+        os.truncate(path, 100)
+    for command in ("extract", "run"):
+        assert "give --dataset" in fecam(f"{command} --force", status=1).err
+    assert not Path("fecam-run/backbone.safetensors").exists()
+    assert "Wrote" in extract("--force").err
+
+
+def test_a_shared_store_that_is_missing_or_unfinished_is_not_written(fecam, extract):
+    assert "no features in" in fecam("run --features featurs --run-dir other", status=1).err
+    assert not Path("featurs").exists()
+    extract("--shard 0/2")
+    error = fecam("run --features fecam-run/features --run-dir other", status=1).err
+    assert "missing shards: 1/2" in error
+
+
 def test_shards_of_different_counts_may_overlap(extract):
     extract("--run-dir whole")
     for shard in ("1/3", "0/2", "1/2"):
@@ -137,6 +178,11 @@ def test_the_old_store_serves_until_the_new_one_is_whole(fecam, extract):
     extract("--force --img-size 48 --shard 0/2")
     assert "using the earlier features" in fecam("fit").err
     assert fecam("evaluate --json").json["settings"]["img_size"] == 32
+    assert (
+        ".parts to keep the earlier" in fecam("status --json").json["stages"]["extract"]["detail"]
+    )
+    shutil.rmtree("fecam-run/features/.parts")
+    assert fecam("status --json").json["next"] is None
 
 
 def test_a_damaged_part_is_made_again(fecam, extract, monkeypatch):
