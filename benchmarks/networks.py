@@ -10,11 +10,20 @@ from benchmarks import peers
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
 from benchmarks.measuring import apart, check, fecam, note, seconds_to_stop
 from fecam_cli import FeCAM
+from fecam_cli.backbones.hardware import choose_hardware
 from fecam_cli.data.catalog import open_dataset
+from fecam_cli.settings import Settings
 from fecam_cli.store.features import FeatureStore
 
 IMAGES_PER_CLASS = {RESNET: 20, VIT: 5}
 TRAINING_IMAGES = 50  # of each of 50 classes: twenty steps
+
+
+def _has_16_bits() -> bool:
+    """The higher targets are for such hardware. On any other, the target is never to be slower."""
+    hardware = choose_hardware(Settings())
+    note(f"networks run on {hardware}")
+    return hardware.precision != "float32"
 
 
 def _write_folders(inputs: Inputs, source: str, counts: list[int]) -> Path:
@@ -40,6 +49,7 @@ def _extract(inputs: Inputs, root: Path, flags: str) -> tuple[float, np.ndarray,
 
 
 def extraction(inputs: Inputs) -> None:
+    halved = _has_16_bits()
     for backbone, count in IMAGES_PER_CLASS.items():
         root = _write_folders(inputs, "test", [count] * 100)
         classifier = FeCAM().fit(*inputs.arrays(backbone)[:2])
@@ -48,12 +58,12 @@ def extraction(inputs: Inputs) -> None:
         scores = [100 * classifier.score(features, labels) for features in (theirs, ours)]
         note(f"{backbone}: plain {plain:.1f}, tuned {tuned:.1f} images/s")
         note(f"accuracy on {len(labels)} test images: {scores[0]:.2f} and {scores[1]:.2f}")
-        check(f"times a plain loop, {backbone}", tuned / plain, least=3.5)
+        check(f"times a plain loop, {backbone}", tuned / plain, least=3.5 if halved else 1)
         check(f"points from it, {backbone}", round(abs(scores[0] - scores[1]), 6), most=0.2)
-
-        fewer = _write_folders(inputs, "test", [count] * 20)
-        single = _extract(inputs, fewer, f"--backbone {backbone} --no-amp")[0]
-        check(f"times a plain loop without bfloat16, {backbone}", single / plain, least=1)
+        if halved:
+            fewer = _write_folders(inputs, "test", [count] * 20)
+            single = _extract(inputs, fewer, f"--backbone {backbone} --no-amp")[0]
+            check(f"times a plain loop with --no-amp, {backbone}", single / plain, least=1)
 
 
 def training(inputs: Inputs) -> None:
@@ -66,12 +76,13 @@ def training(inputs: Inputs) -> None:
     note(
         f"plain {plain:.0f}, tuned {tuned:.0f} images/s; first loss {their_loss:.3f} and {loss:.3f}"
     )
-    check("times a plain loop", tuned / plain, least=2)
+    check("times a plain loop", tuned / plain, least=2 if _has_16_bits() else 1)
     check("difference in the first epoch's loss", abs(loss - their_loss), most=0.05)
 
 
 def stopping(inputs: Inputs) -> None:
     data = f"--dataset cifar100 --data-dir {inputs.data_dir}"
-    for line, after in (("train-base", "Training"), (f"extract --backbone {VIT}", "Extracting")):
+    # Each waits for a line of progress, so that the signal lands within a step or a batch.
+    for line, after in (("train-base", "Epoch 1/"), (f"extract --backbone {VIT}", "Extracting:")):
         seconds = seconds_to_stop(f"{line} {data}", inputs.scratch("stop"), after)
         check(f"seconds from SIGTERM to the exit of {line.split()[0]}", seconds, most=10)
