@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from fecam_cli.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from fecam_cli.estimator import FeCAM
 
-__version__ = "0.1.0"
 __all__ = ["FeCAM"]
 
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fecam_cli import __version__
 from fecam_cli.cli import printing
 from fecam_cli.cli.flags import Style, takes
 from fecam_cli.errors import UsageError
 from fecam_cli.settings import BASELINES, GROUPS, METHODS
+from fecam_cli.version import __version__
 
 if TYPE_CHECKING:
     from fecam_cli.stages.outputs import Drawing

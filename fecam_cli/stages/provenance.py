@@ -9,13 +9,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from fecam_cli import __version__
 from fecam_cli.methods.formula import Formula, resolve
 from fecam_cli.presets import Preset, find_preset
 from fecam_cli.records import Source
 from fecam_cli.report.results import Published
 from fecam_cli.settings import Settings, flag, show
 from fecam_cli.stages.leaks import is_upper_bound
+from fecam_cli.version import __version__
 
 
 def _commands(source: Source, settings: Settings, last: str) -> list[str]:

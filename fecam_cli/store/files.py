@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fecam_cli import __version__
 from fecam_cli.errors import FecamError, first_line
+from fecam_cli.version import __version__
 
 log = logging.getLogger(__name__)
 
