@@ -13,25 +13,19 @@ from fecam_cli.store.stats import StatsFile
 log = logging.getLogger(__name__)
 
 
-def _unfinished(folder: Path) -> str | None:
-    parts = Parts(folder)
-    if not (plan := parts.plan()):
-        return None
-    return f"the extraction into {folder} is unfinished; {parts.describe_missing(plan)}"
-
-
-def no_store(folder: Path) -> FecamError:
-    return FecamError(
-        _unfinished(folder)
-        or f"there are no features in {folder}: check the path, make them with `fecam extract`, "
-        "or bring your own with `fecam import FILE.npz`"
-    )
-
-
 def open_store(folder: Path) -> FeatureStore:
+    parts = Parts(folder)
+    plan = parts.plan()
+    unfinished = (
+        plan and f"the extraction into {folder} is unfinished; {parts.describe_missing(plan)}"
+    )
     if not store_exists(folder):
-        raise no_store(folder)
-    if unfinished := _unfinished(folder):
+        raise FecamError(
+            unfinished
+            or f"there are no features in {folder}: check the path, make them with "
+            "`fecam extract`, or bring your own with `fecam import FILE.npz`"
+        )
+    if unfinished:
         log.warning("using the earlier features, as %s", unfinished)
     return FeatureStore(folder)
 

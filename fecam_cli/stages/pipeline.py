@@ -12,7 +12,7 @@ from fecam_cli.stages.datasets import DEFAULT_DATASET, load_dataset
 from fecam_cli.stages.evaluate import evaluate
 from fecam_cli.stages.extract import extract, held, latest_header, wanted
 from fecam_cli.stages.fit import fit
-from fecam_cli.stages.inputs import no_store
+from fecam_cli.stages.inputs import open_store
 from fecam_cli.stages.outputs import Drawing
 from fecam_cli.stages.request import Request, expanded
 from fecam_cli.stages.train_base import train_base
@@ -59,9 +59,7 @@ def _is_input(request: Request, store: FeaturesHeader | None) -> bool:
     return imported or settings.features is not None
 
 
-def _check_input(request: Request, store: FeaturesHeader | None) -> None:
-    if store is None:
-        raise no_store(request.features())
+def _check_input(request: Request, store: FeaturesHeader) -> None:
     if store.source.network is None:
         return
     folder, want = request.features(), wanted(request, store)
@@ -84,7 +82,8 @@ def wants_training(request: Request, store: FeaturesHeader | None) -> bool:
     name = settings.backbone or settings.checkpoint
     if store and not name:
         network = store.source.network
-        if network is None or "checkpoint" in store.given:
+        borrowed = "checkpoint" in store.given or store.given.get("backbone", TRAINED) != TRAINED
+        if network is None or borrowed:
             return False
         name = network.name
     if name not in (None, TRAINED):
@@ -100,6 +99,8 @@ def run_all(request: Request, until: int | None, drawing: Drawing) -> Result | N
     fitted = request.existing(run.stats, read_stats_header)
     if (folder := request.features(fitted)) != run.features:
         request = request.with_flags(features=str(folder))
+    if _is_input(request, None):
+        open_store(folder).close()  # says what is wrong with a store that this run cannot make
     store, plan = held(request, folder)
     on_images = request.settings.given(*_ON_IMAGES)
     if fitted and fitted.features is None and not (store or on_images):
@@ -114,7 +115,7 @@ def run_all(request: Request, until: int | None, drawing: Drawing) -> Result | N
         )
         if request.settings.given("training"):
             request = request.with_flags(backbone=TRAINED)
-    if _is_input(request, store):
+    if store and _is_input(request, store):
         _check_input(request, store)
     elif not extract(request):
         return None

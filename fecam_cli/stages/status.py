@@ -149,7 +149,7 @@ def status(request: Request) -> Status:
     run, store, stats = request.run, None, None
     with suppress(FecamError):  # the stage's own row reports it
         stats = read_stats_header(run.stats)
-    folder = request.features(stats)
+    folder, typed = request.features(stats), request.flags.features
     with suppress(FecamError):
         store = read_store_header(folder)
     if folder != run.features:
@@ -164,6 +164,7 @@ def status(request: Request) -> Status:
     stages = {name: _guarded(check) for name, check in checks.items()}
     usual = Path(os.environ.get("FECAM_RUN_DIR") or DEFAULT_RUN_DIR)
     place = "" if run.root == usual else f" --run-dir {shlex.quote(str(run.root))}"
+    place += f" --features {shlex.quote(typed)}" if typed else ""
     due = [state for state in stages.values() if state.state not in ("current", "unused")]
     command = due[0].command + place if due and due[0].command else None
     return Status(str(run.root), stages, stats.class_names if stats else [], command)

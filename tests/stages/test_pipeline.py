@@ -123,3 +123,16 @@ def test_the_next_command_names_the_run_directory(fecam):
 def test_a_run_directory_may_be_its_own_store(fecam, imported):
     fecam("import blobs.npz --run-dir here --features here")
     assert fecam("run --run-dir here --features here --json").json["last_accuracy"] > 80
+
+
+def test_a_run_on_another_runs_backbone_trains_none_of_its_own(fecam, photos):
+    fecam("train-base --dataset photos --backbone test_resnet --epochs 1 --no-amp --run-dir other")
+    fecam("extract --backbone other/backbone.safetensors --no-amp")
+    assert fecam("status --json").json["next"] == "fecam fit"
+    assert "Training" not in fecam("run").err
+
+
+def test_a_damaged_shared_store_is_named_and_left_alone(fecam, imported):
+    (imported / "features/train.h5").write_bytes(b"torn")
+    (line,) = fecam("run --force --features fecam-run/features --run-dir b", 1).err.splitlines()
+    assert "train.h5 is damaged" in line
