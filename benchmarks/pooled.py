@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
 from benchmarks.measuring import check, fecam, note
 
-SIZES = {"all": [500] * 100, "few-shot": [500] * 60 + [5] * 40, "five of each": [5] * 100}
+SIZES = {"all": [500] * 100, "mixed": [500] * 60 + [5] * 40, "five of each": [5] * 100}
 # What a plain blend of each class's covariance with the pooled one scores: the figure to beat.
 BLEND = {RESNET: (70.2, 56.2, 37.6), VIT: (83.8, 73.6, 73.0)}
 METHODS = "ncm,fecam,fecam-pooled"
