@@ -49,14 +49,17 @@ def fetch(request: Request) -> None:
         log.info("The weights of %s are here", networks.load(choice, settings).network.describe())
 
 
-def _is_input(request: Request, store: FeaturesHeader | None) -> bool:
-    """A shared store is only read. So is an imported one, unless flags ask for images."""
+def _names_only_a_store(request: Request) -> bool:
+    """Such a run cannot make the store, since nothing says what from."""
     run, settings = request.run, request.settings
-    if store is None:  # it is made only for a run that says what from
-        described = settings.given(*_ON_IMAGES) or run.backbone.exists() or run.training.exists()
-        return settings.features is not None and not described
+    described = settings.given(*_ON_IMAGES) or run.backbone.exists() or run.training.exists()
+    return settings.features is not None and not described
+
+
+def _is_input(request: Request, store: FeaturesHeader) -> bool:
+    """A shared store is only read. So is an imported one, unless flags ask for images."""
     imported = store.source.network is None and not request.flags.given(*_ON_IMAGES)
-    return imported or settings.features is not None
+    return imported or request.settings.features is not None
 
 
 def _check_input(request: Request, store: FeaturesHeader) -> None:
@@ -75,7 +78,11 @@ def _check_input(request: Request, store: FeaturesHeader) -> None:
 def wants_training(request: Request, store: FeaturesHeader | None) -> bool:
     """`run` trains where the settings describe training, or the run is on its own backbone."""
     run, settings = request.run, networks.preferring_trained(request).settings
-    if settings.epochs == 0 or _is_input(request, store):
+    if (
+        settings.epochs == 0
+        or _names_only_a_store(request)
+        or (store and _is_input(request, store))
+    ):
         return False
     if settings.given("training") or settings.upper_bound:
         return True
@@ -99,8 +106,8 @@ def run_all(request: Request, until: int | None, drawing: Drawing) -> Result | N
     fitted = request.existing(run.stats, read_stats_header)
     if (folder := request.features(fitted)) != run.features:
         request = request.with_flags(features=str(folder))
-    if _is_input(request, None):
-        open_store(folder).close()  # says what is wrong with a store that this run cannot make
+    if _names_only_a_store(request):
+        open_store(folder).close()  # says why, if it is missing, unfinished or damaged
     store, plan = held(request, folder)
     on_images = request.settings.given(*_ON_IMAGES)
     if fitted and fitted.features is None and not (store or on_images):
