@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fecam_cli.errors import FecamError, UsageError, first_line, some
 from fecam_cli.limits import check_width
-from fecam_cli.records import Preprocessing
+from fecam_cli.records import PAPER_VIT_ALIAS, Preprocessing
 from fecam_cli.settings import Settings
 
 SMALL_IMAGE = 128  # square images up to this side have no margin worth cropping
@@ -29,7 +29,8 @@ def timm_config(name: str) -> Any:
             return config
     except RuntimeError:  # a known architecture with an unknown tag
         pass
-    close = difflib.get_close_matches(name, timm.list_models() + timm.list_pretrained(), n=3)
+    known = [PAPER_VIT_ALIAS, *timm.list_models(), *timm.list_pretrained()]
+    close = difflib.get_close_matches(name, known, n=3)
     raise UsageError(
         f"there is no backbone called '{name}': "
         + (f"did you mean {some(close)}? Give" if close else "give")

@@ -164,7 +164,8 @@ def status(request: Request) -> Status:
     stages = {name: _guarded(check) for name, check in checks.items()}
     usual = Path(os.environ.get("FECAM_RUN_DIR") or DEFAULT_RUN_DIR)
     place = "" if run.root == usual else f" --run-dir {shlex.quote(str(run.root))}"
-    place += f" --features {shlex.quote(typed)}" if typed else ""
     due = [state for state in stages.values() if state.state not in ("current", "unused")]
+    if typed and stages["train-base"] not in due:  # that command has no such flag
+        place += f" --features {shlex.quote(typed)}"
     command = due[0].command + place if due and due[0].command else None
     return Status(str(run.root), stages, stats.class_names if stats else [], command)

@@ -228,6 +228,7 @@ def test_a_weights_file_cannot_run_code(fecam, photos):
     ("flags", "status", "message"),
     [
         ("--backbone resnet81", 2, "resnet18"),
+        ("--backbone vit_b16_in21", 2, "did you mean 'vit_b16_in21k'"),
         ("--backbone resnet18.no_such_tag", 2, "no backbone called"),
         ("--backbone trained", 1, "fecam train-base"),
         ("--backbone missing.safetensors", 2, "no weights file"),

@@ -120,6 +120,12 @@ def test_the_next_command_names_the_run_directory(fecam):
     assert fecam("status --json --run-dir 'my run'").json["next"].endswith("--run-dir 'my run'")
 
 
+def test_the_next_command_names_the_store_only_where_it_takes_one(fecam):
+    assert fecam("status --json --features f").json["next"] == "fecam extract --features f"
+    fecam("init --epochs 1")
+    assert fecam("status --json --features f").json["next"] == "fecam train-base"
+
+
 def test_a_run_directory_may_be_its_own_store(fecam, imported):
     fecam("import blobs.npz --run-dir here --features here")
     assert fecam("run --run-dir here --features here --json").json["last_accuracy"] > 80
