@@ -1,6 +1,5 @@
 """`fit`, `evaluate` and `add`, on real CIFAR-100 features."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,14 +8,15 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
 from benchmarks.measuring import apart, best_of, check, fecam, note
-from fecam_cli.methods.scoring import distances
+from fecam_cli.commands.add import teach
+from fecam_cli.commands.evaluate import evaluate
+from fecam_cli.commands.fit import fit
+from fecam_cli.commands.undo import undo
+from fecam_cli.run.contents import Contents
+from fecam_cli.run.directory import Run
+from fecam_cli.run.outputs import Drawing
+from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
-from fecam_cli.stages.add import extend
-from fecam_cli.stages.evaluate import evaluate
-from fecam_cli.stages.fit import fit
-from fecam_cli.stages.outputs import Drawing
-from fecam_cli.stages.request import Request
-from fecam_cli.store.run import Run
 from fecam_cli.store.stats import StatsFile
 
 REPEATS = 5
@@ -73,8 +73,8 @@ def against_the_arithmetic(inputs: Inputs) -> None:
     check("times the arithmetic limit", _from_disk(inputs, VIT, VIT_TASKS)[0] / limit, most=3)
 
     with StatsFile(inputs.work / "scratch/processes/stats.h5") as stats:
-        classifier = replace(stats.classifier(), models=list(stats.classifier().models))
-    seconds = best_of(REPEATS, lambda: distances(classifier, queries, classes))
+        classifier = stats.classifier.in_memory()
+    seconds = best_of(REPEATS, lambda: classifier.distances(queries))
     check("scoring's share of the GEMM rate", scoring / seconds / single, least=0.7)
 
 
@@ -116,15 +116,15 @@ def adding_a_class(inputs: Inputs) -> None:
             method: str, backbone: str = backbone, additions: dict = additions
         ) -> tuple[float, float]:
             request = _request(inputs.scratch("add"), inputs.store(backbone), method=method)
-            path, kept = request.run.stats, request.run.root / "hundred.h5"
+            path = request.run.stats
             fitting = best_of(REPEATS, lambda: fit(request), lambda: path.unlink(missing_ok=True))
-            os.link(path, kept)
 
             def add() -> None:
-                with StatsFile(kept) as old:
-                    extend(request, old.about, old, additions)
+                with Contents(replace(request, run=Run(request.run.root))) as held:
+                    teach(held, held.require_stats().header, additions, "cpu")
 
-            return fitting, best_of(REPEATS, add, lambda: path.unlink())
+            add()
+            return fitting, best_of(REPEATS, add, lambda: undo(request))
 
         (fitting, plain), (_, pooled) = times("fecam"), times("fecam-pooled")
         note(f"{backbone}: fit {fitting:.2f} s; add {plain:.2f} s, to fecam-pooled {pooled:.2f} s")

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import fecam, note
-from fecam_cli.store.features import Features, FeatureStore, Indices, store_exists
+from fecam_cli.data.samples import Indices
+from fecam_cli.store.features import Features, FeatureStore, store_exists
 
 RESNET = "resnet18.a1_in1k"
 VIT = "google/vit-base-patch16-224-in21k"
@@ -48,7 +49,7 @@ class Inputs:
     def arrays(self, backbone: str) -> Arrays:
         with FeatureStore(self.store(backbone)) as store:
             train, test = store.train, store.test
-            return train.features(), train.labels, test.features(), test.labels
+            return train.features(), train.samples.labels, test.features(), test.samples.labels
 
     def scratch(self, name: str) -> Path:
         folder = self.work / "scratch" / name

@@ -34,7 +34,7 @@ STAGES = {
 
 
 def _child(line: str, folder: Path) -> None:
-    from fecam_cli.stages import extraction
+    from fecam_cli.features import extraction
 
     extraction.ROWS_PER_PART = 8  # so that kills also land among the parts of a short job
     os.chdir(folder)
@@ -49,8 +49,8 @@ def _run(line: str, folder: Path, kill_after: float | None = None) -> bool:
     """Returns whether it was killed. Processes are forked with the libraries already loaded,
     so that the kills land in the work and not in seconds of importing."""
     context = multiprocessing.get_context("forkserver")
-    stages = ["extraction", "training_run", "pipeline", "add"]
-    heavy = [f"fecam_cli.stages.{name}" for name in stages] + ["fecam_cli.report.page"]
+    modules = ["features.extraction", "training.job", "commands.run", "commands.add", "report.page"]
+    heavy = [f"fecam_cli.{name}" for name in modules]
     context.set_forkserver_preload(heavy)
     process = context.Process(target=_child, args=(line, folder))
     process.start()

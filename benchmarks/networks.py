@@ -10,8 +10,8 @@ from benchmarks import peers
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
 from benchmarks.measuring import apart, check, fecam, note, seconds_to_stop
 from fecam_cli import FeCAM
-from fecam_cli.backbones.hardware import choose_hardware
 from fecam_cli.data.catalog import open_dataset
+from fecam_cli.features.hardware import choose_hardware
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import FeatureStore
 
@@ -28,7 +28,9 @@ def _has_16_bits() -> bool:
 
 def _write_folders(inputs: Inputs, source: str, counts: list[int]) -> Path:
     """Each class's first images from one split. The last of them makes up `test/`."""
-    split = open_dataset("cifar100", data_dir=inputs.data_dir).splits[source]
+    split = getattr(
+        open_dataset(Settings(dataset="cifar100", data_dir=str(inputs.data_dir))), source
+    )
     root = inputs.scratch("images")
     for index, row in enumerate(rows := first_of_each(split.labels, counts)):
         last = index + 1 == len(rows) or split.labels[rows[index + 1]] != split.labels[row]
@@ -44,7 +46,7 @@ def _extract(inputs: Inputs, root: Path, flags: str) -> tuple[float, np.ndarray,
     timed = fecam(f"extract --dataset {root} {flags}", run)
     with FeatureStore(run / "features") as store:
         features = np.concatenate([store.train.features(), store.test.features()])
-        labels = np.concatenate([store.train.labels, store.test.labels])
+        labels = np.concatenate([store.train.samples.labels, store.test.samples.labels])
     return len(labels) / (timed.when("Wrote") - timed.when("Extracting")), features, labels
 
 

@@ -74,10 +74,11 @@ def timm_loop(backbone: str, folders: list[Path]) -> tuple[float, np.ndarray]:
     from torch.utils.data import ConcatDataset, DataLoader
     from torchvision import datasets, transforms
 
-    from fecam_cli.backbones.pretrained import load_pretrained
+    from fecam_cli.features.backbones import load_backbone
+    from fecam_cli.features.choice import Choice
     from fecam_cli.settings import Settings
 
-    loaded = load_pretrained(backbone, None, Settings())  # timm's own module, not yet tuned
+    loaded = load_backbone(Choice(backbone), Settings())  # timm's own module, not yet tuned
     how, model = loaded.network.preprocessing, loaded.module.eval().to(_device())
     resize = transforms.Resize(how.size, transforms.InterpolationMode(how.interpolation))
     steps = transforms.Compose(

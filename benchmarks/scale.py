@@ -8,8 +8,10 @@ import numpy as np
 
 from benchmarks.inputs import Inputs
 from benchmarks.measuring import Timed, check, fecam, note
+from fecam_cli.data.samples import Samples
 from fecam_cli.records import Source
-from fecam_cli.store.features import Features, FeaturesHeader, Samples, write_store
+from fecam_cli.store.features import Features, FeaturesHeader, write_store
+from fecam_cli.store.transaction import transaction
 
 WIDTH = 768
 ROWS_PER_CLASS = {"train": 1280, "test": 50}
@@ -17,23 +19,20 @@ ROWS_PER_CLASS = {"train": 1280, "test": 50}
 
 def _generate(folder: Path, classes: int) -> None:
     rng = np.random.default_rng(0)
+    names = [str(label) for label in range(classes)]
     centres = 0.2 * rng.standard_normal((classes, WIDTH), dtype=np.float32)
 
     def split(count: int) -> tuple[Samples, Iterator[Features]]:
         labels = np.repeat(np.arange(classes), count)
         blocks = (c + rng.standard_normal((count, WIDTH), dtype=np.float32) for c in centres)
-        return Samples(ids=np.arange(len(labels)).astype("S7"), labels=labels), blocks
+        return Samples(
+            class_names=names, ids=np.arange(len(labels)).astype("S7"), labels=labels
+        ), blocks
 
-    sizes = {name: classes * count for name, count in ROWS_PER_CLASS.items()}
-    header = FeaturesHeader(
-        identity=f"generated-{classes}",
-        given={},
-        settings={},
-        source=Source(dataset="generated", sizes=sizes, width=WIDTH, non_negative=False),
-        class_names=[str(label) for label in range(classes)],
-        domain_names=[],
-    )
-    write_store(folder, header, {name: split(count) for name, count in ROWS_PER_CLASS.items()})
+    source = Source(dataset="generated", width=WIDTH, non_negative=False)
+    header = FeaturesHeader(identity=f"generated-{classes}", source=source, class_names=names)
+    with transaction(folder) as change:
+        write_store(change, folder, header, {k: split(n) for k, n in ROWS_PER_CLASS.items()})
 
 
 def _stages(inputs: Inputs, classes: int) -> tuple[Timed, Timed]:

@@ -4,15 +4,15 @@ from fecam_cli.errors import FecamError
 
 MAX_PIXELS = 250_000_000  # the largest phone cameras take 200 million
 MAX_IMAGE_SIZE = 2048  # side of the network's input
-MAX_WIDTH = 8192  # one covariance of this width takes 0.5 GB
+MAX_FEATURE_DIM = 8192  # one covariance of this width takes 0.5 GB
 MAX_CLASSES = 50_000  # ImageNet-21k has 21,843
 
 
-def check_width(width: int, origin: object) -> None:
-    if width > MAX_WIDTH:
+def check_feature_dim(feature_dim: int, origin: object) -> None:
+    if feature_dim > MAX_FEATURE_DIM:
         raise FecamError(
-            f"{origin} has features of width {width:,}, above the limit of {MAX_WIDTH:,}: "
-            "pool them or reduce them with PCA first"
+            f"{origin} has features of width {feature_dim:,}, above the limit of "
+            f"{MAX_FEATURE_DIM:,}: pool them or reduce them with PCA first"
         )
 
 

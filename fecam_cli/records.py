@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Container
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 from fecam_cli.errors import counted
 
@@ -38,6 +39,11 @@ class Task:
     domain: str | None = None  # only this domain's samples
     shots: dict[str, list[str]] = field(default_factory=dict)  # only these sample ids, by class
 
+    def without(self, gone: Container[str]) -> Self:
+        classes = [name for name in self.classes if name not in gone]
+        shots = {name: ids for name, ids in self.shots.items() if name not in gone}
+        return replace(self, classes=classes, shots=shots)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
@@ -51,6 +57,12 @@ class Network:
     stands_in_for: str | None = None  # the weights that were asked for and could not be had
     trained_on: Task | None = None
     training: dict[str, Any] = field(default_factory=dict)  # the settings of `train-base`
+
+    def matches(self, other: "Network | None") -> bool:
+        """Whether the features of both may go into one classifier."""
+        return other is not None and (
+            (self.weights, self.preprocessing) == (other.weights, other.preprocessing)
+        )
 
     def describe(self) -> str:
         if self.trained_on:
@@ -73,6 +85,21 @@ class Source:
     width: int
     non_negative: bool
     label_type: str = "str"  # what the class names were: str, int, float or bool
+    file: str | None = None  # that imported features came from
+
+    @property
+    def identity(self) -> str:
+        """The digest of all the features of this source."""
+        if (network := self.network) is None:
+            return self.samples
+        how = asdict(network.preprocessing)
+        return digest(self.samples, network.weights, how, network.precision)
+
+    def without(self, gone: Container[str]) -> Self:
+        """The same record, less the names of these classes."""
+        if not (self.network and (base := self.network.trained_on)):
+            return self
+        return replace(self, network=replace(self.network, trained_on=base.without(gone)))
 
     def describe(self) -> str:
         return f"{self.dataset}, {self.network.describe() if self.network else 'imported'}"

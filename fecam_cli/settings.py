@@ -12,6 +12,7 @@ from fecam_cli.limits import MAX_IMAGE_SIZE
 
 DEFAULT_SEED = 1993
 DEFAULT_RUN_DIR = "fecam-run"
+# Each is a module of that name in classifier/methods/ or evaluation/baselines/.
 METHODS = ("fecam", "fecam-common", "fecam-diagonal", "fecam-pooled", "ncm")
 BASELINES = ("lda", "fetril", "deesil", "ranpac", "finetune", "joint")
 
@@ -48,6 +49,11 @@ def _is_shard(value: str) -> bool:
     return match is not None and int(match[1]) < int(match[2])
 
 
+def _is_power(value: str) -> bool:
+    number = re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", value)
+    return value == "off" or (number is not None and math.isfinite(float(value)))
+
+
 def _is_resize(value: str) -> bool:
     match = re.fullmatch(r"(\d+)(x\1)?", value)
     return match is not None and 0 < int(match[1]) <= 2 * MAX_IMAGE_SIZE
@@ -58,7 +64,7 @@ AMOUNT = Rule(float, "a number from 0 up", lambda x: 0 <= x < math.inf, "X")
 RATE = Rule(float, "a number above 0", lambda x: 0 < x < math.inf, "X")
 FRACTION = Rule(float, "a number between 0 and 1", lambda x: 0 < x < 1, "X")
 SIDE = whole(4, MAX_IMAGE_SIZE)
-POWER = pattern(r"off|-?(\d+\.?\d*|\.\d+)(e-?\d)?", "a power such as 0.5, or off", "POWER|off")
+POWER = Rule(str, "a power such as 0.5, or off", _is_power, "POWER|off")
 DEVICE = pattern(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, cuda, cuda:N or mps", "DEVICE")
 SHARD = Rule(str, "I/N with I from 0 to N-1, such as 0/4", _is_shard, "I/N")
 RESIZE = Rule(str, "a side such as 256, or a square such as 92x92", _is_resize, "N|NxN")
@@ -73,7 +79,10 @@ def flag(name: str) -> str:
 
 
 def show(value: object) -> str:
-    return "unset" if value is None else f"{value:.12g}" if type(value) is float else str(value)
+    """A value as it would be typed. A number reads back as the same number."""
+    if type(value) is float:
+        return repr(value).removesuffix(".0")
+    return "unset" if value is None else str(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,12 +221,9 @@ class Settings:
         return cls(**{name: value for name, value in values.items() if name in FIELDS})
 
     def given(self, *groups: str) -> dict[str, Any]:
-        """The settings that have a value, in these groups or in all."""
-        return {
-            name: value
-            for name, about in FIELDS.items()
-            if (value := getattr(self, name)) is not None and about["group"] in (groups or GROUPS)
-        }
+        """The settings that have a value: all, or those with these groups or names."""
+        values = {name: getattr(self, name) for name in names_in(*groups or GROUPS)}
+        return {name: value for name, value in values.items() if value is not None}
 
     def only(self, *groups: str) -> Self:
         return type(self)(**self.given(*groups))
@@ -230,7 +236,7 @@ class Settings:
         return type(self)(**(other.given() | self.given()))
 
     def as_flags(self) -> str:
-        """As a shell would take them."""
+        """The settings as a shell would take them."""
         words = []
         for name, value in self.given().items():
             if isinstance(value, bool):
@@ -245,4 +251,9 @@ class Settings:
 
 
 FIELDS: dict[str, Mapping[str, Any]] = {each.name: each.metadata for each in fields(Settings)}
-GROUPS = tuple(dict.fromkeys(about["group"] for about in FIELDS.values()))
+GROUPS = tuple(dict.fromkeys(meta["group"] for meta in FIELDS.values()))
+
+
+def names_in(*groups: str) -> list[str]:
+    """The settings that have these groups or names."""
+    return [name for name, meta in FIELDS.items() if name in groups or meta["group"] in groups]

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 from fecam_cli.cli.main import execute, log
-from fecam_cli.data.known import ON_DISK
+from fecam_cli.data.builtin import BUILTIN
 from tests.layouts import write_class_folders
 from tests.material import SHARED, blobs, unavailable, write_npz
 
@@ -24,10 +24,10 @@ def _no_real_downloads(monkeypatch, tmp_path):
     """Point every data set's download at a missing local file, and the cache at an empty folder."""
     monkeypatch.setenv("FECAM_DATA_DIR", str(tmp_path / "cache" / "fecam"))
     monkeypatch.delenv("FECAM_RUN_DIR", raising=False)
-    for name, known in ON_DISK.items():
+    for name, known in BUILTIN.items():
         if known.archive and known.archive.url:
             archive = replace(known.archive, url=(tmp_path / "nowhere").as_uri())
-            monkeypatch.setitem(ON_DISK, name, replace(known, archive=archive))
+            monkeypatch.setitem(BUILTIN, name, replace(known, archive=archive))
 
 
 @pytest.fixture(scope="session")

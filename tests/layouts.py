@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fecam_cli.data.imagenet import draw_subset
+from fecam_cli.data.builtin.imagenet import draw_subset
 
 COUNTS = {"train": 6, "test": 2}
 
@@ -133,7 +133,8 @@ def cub200(parent: Path, classes: int) -> Path:
     root, rng = parent / "CUB_200_2011", np.random.default_rng(0)
     flags, rows = [0] * COUNTS["test"] + [1] * COUNTS["train"], []
     for label in range(classes):
-        files = [f"{label + 1:03}.Bird_{label}/Bird_{label}_{k:04}.jpg" for k in range(len(flags))]
+        bird = f"Bird_{label}" if label else "Black_footed_Albatross"
+        files = [f"{label + 1:03}.{bird}/{bird}_{k:04}.jpg" for k in range(len(flags))]
         write_images((root / "images" / file for file in files), label, rng)
         rows += [(file, label + 1, flag) for file, flag in zip(files, flags, strict=True)]
     for column, table in enumerate(("images", "image_class_labels", "train_test_split")):

@@ -7,6 +7,9 @@ import h5py
 import numpy as np
 import pytest
 
+from fecam_cli.data import catalog
+from fecam_cli.settings import Settings
+
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 
@@ -14,6 +17,11 @@ SHARED = ROOT.parent / "shared"
 def unavailable(reason):
     """Material from outside may be missing on a laptop, but never in CI."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def open_dataset(name, data_dir=None, download=True, **settings):
+    settings = Settings(dataset=name, data_dir=data_dir and str(data_dir), **settings)
+    return catalog.open_dataset(settings, download)
 
 
 def blobs(classes=10, train=30, test=10, width=16, signed=False, seed=0):

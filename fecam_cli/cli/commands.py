@@ -1,19 +1,21 @@
 """The commands. Each imports its stage when called, so that `--help` answers at once."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fecam_cli.cli import printing
-from fecam_cli.cli.flags import Style, takes
+from fecam_cli.cli.flags import Command, Style, takes
 from fecam_cli.errors import UsageError
 from fecam_cli.settings import BASELINES, GROUPS, METHODS
 from fecam_cli.version import __version__
 
 if TYPE_CHECKING:
-    from fecam_cli.stages.outputs import Drawing
-    from fecam_cli.stages.request import Request
+    from fecam_cli.run.outputs import Drawing
+    from fecam_cli.run.request import Request
 
 app = typer.Typer(
     name="fecam",
@@ -23,6 +25,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+command = partial(app.command, cls=Command)
 
 NETWORK_MACHINE = ("device", "batch_size", "workers", "amp", "compile")
 IMAGES = ("checkpoint", "skip_broken", *NETWORK_MACHINE)
@@ -69,36 +73,36 @@ def fecam(
     """
 
 
-@app.command("train-base")
+@command("train-base")
 @takes("preset", "data", "tasks", "network", "training", *NETWORK_MACHINE)
 def train_base(request: "Request") -> None:
     """Train the backbone on the base task. Run it again to resume."""
-    from fecam_cli.stages.train_base import train_base
+    from fecam_cli.commands.train_base import train_base
 
     header = train_base(request)
     if header and header.head_accuracy is not None:
         print(f"Cosine head, on the base task's test images: {header.head_accuracy:.2f}% accuracy")
 
 
-@app.command()
+@command()
 @takes("run", "data", "tasks", "network", "machine")
 def extract(request: "Request") -> None:
     """Write the features of every image. Run it again to resume."""
-    from fecam_cli.stages.extract import extract
+    from fecam_cli.commands.extract import extract
 
     extract(request)
 
 
-@app.command()
+@command()
 @takes("run", "tasks", "classifier", "device")
 def fit(request: "Request", task: Until = None) -> None:
     """Bring each class's mean and inverse covariance up to date."""
-    from fecam_cli.stages.fit import fit
+    from fecam_cli.commands.fit import fit
 
-    fit(request, task)
+    fit(replace(request, until=task))
 
 
-@app.command()
+@command()
 @takes("run", "classifier", *IMAGES)
 def evaluate(
     request: "Request",
@@ -107,7 +111,7 @@ def evaluate(
     folder: Annotated[
         Path | None,
         typer.Argument(
-            help="Class folders to score instead of the test split.", show_default=False
+            help="Class folders or a list to score instead of the test split.", show_default=False
         ),
     ] = None,
     distances: Annotated[
@@ -115,12 +119,12 @@ def evaluate(
     ] = None,
 ) -> None:
     """Give the accuracy after each fitted task."""
-    from fecam_cli.stages.evaluate import evaluate
+    from fecam_cli.commands.evaluate import evaluate
 
     printing.result(evaluate(request, drawing, distances, folder), style)
 
 
-@app.command()
+@command()
 @takes(*GROUPS)
 def init(
     request: "Request",
@@ -128,54 +132,55 @@ def init(
 ) -> None:
     """Write a commented fecam.toml, from a preset or from flags."""
     if show:
+        request.refuse(request.flags.given(), "--list only shows the presets", zeros=True)
         printing.presets()
     else:
-        from fecam_cli.stages.pipeline import init
+        from fecam_cli.commands.init import init
 
         init(request)
 
 
-@app.command("import")
+@command("import")
 @takes("features")
 def import_(
     request: "Request",
     file: Annotated[Path, typer.Argument(help="An .npz with X_train, y_train, X_test and y_test.")],
 ) -> None:
     """Make the feature store from features computed elsewhere."""
-    from fecam_cli.stages.import_features import import_features
+    from fecam_cli.commands.import_features import import_features
 
     import_features(request, file)
 
 
-@app.command()
+@command()
 @takes(*GROUPS)
 def run(request: "Request", style: Style, drawing: "Drawing", task: Until = None) -> None:
     """Run every stage that is missing or stale."""
-    from fecam_cli.stages.pipeline import run_all
+    from fecam_cli.commands.run import run
 
-    if result := run_all(request, task, drawing):
+    if result := run(replace(request, until=task), drawing):
         printing.result(result, style)
 
 
-@app.command()
+@command()
 @takes("features", force=False)
 def status(request: "Request", style: Style) -> None:
     """Show what the run holds, what is stale, and what to type next."""
-    from fecam_cli.stages.status import status
+    from fecam_cli.commands.status import status
 
     printing.status(status(request), style)
 
 
-@app.command()
+@command()
 @takes("preset", "dataset", "data_dir", "backbone", force=False)
 def fetch(request: "Request") -> None:
     """Download the data and the weights, for nodes with no network."""
-    from fecam_cli.stages.pipeline import fetch
+    from fecam_cli.commands.fetch import fetch
 
     fetch(request)
 
 
-@app.command()
+@command()
 @takes("run", "tasks", *FORMULA, "device")
 def compare(
     request: "Request",
@@ -188,21 +193,21 @@ def compare(
     seeds: Seeds = None,
 ) -> None:
     """Score several methods on the same features and tasks."""
-    from fecam_cli.stages.studies import compare
+    from fecam_cli.commands.compare import compare
 
     printing.results(compare(request, _split(methods), _seeds(seeds), drawing), "Methods", style)
 
 
-@app.command()
+@command()
 @takes("run", "tasks", *FORMULA, "device")
 def ablate(request: "Request", style: Style, drawing: "Drawing", seeds: Seeds = None) -> None:
     """Score the nine rows of the paper's ablation."""
-    from fecam_cli.stages.studies import ablate
+    from fecam_cli.commands.ablate import ablate
 
     printing.results(ablate(request, _seeds(seeds), drawing), "Ablation", style)
 
 
-@app.command()
+@command()
 @takes("network", "classifier", *IMAGES)
 def add(
     request: "Request",
@@ -212,16 +217,16 @@ def add(
         str | None, typer.Option(metavar="NAME", help="All of these images are of this class.")
     ] = None,
 ) -> None:
-    """Learn class folders, or with --label the images of one class.
+    """Learn class folders or a list, or with --label the images of one class.
 
     A nested folder is a class of its own, named by its path, such as dogs/pug.
     """
-    from fecam_cli.stages.add import add
+    from fecam_cli.commands.add import add
 
     printing.additions(add(request, paths, label), style)
 
 
-@app.command()
+@command()
 @takes(*IMAGES, force=False)
 def predict(
     request: "Request",
@@ -230,27 +235,36 @@ def predict(
     top: Annotated[int, typer.Option(min=1, metavar="K", help="Classes to show per image.")] = 3,
 ) -> None:
     """Give the nearest classes of each image, with their distances."""
-    from fecam_cli.stages.predict import predict
+    from fecam_cli.commands.predict import predict
 
     printing.predictions(predict(request, paths, top), style)
 
 
-@app.command()
+@command()
 @takes(force=False)
 def forget(
     request: "Request",
     classes: Annotated[list[str], typer.Argument(metavar="CLASS…", show_default=False)],
 ) -> None:
     """Remove classes, and every trace of them, from the run."""
-    from fecam_cli.stages.forget import forget
+    from fecam_cli.commands.forget import forget
 
     forget(request, classes)
 
 
-@app.command()
+@command()
+@takes()
+def undo(request: "Request") -> None:
+    """Take back the last `add`, or a forced step that dropped added classes or a backbone."""
+    from fecam_cli.commands.undo import undo
+
+    undo(request)
+
+
+@command()
 @takes("checkpoint")
 def export(request: "Request", file: Annotated[Path, typer.Argument(metavar="FILE.onnx")]) -> None:
     """Write the backbone and the classifier as one ONNX graph."""
-    from fecam_cli.stages.export import export
+    from fecam_cli.commands.export import export
 
     export(request, file)

@@ -5,25 +5,16 @@ import io
 import logging
 import os
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 from fecam_cli import interrupts, machine
+from fecam_cli.cli.notes import NOTES
 from fecam_cli.errors import FecamError, first_line
 
 log = logging.getLogger("fecam_cli")
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory")
-
-
-class _Notes(logging.Handler):
-    """Notes go to whatever standard error is by then, which a progress bar may have wrapped."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        from fecam_cli.report.tables import printable
-
-        prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        lines = (prefix + record.getMessage()).split("\n")
-        print("\n".join(map(printable, lines)), file=sys.stderr, flush=True)
 
 
 def _explain(error: Exception) -> FecamError | None:
@@ -56,12 +47,18 @@ def execute(arguments: list[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
     from fecam_cli.cli.commands import app
 
-    log.handlers, log.propagate = [_Notes()], False
+    log.handlers, log.propagate = [NOTES], False
+    NOTES.addressed = str
     log.setLevel(logging.INFO if machine.rank() == 0 else logging.WARNING)
     try:
-        app(arguments, prog_name="fecam")
+        try:
+            app(arguments, prog_name="fecam")
+        finally:
+            sys.stdout.flush()  # a full disk or a closed pipe shows only now
     except SystemExit as done:
         return int(done.code or 0)
+    except BrokenPipeError:  # the reader has all that it wants
+        return 1
     except Exception as error:
         interrupts.check()  # a library may have wrapped the signal in an error of its own
         if (explained := _explain(error)) is None:
@@ -71,8 +68,16 @@ def execute(arguments: list[str] | None = None) -> int:
     return 0
 
 
+def _open_closed_streams() -> None:
+    """Point closed streams at the null device, before a file of the run takes their number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+
+
 def main() -> NoReturn:
     try:
+        _open_closed_streams()
         interrupts.install()
         machine.keep_freed_memory()
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
@@ -85,5 +90,6 @@ def main() -> NoReturn:
         interrupts.ignore()
     except interrupts.Interrupted as stop:
         _stopped(stop)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # what could not be flushed is not tried again
     gc.freeze()  # spares the interpreter a last sweep of everything that was imported
     sys.exit(status)

@@ -11,10 +11,10 @@ from fecam_cli.report import tables
 from fecam_cli.report.tables import Table, printable
 
 if TYPE_CHECKING:
+    from fecam_cli.commands.add import Added
+    from fecam_cli.commands.predict import Prediction
+    from fecam_cli.commands.status import Status
     from fecam_cli.report.results import Result
-    from fecam_cli.stages.add import Added
-    from fecam_cli.stages.predict import Prediction
-    from fecam_cli.stages.status import Status
 
 UNWRAPPED = 10_000  # columns, where the output goes to a file or a pipe
 
@@ -104,10 +104,12 @@ def status(status: "Status", style: Style) -> None:
     notes = [f"Classes: {some(status.classes, 20)}"] if status.classes else []
     states = {each.state for each in status.stages.values()}
     if status.next:
-        photos = ", or `fecam add FOLDER` for your own photos" * (states <= {"missing", "unused"})
+        photos = ", or `add FOLDER` for your own photos" * (states <= {"missing", "unused"})
         notes.append(f"Next: `{status.next}`{photos}")
     elif states <= {"current", "unused"}:
         notes.append("Everything is current.")
+    if status.undo:
+        notes.append(f"`undo` would take back {status.undo}.")
     table = Table(
         title=f"Run directory {status.run_dir}",
         header=["stage", "state", "detail"],

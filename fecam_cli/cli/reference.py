@@ -7,7 +7,7 @@ import typer.main
 
 from fecam_cli.cli.commands import app
 from fecam_cli.cli.flags import COMMON
-from fecam_cli.settings import FIELDS, GROUPS, flag
+from fecam_cli.settings import FIELDS, GROUPS, flag, names_in
 
 INTRODUCTION = """\
 # Command reference
@@ -34,7 +34,7 @@ def _settings_taken(names: set[str]) -> str:
     """Whole groups by their name, the rest one by one."""
     parts = []
     for group in GROUPS:
-        members = [name for name, about in FIELDS.items() if about["group"] == group]
+        members = names_in(group)
         if names.issuperset(members):
             parts.append(f"[{group}](#{group})")
         else:
@@ -63,7 +63,7 @@ def reference() -> str:
     lines += ["## Common flags", "", *_table([p for p in shared.values() if p.name not in FIELDS])]
     lines += ["## Settings", ""]
     for section in GROUPS:
-        members = [shared[name] for name, about in FIELDS.items() if about["group"] == section]
+        members = [shared[name] for name in names_in(section)]
         lines += [f"### {section}", "", *_table(members)]
     return "\n".join(lines)
 

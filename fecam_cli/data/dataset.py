@@ -1,36 +1,120 @@
-"""What every data set reader returns."""
+"""From a reader's samples to a data set: numbered classes and domains, and a test split."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+import hashlib
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-Pixels = NDArray[np.uint8]
+from fecam_cli.data.samples import Sample, Samples, file_signature
+from fecam_cli.errors import FecamError
+from fecam_cli.limits import check_class_count
+from fecam_cli.records import digest
+from fecam_cli.settings import Settings
 
+log = logging.getLogger(__name__)
 
-@dataclass(frozen=True, kw_only=True)
-class Split:
-    """The training or the test samples, in the data set's own order."""
-
-    ids: list[str]  # a path from the data set's root with "/", or the row number in an array
-    labels: NDArray[np.int64]  # positions in `class_names`
-    images: Pixels | list[Path]  # (N, height, width, 3), or the files
-    domains: NDArray[np.int64] | None = None  # positions in `domain_names`
-
-    def __len__(self) -> int:
-        return len(self.ids)
+DEFAULT_TEST_FRACTION = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
-    name: str  # a known data set's name, else the name of the folder or list
-    class_names: list[str]  # in the order of the original labels
-    train: Split
-    test: Split
-    domain_names: list[str] = field(default_factory=list)  # in the order in which they are learned
-    held_out: bool = False  # the test split was drawn by seed, as the data has none of its own
+    name: str  # a built-in data set's name, else the name of the folder or file
+    builtin: bool = False
+    settings: Settings  # those of the data that had an effect, with their defaults filled in
+    train: Samples
+    test: Samples
 
-    @property
-    def splits(self) -> dict[str, Split]:
-        return {"train": self.train, "test": self.test}
+    @cached_property
+    def splits(self) -> dict[str, Samples]:
+        """Both splits as a feature store has them: signed, with the training rows by class."""
+
+        def signed(split: Samples) -> Samples:
+            signatures = np.fromiter(map(file_signature, split.images_of()), np.uint64)
+            return replace(split, file_signatures=signatures)
+
+        return {"train": signed(self.train.take(self.train.grouped())), "test": signed(self.test)}
+
+    @cached_property
+    def digest(self) -> str:
+        """An identity that changes when any image, label or split does."""
+        sums = [
+            hashlib.sha256(column.tobytes()).hexdigest()
+            for split in self.splits.values()
+            for column in (split.ids, split.labels, split.domains, split.file_signatures)
+            if column is not None
+        ]
+        return digest(self.train.class_names, self.train.domain_names, sums)
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """The names sorted with runs of digits as numbers: s2 comes before s11."""
+    from natsort import natsorted
+
+    return natsorted(sorted(names))
+
+
+def label_order(names: Iterable[str]) -> list[str]:
+    """The names in text order, as the field numbers classes, or by value if all are integers."""
+    ordered = sorted(names)
+    if all(re.fullmatch(r"-?[0-9]+", name) for name in ordered):
+        ordered.sort(key=int)
+    return ordered
+
+
+def split_samples(name: object, samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """The training samples, and the test samples or else the validation ones."""
+    train, test, val = ([s for s in samples if s.split == k] for k in ("train", "test", "val"))
+    if test and val:
+        log.info("testing on the test rows of %s, and leaving out its validation rows", name)
+    return train, test or val
+
+
+def hold_out(samples: Sequence[Sample], fraction: float, seed: int) -> list[Sample]:
+    """The samples, with a part of each class and domain moved to the test split.
+
+    A group of two or more has samples on both sides. Samples are ranked by a hash of the seed and
+    their id, so that a group's split depends on neither the other groups, their order nor NumPy.
+    """
+    groups, marked = defaultdict(list), list(samples)
+    for row, sample in enumerate(samples):
+        groups[sample.label, sample.domain].append(row)
+    for rows in groups.values():
+        rows.sort(key=lambda row: hashlib.sha256(f"{seed}/{samples[row].id}".encode()).digest())
+        for row in rows[: min(max(round(fraction * len(rows)), 1), len(rows) - 1)]:
+            marked[row] = samples[row]._replace(split="test")
+    return marked
+
+
+def assemble(
+    name: str,
+    samples: Sequence[Sample],
+    settings: Settings,
+    order: Callable[[Iterable[str]], list[str]] = label_order,
+) -> Dataset:
+    """Number the classes by name over both splits, and hold out a test split if there is none."""
+    train, test = split_samples(name, samples)
+    if not train:
+        raise FecamError(f"{name} has no training images: check that it is complete")
+    classes = order({sample.label for sample in train + test})
+    check_class_count(len(classes), name)
+    used = replace(settings.only("data"), test_fraction=None, split_seed=None)
+    if not test:
+        fraction = settings.test_fraction or DEFAULT_TEST_FRACTION
+        seed = settings.seed_or_default if settings.split_seed is None else settings.split_seed
+        train, test = split_samples(name, hold_out(train, fraction, seed))
+        used = replace(used, test_fraction=fraction, split_seed=seed)
+    if not test:
+        raise FecamError(f"{name} has no images to test on: give each class at least two")
+    learned, tested = ({s.domain for s in split if s.domain} for split in (train, test))
+    domains = natural_order(learned) + natural_order(tested - learned) if learned | tested else []
+    return Dataset(
+        name=name,
+        settings=used,
+        train=Samples.of(train, classes, domains),
+        test=Samples.of(test, classes, domains),
+    )

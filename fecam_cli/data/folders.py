@@ -2,8 +2,10 @@
 
 import logging
 import os
+import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +31,16 @@ SPLIT_NAMES = {
 
 
 class LayoutError(FecamError):
-    """Files do not lie where they should. The catalog adds the layout that was expected."""
+    """Files do not lie where they should. `expecting` adds the layout that was expected."""
+
+
+@contextmanager
+def expecting(layout: str) -> Iterator[None]:
+    try:
+        yield
+    except LayoutError as error:
+        shown = f"\nExpected layout:\n{textwrap.indent(layout, '  ')}" * bool(layout)
+        raise type(error)(f"{error}{shown}") from error
 
 
 class Entries(NamedTuple):
@@ -79,29 +90,19 @@ def split_folders(root: Path) -> dict[str, Path]:
     if "train" not in splits:
         return {}
     # Among other folders, "train" may well be a class, as it is in CIFAR-100.
-    alone = len(splits) == len(folders)
-    return splits if alone or (len(splits) > 1 and listing(splits["train"]).folders) else {}
+    signs = [len(splits) == len(folders), len(splits) > 1, bool(listing(splits["train"]).folders)]
+    return splits if sum(signs) >= 2 else {}
 
 
-def find_images(paths: Sequence[Path]) -> list[Path]:
-    """The given files, and the images at any depth in the given folders."""
-    images: list[Path] = []
-    others: list[Path] = []
-    for path in paths:
-        if not os.path.lexists(path):
-            raise FecamError(f"{path} does not exist: check the path")
-        if _is_junk(path.name):  # as a shell's * brings in
-            continue
-        if path.is_dir():
-            for _, found in _walk(path):
-                images += found.images
-                others += found.others
-        else:
-            images.append(path)
-    if not images:
-        raise FecamError(f"found no images in {some(paths)}: name image files or their folders")
-    _note_passed_over(others)
-    return images
+def images_below(path: Path) -> list[Path]:
+    """The file itself, or the images at any depth in the folder."""
+    if _is_junk(path.name):  # as a shell's * brings in
+        return []
+    if not path.is_dir():
+        return [path]
+    folders = [found for _, found in _walk(path)]
+    _note_passed_over([file for found in folders for file in found.others])
+    return [file for found in folders for file in found.images]
 
 
 def _note_passed_over(files: list[Path]) -> None:
@@ -138,29 +139,9 @@ def check_no_loose_images(root: Path) -> None:
         raise LayoutError(
             f"{root} has {counted(len(loose), 'image')} outside any class folder "
             f"({some((path.name for path in loose), 3)}): "
-            f"move each image into the folder of its class, or out of {root}"
+            f"move each image into the folder of its class, or out of {root}. "
+            "To add images as one class, use --label NAME"
         )
-
-
-def labelled_images(root: Path) -> dict[str, list[Path]]:
-    """The images of each class in a folder of class folders."""
-    if not root.exists():
-        raise FecamError(f"{root} does not exist: check the path")
-    splits = split_folders(root)
-    if len(splits) > 1 or (splits and listing(splits["train"]).folders):
-        raise FecamError(
-            f"{root} holds splits, not classes: name one of them, such as {splits['train']}"
-        )
-    classes = class_folders(root)
-    if not classes and (root.is_file() or listing(root).images):
-        raise FecamError(
-            f"{root} has no class folders: name the folder that holds one for each class "
-            f"(perhaps {root.parent}), or add these images as one class with --label NAME"
-        )
-    if not classes:
-        raise FecamError(f"found no images in {root}: expected <class>/<image> inside it")
-    check_no_loose_images(root)
-    return classes
 
 
 def _is_junk(name: str) -> bool:

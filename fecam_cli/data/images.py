@@ -5,12 +5,11 @@ import math
 import warnings
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fecam_cli.data.dataset import Pixels
+from fecam_cli.data.samples import ImageFile, ImageSource, Pixels
 from fecam_cli.errors import FecamError, MissingExtraError, first_line
 from fecam_cli.limits import MAX_PIXELS
 from fecam_cli.records import Preprocessing
@@ -29,7 +28,7 @@ class BrokenImageError(FecamError):
     """A file cannot be read as an image."""
 
 
-def open_image(source: Path | Pixels) -> Image.Image:
+def open_image(source: ImageSource) -> Image.Image:
     """The image as a viewer shows it: upright, in RGB, on white where it is transparent."""
     if isinstance(source, np.ndarray):
         return Image.fromarray(source)
@@ -41,7 +40,7 @@ def open_image(source: Path | Pixels) -> Image.Image:
         raise BrokenImageError(f"cannot read the image {source}: {_reason(error)}") from error
 
 
-def prepare(source: Path | Pixels, preprocessing: Preprocessing) -> Pixels:
+def prepare(source: ImageSource, preprocessing: Preprocessing) -> Pixels:
     """The network's input, (size, size, 3), as torchvision's Resize and CenterCrop make it."""
     image, size, side = open_image(source), preprocessing.size, preprocessing.resize
     resample = Image.Resampling[preprocessing.interpolation.upper()]
@@ -57,7 +56,7 @@ def prepare(source: Path | Pixels, preprocessing: Preprocessing) -> Pixels:
     return np.array(image.crop((left, top, left + size, top + size)))
 
 
-def random_crop(source: Path | Pixels, size: int, rng: np.random.Generator) -> Pixels:
+def random_crop(source: ImageSource, size: int, rng: np.random.Generator) -> Pixels:
     """A random part of the image, resized to (size, size, 3) and mirrored half of the time."""
     image = open_image(source)
     image = image.crop(_random_box(*image.size, rng))
@@ -81,7 +80,7 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in Image.OPEN)
 
 
-def _decode(path: Path) -> Image.Image:
+def _decode(path: ImageFile) -> Image.Image:
     with path.open("rb") as file:
         try:
             image = Image.open(file, formats=_formats())

@@ -1,11 +1,11 @@
 """Features computed elsewhere, as an `.npz` file."""
 
+import hashlib
 import math
 import os
 import zipfile
 import zlib
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fecam_cli.data.folders import class_name
+from fecam_cli.data.samples import Indices, Samples
 from fecam_cli.errors import FecamError, first_line, some
-from fecam_cli.limits import check_class_count, check_width
+from fecam_cli.limits import check_class_count, check_feature_dim
+from fecam_cli.records import Source, digest
 
 REQUIRED = ("X_train", "y_train", "X_test", "y_test")
 OPTIONAL = ("class_names", "domain_train", "domain_test")
 RECIPE = "np.savez(FILE, X_train=…, y_train=…, X_test=…, y_test=…)"
 
-Indices = NDArray[np.int64]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Imported:
-    features: dict[str, NDArray[np.float32]]  # by split
-    labels: dict[str, Indices]
-    domains: dict[str, Indices]
-    class_names: list[str]
-    domain_names: list[str]
-    label_type: str
+Split = tuple[Samples, NDArray[np.float32]]
 
 
 def _check_shapes(path: Path, archive: zipfile.ZipFile) -> list[str]:
@@ -58,7 +50,7 @@ def _check_shapes(path: Path, archive: zipfile.ZipFile) -> list[str]:
                 f"X_{split} in {path} has the shape {shape}: save it as (samples, features), "
                 "with at least one of each"
             )
-        check_width(shape[1], path)
+        check_feature_dim(shape[1], path)
         for name in (f"y_{split}", f"domain_{split}"):
             if shapes.get(name, shape[:1]) not in (shape[:1], (shape[0], 1)):
                 raise FecamError(
@@ -106,7 +98,7 @@ def _plain(values: NDArray[Any], name: str) -> NDArray[Any]:
         distinct, places = np.unique(values, return_inverse=True)
         texts = [class_name(os.fsdecode(value)) for value in distinct.tolist()]
         return np.array(texts)[places]
-    return values.astype(np.int64)
+    return values.astype(np.int64 if int(values.max(initial=0)) < 2**63 else object)
 
 
 def _numbered(arrays: dict[str, NDArray[Any]], prefix: str) -> tuple[list[Any], dict[str, Indices]]:
@@ -115,7 +107,7 @@ def _numbered(arrays: dict[str, NDArray[Any]], prefix: str) -> tuple[list[Any], 
     columns = [_plain(arrays[f"{prefix}_{split}"], f"{prefix}_{split}") for split in splits]
     if not columns:
         return [], {}
-    if len({column.dtype.kind for column in columns}) > 1:
+    if len({column.dtype.kind == "U" for column in columns}) > 1:
         raise FecamError(f"only one of {prefix}_train and {prefix}_test is text: make them alike")
     distinct = np.unique(np.concatenate(columns))
     positions = [np.searchsorted(distinct, column) for column in columns]
@@ -138,7 +130,8 @@ def _class_names(labels: list[Any], given: NDArray[Any] | None) -> list[str]:
     return names
 
 
-def read_npz(path: Path) -> Imported:
+def read_npz(path: Path) -> tuple[Source, dict[str, Split]]:
+    """What the file is, and the samples and features of each split."""
     arrays = _load(path)
     values, labels = _numbered(arrays, "y")
     check_class_count(len(values), path)
@@ -155,11 +148,26 @@ def read_npz(path: Path) -> Imported:
                 f"first in row {bad[0]} (class '{names[labels[split][bad[0]]]}'): "
                 "mend or remove those rows"
             )
-    return Imported(
-        features=features,
-        labels=labels,
-        domains=domains,
-        class_names=names,
-        domain_names=[str(value) for value in domain_values],
+    domain_names = [str(value) for value in domain_values]
+    columns = [*features.values(), *labels.values(), *domains.values()]
+    sums = [hashlib.sha256(np.ascontiguousarray(column).data).hexdigest() for column in columns]
+    source = Source(
+        dataset=path.name,
+        file=str(path.resolve()),
+        samples=digest(names, domain_names, sums),
+        width=features["train"].shape[1],
+        non_negative=all(each.min() >= 0 for each in features.values()),
         label_type="str" if "class_names" in arrays else type(values[0]).__name__,
     )
+
+    def samples(split: str) -> Samples:
+        count = len(labels[split])
+        return Samples(
+            class_names=names,
+            domain_names=domain_names,
+            ids=np.arange(count).astype(f"S{len(str(count))}"),
+            labels=labels[split],
+            domains=domains.get(split),
+        )
+
+    return source, {split: (samples(split), features[split]) for split in features}

@@ -1,85 +1,134 @@
-"""From named image files to a data set with numbered classes and domains."""
+"""A sample as a reader lists it, and the table of samples that all other code works on."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from itertools import compress
-from pathlib import Path
-from typing import NamedTuple
+import os
+import zlib
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import IO, Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fecam_cli.data.dataset import Dataset, Split
-from fecam_cli.data.holdout import Holdout
-from fecam_cli.errors import FecamError
 from fecam_cli.limits import check_class_count
+from fecam_cli.records import Task
+
+Pixels = NDArray[np.uint8]
+Indices = NDArray[np.int64]
+
+SPREAD = 0x9E3779B97F4A7C15  # large and odd, so that a change of size cannot cancel one of time
+COLUMNS = ("ids", "labels", "domains", "images", "file_signatures", "fingerprints")
+
+
+class ImageFile(Protocol):
+    """Where an image's bytes lie: a `Path`, or a reader's own handle on a part of a file."""
+
+    def open(self, mode: Literal["rb"], /) -> IO[bytes]: ...
+    def stat(self) -> os.stat_result: ...
+
+
+ImageSource = ImageFile | Pixels
 
 
 class Sample(NamedTuple):
-    id: str
-    path: Path
+    id: str  # a path from the data set's root with "/", or the row number in an array
+    image: ImageSource
     label: str
+    split: str = "train"  # or "test" or "val"
     domain: str | None = None
 
 
-def natural_order(names: Iterable[str]) -> list[str]:
-    """Sorted with runs of digits as numbers: s2 comes before s11."""
-
-    def key(name: str) -> list[str | int]:
-        return [int(run) if i % 2 else run for i, run in enumerate(re.split(r"(\d+)", name))]
-
-    return sorted(sorted(names), key=key)
-
-
-def class_order(names: Iterable[str]) -> list[str]:
-    """Text order, in which the field numbers its classes, unless every name is an integer."""
-    ordered = sorted(names)
-    if all(re.fullmatch(r"-?[0-9]+", name) for name in ordered):
-        ordered.sort(key=int)
-    return ordered
+def file_signature(image: ImageSource) -> int:
+    """A number that changes when the image does, found without decoding; 0 for a missing file."""
+    if isinstance(image, np.ndarray):
+        return zlib.crc32(image.tobytes())
+    try:
+        status = image.stat()
+    except OSError:
+        return 0
+    return (status.st_size * SPREAD + status.st_mtime_ns) % 2**64
 
 
-def assemble(
-    name: str,
-    train: Sequence[Sample],
-    test: Sequence[Sample] | Holdout,
-    order: Callable[[Iterable[str]], list[str]] = class_order,
-) -> Dataset:
-    """Number the classes by name over both splits. Given a `Holdout`, draw the test split."""
-    if not train:
-        raise FecamError(f"{name} has no training images: check that it is complete")
-    class_names = {sample.label for sample in train}
-    check_class_count(len(class_names), name)
-    held_out = isinstance(test, Holdout)
-    if isinstance(test, Holdout):
-        is_test = test.draw([s.id for s in train], ((s.label, s.domain) for s in train))
-        train, test = list(compress(train, ~is_test)), list(compress(train, is_test))
-    if not test:
-        raise FecamError(f"{name} has no images to test on: give each class at least two")
-    classes = order(class_names | {sample.label for sample in test})
-    check_class_count(len(classes), name)
-    learned, tested = ({s.domain for s in samples if s.domain} for samples in (train, test))
-    domains = natural_order(learned) + natural_order(tested - learned)
-    return Dataset(
-        name=name,
-        class_names=classes,
-        train=_split(train, classes, domains),
-        test=_split(test, classes, domains),
-        domain_names=domains,
-        held_out=held_out,
-    )
+def encode(texts: Iterable[str]) -> NDArray[np.bytes_]:
+    return np.array([text.encode(errors="backslashreplace") for text in texts], dtype=np.bytes_)
 
 
-def _split(samples: Sequence[Sample], classes: list[str], domains: list[str]) -> Split:
-    own_domains = [sample.domain for sample in samples if sample.domain]
-    return Split(
-        ids=[sample.id for sample in samples],
-        labels=_positions([sample.label for sample in samples], classes),
-        images=[sample.path for sample in samples],
-        domains=_positions(own_domains, domains) if own_domains else None,
-    )
-
-
-def _positions(values: list[str], names: list[str]) -> NDArray[np.int64]:
+def _positions(values: Iterable[str], names: Sequence[str]) -> Indices:
     position = {name: index for index, name in enumerate(names)}
     return np.array([position[value] for value in values], np.int64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Samples:
+    """The samples of one split, as columns."""
+
+    class_names: list[str]  # in the order of the original labels
+    domain_names: list[str] = field(default_factory=list)  # in the order in which they are learned
+    ids: NDArray[np.bytes_]  # in UTF-8
+    labels: Indices  # positions in `class_names`
+    domains: Indices | None = None  # positions in `domain_names`
+    images: NDArray[np.object_] | None = None  # each an `ImageSource`; a feature store has none
+    file_signatures: NDArray[np.uint64] | None = None
+    fingerprints: NDArray[np.uint64] | None = None  # hashes of the network's input
+
+    @classmethod
+    def of(
+        cls,
+        rows: Sequence[Sample],
+        class_names: Sequence[str] = (),
+        domain_names: Sequence[str] = (),
+    ) -> Self:
+        """The table of these samples. Unless they are named, classes are numbered as they come."""
+        class_names = list(class_names or dict.fromkeys(row.label for row in rows))
+        check_class_count(len(class_names), "the input")
+        domains = [row.domain for row in rows if row.domain and domain_names]
+        return cls(
+            class_names=class_names,
+            domain_names=list(domain_names),
+            ids=encode(row.id for row in rows),
+            labels=_positions((row.label for row in rows), class_names),
+            domains=_positions(domains, domain_names) if domains else None,
+            images=np.fromiter((row.image for row in rows), object, len(rows)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def by_class(self) -> dict[str, Indices]:
+        """The rows of each class that has any, in the order of the labels."""
+        counts = np.bincount(self.labels, minlength=len(self.class_names))
+        groups = np.split(np.argsort(self.labels, kind="stable"), np.cumsum(counts)[:-1])
+        return {n: rows for n, rows in zip(self.class_names, groups, strict=False) if len(rows)}
+
+    def rows(self, task: Task, name: str) -> Indices:
+        """The rows that a task takes from one class."""
+        rows = self.by_class.get(name, np.empty(0, dtype=np.int64))
+        if task.domain is not None and self.domains is not None:
+            rows = rows[(np.array(self.domain_names) == task.domain)[self.domains[rows]]]
+        if name in task.shots:
+            rows = rows[np.isin(self.ids[rows], encode(task.shots[name]))]
+        return rows
+
+    def ids_of(self, rows: Indices | slice = slice(None)) -> list[str]:
+        return [each.decode() for each in self.ids[rows].tolist()]
+
+    def images_of(self, rows: Indices | slice = slice(None)) -> list[ImageSource]:
+        assert self.images is not None, "these samples come from a feature store"
+        return self.images[rows].tolist()
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        columns = {name: getattr(self, name) for name in COLUMNS}
+        return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
+
+    def grouped(self) -> Indices:
+        """The order that puts each class's rows together, so that one read fetches them."""
+        return np.lexsort([key for key in (self.domains, self.labels) if key is not None])
+
+    def without(self, gone: Container[str]) -> tuple[Self, Indices]:
+        """The samples of all other classes, numbered anew, and the rows that they had."""
+        kept = np.array([name not in gone for name in self.class_names], dtype=bool)
+        rows = np.flatnonzero(kept[self.labels])
+        names = [name for name in self.class_names if name not in gone]
+        labels = kept.cumsum()[self.labels[rows]] - 1
+        return replace(self.take(rows), class_names=names, labels=labels), rows

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fecam_cli.data.lines import read_lines
+from fecam_cli.data.text import read_lines
 from fecam_cli.errors import FecamError, some
 from fecam_cli.records import Task
 

@@ -14,11 +14,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fecam_cli.records import Preprocessing, Task, digest
-from fecam_cli.store.files import DamagedFileError, check_version, write_file
+from fecam_cli.store.files import DamagedFileError, check_version
 
 FORMAT = "fecam-checkpoint"
 VERSION = 1
-REMAKE = "fecam train-base --force"
 
 Tensors = Mapping[str, NDArray[Any]]
 
@@ -45,13 +44,13 @@ def _digest_tensors(tensors: Tensors) -> str:
     return total.hexdigest()[:16]
 
 
-def write_checkpoint(path: Path, header: CheckpointHeader, tensors: Tensors) -> None:
+def encode_checkpoint(header: CheckpointHeader, tensors: Tensors) -> bytes:
     # safetensors silently scrambles arrays that are not in C order.
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     fields = msgspec.to_builtins(header) | {"weights": _digest_tensors(tensors)}
     text = msgspec.json.encode(fields).decode()
     metadata = {"format": FORMAT, "version": str(VERSION), "header": text, "sum": digest(text)}
-    write_file(path, save(tensors, metadata))  # save_file would ignore the umask
+    return save(tensors, metadata)
 
 
 @contextmanager
@@ -61,7 +60,7 @@ def _opened(path: Path) -> Iterator[Any]:
         with safe_open(path, "np") as file:
             yield file
     except (SafetensorError, KeyError, TypeError, msgspec.DecodeError) as error:
-        raise DamagedFileError(path, error, REMAKE) from error
+        raise DamagedFileError(path, error) from error
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -74,10 +73,10 @@ def is_checkpoint(path: Path) -> bool:
 
 def _header(path: Path, metadata: dict[str, str]) -> CheckpointHeader:
     if metadata.get("format") != FORMAT or not metadata["version"].isdecimal():
-        raise DamagedFileError(path, "it has no fecam header", REMAKE)
+        raise DamagedFileError(path, "it has no fecam header")
     check_version(path, int(metadata["version"]), VERSION)
     if metadata["sum"] != digest(metadata["header"]) or metadata["version"] == "0":
-        raise DamagedFileError(path, "its header fails its checksum", REMAKE)
+        raise DamagedFileError(path, "its header fails its checksum")
     return msgspec.json.decode(metadata["header"], type=CheckpointHeader)
 
 
@@ -91,5 +90,5 @@ def read_checkpoint(path: Path) -> tuple[CheckpointHeader, Tensors]:
         header = _header(path, file.metadata() or {})
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if _digest_tensors(tensors) != header.weights:
-        raise DamagedFileError(path, "its weights fail their checksum", REMAKE)
+        raise DamagedFileError(path, "its weights fail their checksum")
     return header, tensors

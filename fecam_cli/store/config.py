@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fecam_cli.data.text import read_text
 from fecam_cli.errors import FecamError, UsageError
-from fecam_cli.settings import FIELDS, GROUPS, Settings
+from fecam_cli.settings import FIELDS, GROUPS, Settings, names_in
 from fecam_cli.store.files import check_version
 
 VERSION = 1
 
 
 def _entries(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Sections only order the file: a name means the same under any of them."""
+    """Each name and value. Sections only order the file: a name means the same under any."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from _entries(value)
@@ -27,9 +28,7 @@ def read_config(path: Path) -> Settings:
     if not path.exists():
         return Settings()
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+        table = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f"{path} is not valid TOML: {error}. Write lines such as seed = 1 or "
@@ -65,10 +64,8 @@ def format_config(settings: Settings) -> str:
     values = settings.given()
     for group in GROUPS:
         lines += ["", f"[{group}]"]
-        for name, about in FIELDS.items():
-            if about["group"] == group:
-                rule = about["rule"]
-                blank = f"# {name} = <{rule.metavar or 'true|false'}>"
-                value = json.dumps(values.get(name), ensure_ascii=False)
-                lines += [f"# {about['help']}", f"{name} = {value}" if name in values else blank]
+        for name in names_in(group):
+            blank = f"# {name} = <{FIELDS[name]['rule'].metavar or 'true|false'}>"
+            value = json.dumps(values.get(name), ensure_ascii=False).replace("\x7f", "\\u007f")
+            lines += [f"# {FIELDS[name]['help']}", f"{name} = {value}" if name in values else blank]
     return "\n".join(lines) + "\n"

@@ -1,13 +1,14 @@
 """Writing that no kill, full disk or second writer can turn into a damaged file."""
 
 import errno
+import glob
 import logging
 import os
 import re
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from fecam_cli.errors import FecamError, first_line
@@ -15,10 +16,10 @@ from fecam_cli.version import __version__
 
 log = logging.getLogger(__name__)
 
-_TEMPORARY = ".*.fecam-tmp"
+_TEMPORARY = ".{}.{}.fecam-tmp"
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524}  # 524: Cray's ENOTSUPP
 _LEASE_SECONDS = 60
-_held: set[Path] = set()
+_UNCHANGED = "This step changed nothing: {remedy}, then run the command again"
 _REMEDIES = {
     errno.ENOSPC: "free some space",
     errno.EDQUOT: "free some of your quota",
@@ -27,14 +28,10 @@ _REMEDIES = {
     errno.EACCES: "choose a folder that you may write to",
     errno.EPERM: "choose a folder that you may write to",
 }
-_ALTERNATIVES = {  # a damaged file cannot say which command made it
-    "fecam extract --force": " or `fecam import --force`",
-    "fecam fit --force": ", or remove it and `fecam add` the photos again",
-}
 
 
 @contextmanager
-def explained_writing(path: Path) -> Iterator[None]:
+def explained_writing(path: Path, outcome: str = _UNCHANGED) -> Iterator[None]:
     """Turn the system's refusal to write into one clear message."""
     try:
         yield
@@ -44,46 +41,50 @@ def explained_writing(path: Path) -> Iterator[None]:
         number = getattr(error, "errno", None) or (quoted and int(quoted[1]))
         if not number:
             raise
-        remedy = _REMEDIES.get(number, "check the path")
-        raise FecamError(
-            f"cannot write {path}: {os.strerror(number)}. Earlier results are intact: "
-            f"{remedy}, then run the command again"
-        ) from error
+        outcome = outcome.format(remedy=_REMEDIES.get(number, "check the path"))
+        raise FecamError(f"cannot write {path}: {os.strerror(number)}. {outcome}") from error
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError:
-        if not path.is_dir():  # not every file system can sync a folder
-            raise
-    finally:
-        os.close(descriptor)
+def sync(path: Path) -> None:
+    """Have the system write a file or a folder's entries to the disk."""
+    with suppress(OSError) if path.is_dir() else nullcontext():  # not every system can sync folders
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def clear_leftovers(folder: Path, name: str = "*") -> None:
+    """Remove the temporary files that killed writers left."""
+    for leftover in folder.glob(_TEMPORARY.format(name, "*")):
+        remove(leftover)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name. The file or folder made there becomes `path` if the block ends."""
-    temporary = path.with_name(_TEMPORARY.replace("*", f"{path.name}.{secrets.token_hex(4)}"))
-    try:
-        with explained_writing(path):
+    temporary = path.with_name(_TEMPORARY.format(path.name, secrets.token_hex(4)))
+    with explained_writing(path.parent if path.name.startswith(".") else path):
+        try:
             path.parent.mkdir(parents=True, exist_ok=True)
+            clear_leftovers(path.parent, glob.escape(path.name))
             yield temporary
-            for each in [*temporary.glob("*"), temporary]:
-                _sync(each)
+            for each in [*temporary.rglob("*"), temporary]:
+                sync(each)
             temporary.replace(path)
-            _sync(path.parent)
-    finally:
-        with suppress(OSError):
-            remove(temporary)
+        except BaseException:
+            with suppress(OSError):
+                remove(temporary)
+            raise
+    sync(path.parent)
 
 
 def write_file(path: Path, content: str | bytes) -> None:
@@ -120,32 +121,13 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Take turns with other writers in `folder`, and clear away what killed ones left."""
-    place = folder.resolve()
-    if place in _held:  # a run directory that is also its own feature store
-        yield
-        return
-    with locked(folder / ".lock"):
-        for leftover in folder.glob(_TEMPORARY):
-            remove(leftover)
-        _held.add(place)
-        try:
-            yield
-        finally:
-            _held.remove(place)
-
-
 class DamagedFileError(FecamError):
-    def __init__(self, path: Path, cause: BaseException | str, command: str) -> None:
-        self.command = command
+    """A file fails its checks. Only the run's plan knows the remedy, and adds it."""
+
+    def __init__(self, path: Path, cause: BaseException | str, owner: str | None = None) -> None:
+        self.path, self.owner = path, owner  # the class whose moments are damaged, if any
         reason = cause if isinstance(cause, str) else first_line(cause)
-        super().__init__(
-            f"{path} is damaged or is not fecam's ({reason}): "
-            f"restore it from a copy, or make it anew with `{command}`"
-            + _ALTERNATIVES.get(command, "")
-        )
+        super().__init__(f"{path} is damaged or is not fecam's ({reason})")
 
 
 def check_version(path: Path, found: int, known: int) -> None:

@@ -1,16 +1,17 @@
 """What the HDF5 formats share: a name, a version, a JSON header, and checksums on everything."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, Self, TypeVar
 
 import h5py
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from fecam_cli.data.samples import encode
 from fecam_cli.errors import FecamError
 from fecam_cli.store.files import DamagedFileError, check_version
 
@@ -20,7 +21,9 @@ CHUNK_BYTES = 96 << 10
 
 
 @contextmanager
-def creating(path: Path, kind: str, version: int, header: object) -> Iterator[h5py.File]:
+def creating(
+    path: Path | IO[bytes], kind: str, version: int, header: object
+) -> Iterator[h5py.File]:
     # The 1.10 layout checksums HDF5's own metadata. Its locks are not needed, as no file is
     # ever changed under its final name, and they fail on many cluster file systems. Without a
     # chunk cache, a failed write raises at once instead of in a destructor.
@@ -37,22 +40,26 @@ def creating(path: Path, kind: str, version: int, header: object) -> Iterator[h5
     file.close()
 
 
-def encode(texts: Sequence[str]) -> NDArray[np.bytes_]:
-    """Fixed-length UTF-8, since HDF5 cannot checksum strings of variable length."""
-    array = np.array([text.encode(errors="replace") for text in texts], dtype=np.bytes_)
-    return array.astype(h5py.string_dtype(length=array.itemsize))
-
-
 def allocate(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: Any) -> h5py.Dataset:
+    """A new dataset with a checksum on each chunk.
+
+    That is the Adler-32 of zlib, told not to compress: Fletcher-32 passes a chunk that has been
+    overwritten with zeros. Strings have a fixed length, as HDF5 cannot checksum the others.
+    """
+    if np.dtype(dtype).kind == "S":
+        dtype = h5py.string_dtype(length=np.dtype(dtype).itemsize)
     if not shape[0]:
         return group.create_dataset(name, shape, dtype)
     row_bytes = np.dtype(dtype).itemsize * int(np.prod(shape[1:]))
     chunks = (min(shape[0], max(1, CHUNK_BYTES // row_bytes)), *shape[1:])
-    return group.create_dataset(name, shape, dtype, chunks=chunks, fletcher32=True)
+    return group.create_dataset(
+        name, shape, dtype, chunks=chunks, compression="gzip", compression_opts=0
+    )
 
 
 def put(group: h5py.Group, name: str, array: NDArray[Any]) -> None:
-    allocate(group, name, array.shape, array.dtype)[...] = array
+    dataset = allocate(group, name, array.shape, array.dtype)
+    dataset[...] = array.view(dataset.dtype)
 
 
 # Records go through h5py's low-level calls, which take a tenth of the time of the usual ones:
@@ -88,40 +95,40 @@ def get_record(file: h5py.File, name: str) -> dict[str, Any]:
     dataset = h5py.h5d.open(file.id, name.encode())
     record = np.empty(dataset.shape, dataset.dtype)
     dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, record, _record_type(record.dtype))
+    if not record.view(np.bool_).any():  # no record is all zeros, whose Fletcher-32 is zero too
+        raise ValueError("checksum")
     return {key: record[key][0] for key in record.dtype.names or ()}
 
 
 def copy_record(source: h5py.File, name: str, target: h5py.File, new_name: str) -> None:
-    """As it is, with its checksum."""
+    """Copy a record unread. Its checksum goes with it, so any damage is found on use."""
     h5py.h5o.copy(source.id, name.encode(), target.id, new_name.encode())
 
 
 class Reader:
     """An open file whose every fault becomes one clear message."""
 
-    def __init__(self, path: Path, kind: str, version: int, remake: str) -> None:
-        self.path, self._remake = path, remake
+    def __init__(self, path: Path, kind: str, version: int, data: IO[bytes] | None = None) -> None:
+        self.path = path
         with self.checked():
-            self.file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+            self.file = h5py.File(data or path, "r", locking=False, rdcc_nbytes=0)
             found = self.file.attrs.get("format")
             if not isinstance(found, bytes) or found.decode() != kind:
-                raise self.damaged(f"it is not a {kind} file")
+                raise DamagedFileError(path, f"it is not a {kind} file")
             check_version(path, int(self.file.attrs["version"]), version)
 
-    def damaged(self, cause: BaseException | str) -> DamagedFileError:
-        return DamagedFileError(self.path, cause, self._remake)
-
     @contextmanager
-    def checked(self) -> Iterator[None]:
+    def checked(self, owner: str | None = None) -> Iterator[None]:
         try:
             yield
         except (FecamError, FileNotFoundError, IsADirectoryError, PermissionError):
             raise
         except (OSError, LookupError, RuntimeError, TypeError, ValueError) as error:
             failed_sum = "filter returned failure" in str(error) or "checksum" in str(error)
-            raise self.damaged("it fails a checksum" if failed_sum else error) from error
+            cause = "it fails a checksum" if failed_sum else error
+            raise DamagedFileError(self.path, cause, owner) from error
 
-    def header(self, kind: type[Header]) -> Header:
+    def read_header(self, kind: type[Header]) -> Header:
         with self.checked():
             return msgspec.json.decode(bytes(self.file["header"][0]), type=kind)
 
@@ -129,9 +136,12 @@ class Reader:
         with self.checked():
             return self.file[name][...]
 
-    def record(self, name: str) -> dict[str, Any]:
+    def optional(self, name: str) -> NDArray[Any] | None:
         with self.checked():
-            return get_record(self.file, name)
+            return self.array(name) if name in self.file else None
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self.file.close()

@@ -1,4 +1,4 @@
-"""An unfinished extraction: its plan, and a closed file for each range of rows that is done.
+"""An unfinished extraction: its job, and a closed file for each range of rows that is done.
 
 HDF5 files do not survive a kill while open, so work is saved in whole, renamed parts. Any
 process may add parts, and the store is put together once they cover every row.
@@ -13,17 +13,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fecam_cli.data.samples import encode
 from fecam_cli.store import hdf5
-from fecam_cli.store.features import Features, FeaturesHeader
-from fecam_cli.store.files import DamagedFileError, remove, replacing
+from fecam_cli.store.features import PARTS, Features, FeaturesHeader
+from fecam_cli.store.files import DamagedFileError, explained_writing, remove, replacing
 
 FORMAT = "fecam-part"
 VERSION = 1
-REMAKE = "fecam extract"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class Job:
+    """What an unfinished extraction is to make."""
+
     header: FeaturesHeader  # of the store to be
     shards: int
 
@@ -32,7 +34,7 @@ class Plan:
         """Rows are numbered through the training split and on through the test split."""
         return sum(self.header.source.sizes.values())
 
-    def share(self, index: int, count: int) -> range:
+    def shard(self, index: int, count: int) -> range:
         return range(
             math.ceil(self.rows * index / count), math.ceil(self.rows * (index + 1) / count)
         )
@@ -46,81 +48,82 @@ class Part:
 
 class Parts:
     def __init__(self, store: Path) -> None:
-        self.folder = store / ".parts"
-        self.plan_file = self.folder / "plan.h5"
+        self.folder = store / PARTS
+        self.job_file = self.folder / "plan.h5"
 
-    def plan(self) -> Plan | None:
+    def job(self) -> Job | None:
         try:
-            reader = hdf5.Reader(self.plan_file, FORMAT, VERSION, f"{REMAKE} --force")
+            reader = hdf5.Reader(self.job_file, FORMAT, VERSION)
         except FileNotFoundError:
             return None
-        with reader.file:
-            return reader.header(Plan)
+        with reader:
+            return reader.read_header(Job)
 
-    def begin(self, plan: Plan) -> None:
+    def begin(self, job: Job) -> None:
         with (
-            replacing(self.plan_file) as temporary,
-            hdf5.creating(temporary, FORMAT, VERSION, plan),
+            replacing(self.job_file) as temporary,
+            hdf5.creating(temporary, FORMAT, VERSION, job),
         ):
             pass
 
     def discard(self) -> None:
-        remove(self.plan_file)  # first, so that a kill leaves no plan with half of its parts
-        remove(self.folder)
+        with explained_writing(self.folder):
+            remove(self.job_file)  # first, so that a kill leaves no job with half of its parts
+            remove(self.folder)
 
     def add(
-        self, plan: Plan, start: int, features: Features, prints: NDArray[Any], faults: list[str]
+        self,
+        job: Job,
+        start: int,
+        features: Features,
+        fingerprints: NDArray[Any],
+        faults: list[str],
     ) -> None:
-        path = self.folder / f"{plan.header.identity}-{start}-{start + len(features)}.h5"
+        path = self.folder / f"{job.header.identity}-{start}-{start + len(features)}.h5"
         with replacing(path) as temporary, hdf5.creating(temporary, FORMAT, VERSION, {}) as file:
             hdf5.put(file, "features", features)
             hdf5.put(file, "least", features.min(axis=1))
-            hdf5.put(file, "fingerprints", prints)
-            hdf5.put(file, "faults", hdf5.encode(faults))
+            hdf5.put(file, "fingerprints", fingerprints)
+            hdf5.put(file, "faults", encode(faults))
 
-    def _done(self, plan: Plan) -> list[Part]:
-        paths = self.folder.glob(f"{plan.header.identity}-*.h5")
+    def _done(self, job: Job) -> list[Part]:
+        paths = self.folder.glob(f"{job.header.identity}-*.h5")
         parts = [Part(range(*map(int, path.stem.split("-")[1:])), path) for path in paths]
         return sorted(parts, key=lambda part: part.rows.start)
 
-    def missing(self, plan: Plan, wanted: range | None = None) -> list[range]:
+    def missing(self, job: Job, wanted: range | None = None) -> list[range]:
         """The gaps among the `wanted` rows, or among all."""
-        wanted = range(plan.rows) if wanted is None else wanted
+        wanted = range(job.rows) if wanted is None else wanted
         gaps, reached = [], wanted.start
-        for part in self._done(plan):
+        for part in self._done(job):
             gaps.append(range(reached, min(part.rows.start, wanted.stop)))
             reached = max(reached, part.rows.stop)
         return [gap for gap in [*gaps, range(reached, wanted.stop)] if gap]
 
-    def _missing_shards(self, plan: Plan) -> list[str]:
-        count, gaps = plan.shards, self.missing(plan)
-        shares = [plan.share(index, count) for index in range(count if count > 1 else 0)]
+    def missing_shards(self, job: Job) -> list[str]:
+        count, gaps = job.shards, self.missing(job)
+        shards = [job.shard(index, count) for index in range(count if count > 1 else 0)]
         return [
             f"{index}/{count}"
-            for index, share in enumerate(shares)
-            if any(max(gap.start, share.start) < min(gap.stop, share.stop) for gap in gaps)
+            for index, shard in enumerate(shards)
+            if any(max(gap.start, shard.start) < min(gap.stop, shard.stop) for gap in gaps)
         ]
 
-    def next_command(self, plan: Plan) -> str:
-        return "fecam extract" + "".join(f" --shard {s}" for s in self._missing_shards(plan)[:1])
+    def describe_missing(self, job: Job) -> str:
+        if shards := self.missing_shards(job):
+            return f"missing shards: {', '.join(shards)}"
+        return f"{sum(map(len, self.missing(job))):,} of {job.rows:,} images are left"
 
-    def describe_missing(self, plan: Plan) -> str:
-        if shards := self._missing_shards(plan):
-            rest = " and so on" if shards[1:] else ""
-            return f"missing shards: {', '.join(shards)}. Run `{self.next_command(plan)}`{rest}"
-        left = sum(map(len, self.missing(plan)))
-        return f"{left:,} of {plan.rows:,} images are left. Run `fecam extract`"
-
-    def read(self, plan: Plan, name: str, wanted: range) -> Iterator[NDArray[Any]]:
+    def read(self, job: Job, name: str, wanted: range) -> Iterator[NDArray[Any]]:
         """One array's `wanted` rows, in blocks. Parts made with other shard counts may overlap."""
         reached = wanted.start
-        for part in self._done(plan):
+        for part in self._done(job):
             stop = min(part.rows.stop, wanted.stop)
             if stop <= reached:
                 continue
             try:
-                reader = hdf5.Reader(part.path, FORMAT, VERSION, REMAKE)
-                with reader.file:
+                reader = hdf5.Reader(part.path, FORMAT, VERSION)
+                with reader:
                     block = reader.array(name)
             except DamagedFileError:
                 remove(part.path)  # the next run fills the gap
@@ -128,5 +131,5 @@ class Parts:
             yield block[reached - part.rows.start : stop - part.rows.start]
             reached = stop
 
-    def column(self, plan: Plan, name: str) -> NDArray[Any]:
-        return np.concatenate(list(self.read(plan, name, range(plan.rows))))
+    def column(self, job: Job, name: str) -> NDArray[Any]:
+        return np.concatenate(list(self.read(job, name, range(job.rows))))

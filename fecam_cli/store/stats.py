@@ -1,55 +1,53 @@
-"""`stats.h5`: each class's model, and the moments of each task that it came from."""
+"""`stats.h5`: an `IncrementalClassifier`, and a header that says where it came from."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import h5py
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from fecam_cli import progress
+from fecam_cli.classifier.backend import NUMPY, Backend
+from fecam_cli.classifier.forms import model_from_record
+from fecam_cli.classifier.formula import Formula, Space
+from fecam_cli.classifier.incremental import NO_IMAGES, Fingerprints, IncrementalClassifier, Summary
+from fecam_cli.classifier.moments import Moments
+from fecam_cli.data.samples import encode
 from fecam_cli.errors import counted
-from fecam_cli.limits import check_class_count, check_width
-from fecam_cli.methods.backend import Floats
-from fecam_cli.methods.formula import Formula, Space
-from fecam_cli.methods.model import Classifier, ClassModel
-from fecam_cli.methods.moments import History, Moments
+from fecam_cli.limits import check_class_count, check_feature_dim
 from fecam_cli.records import Source, Task, digest
 from fecam_cli.settings import Settings
 from fecam_cli.store import hdf5
-from fecam_cli.store.files import replacing
 
 FORMAT = "fecam-stats"
 VERSION = 1
-REMAKE = "fecam fit --force"
-
-Key = tuple[int, str]  # a task and one of its classes
-Fingerprints = NDArray[np.uint64]
-NO_IMAGES = np.empty(0, dtype=np.uint64)
 
 
 @dataclass(frozen=True, kw_only=True)
 class StatsHeader:
-    given: dict[str, Any]  # the settings that the user chose
-    settings: dict[str, Any]  # all of them, resolved
+    given: dict[str, Any] = field(default_factory=dict)  # the settings that the user chose
+    settings: dict[str, Any] = field(default_factory=dict)  # all of them, resolved
     formula: Formula
     space: Space  # of the moments
     source: Source
     features: str | None = None  # identity of the store that `fit` read
-    tasks: list[Task]  # those fitted
+    tasks: list[Task] = field(default_factory=list)  # those fitted
     pending: list[Task] = field(default_factory=list)  # those that `fit` has yet to bring in
-    # Classes with samples from outside the store, which a refit would lose, with their digests.
-    added: dict[str, str] = field(default_factory=dict)
+    added: dict[str, str] = field(default_factory=dict)  # a digest of what each class was taught
     from_file: list[str] = field(default_factory=list)  # those of `given` that fecam.toml gave
     edited: bool = False  # `add` or `forget` has changed the tasks since they were planned
+    # Classes were forgotten, and the run has no record of which. Version 0.1 does not say.
+    unrecorded: bool | None = None
+    feature_names: list[str] | None = None  # of the columns that `FeCAM` was fitted on
 
     @property
     def class_names(self) -> list[str]:
-        """In the order learned."""
+        """The classes in the order learned."""
         return list(dict.fromkeys(name for task in self.tasks for name in task.classes))
 
     @property
@@ -63,28 +61,8 @@ class StatsHeader:
         extent = f"{classes}, {extent}" if self.features else classes
         return f"{extent}, by {self.formula.method} ({self.formula.describe()})"
 
-    @cached_property
-    def latest_task(self) -> dict[str, int]:
-        """The last task that brought each class. More of its samples join that task."""
-        return {name: index for index, task in enumerate(self.tasks) for name in task.classes}
-
-    def with_added(self, merged: Mapping[str, Moments]) -> Self:
-        """After samples from outside the store. New classes make one new task."""
-        new = [name for name in merged if name not in self.latest_task]
-        check_class_count(len(self.latest_task) + len(new), "the classifier")
-        marks = {name: digest(each.count, each.mean.tolist()) for name, each in merged.items()}
-        return replace(
-            self,
-            tasks=[*self.tasks, Task(classes=new)] if new else self.tasks,
-            added=self.added | marks,
-            edited=self.edited or bool(merged),
-        )
-
-    def with_settings(self, settings: Settings) -> Self:
-        return replace(self, settings=self.settings | settings.given())
-
     def with_formula(self, given: Settings, formula: Formula) -> Self:
-        """The same, but for the classifier's settings."""
+        """The same header, but for the classifier's settings."""
 
         def others(values: dict[str, Any]) -> dict[str, Any]:
             return Settings.recorded(values).without("classifier").given()
@@ -96,124 +74,159 @@ class StatsHeader:
             settings=others(self.settings) | formula.settings(),
         )
 
+    def with_added(self, classes: Mapping[str, tuple[NDArray[Any], Fingerprints]]) -> Self:
+        """The header after these classes have been taught these features."""
+        marks = {
+            name: digest(self.added.get(name), len(rows), rows.sum(axis=0).tolist())
+            for name, (rows, _) in classes.items()
+        }
+        return replace(self, added=self.added | marks, edited=self.edited or bool(marks))
 
-class _Records:
-    """The names of the records in a file with this header."""
+    def without(self, gone: frozenset[str]) -> Self:
+        """The header after these classes have been forgotten."""
+        return replace(
+            self,
+            source=self.source.without(gone),
+            pending=[rest for task in self.pending if (rest := task.without(gone)).classes],
+            added={name: mark for name, mark in self.added.items() if name not in gone},
+            edited=True,
+        )
 
-    about: StatsHeader
-
-    @cached_property
-    def numbers(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.about.class_names)}
-
-    def moments_key(self, task: int, name: str) -> str:
-        return f"moments/{task}/{self.numbers[name]}"
-
-    def model_key(self, name: str) -> str:
-        return f"classes/{self.numbers[name]}"
-
-    def record(self, name: str) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def moments(self, task: int, name: str) -> Moments:
-        fields = self.record(self.moments_key(task, name))
-        return Moments(count=int(fields.pop("count")), **fields)
-
-    def history(self) -> History:
-        tasks = [task.classes for task in self.about.tasks]
-        return History(tasks, self.moments, self.about.source.width)
+    def empty_classifier(self) -> IncrementalClassifier:
+        return IncrementalClassifier(
+            formula=self.formula, space=self.space, feature_dim=self.source.width
+        )
 
 
-class StatsFile(hdf5.Reader, _Records):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, FORMAT, VERSION, REMAKE)
-        self.about = self.header(StatsHeader)
-        check_width(self.about.source.width, path)
-        check_class_count(len(self.about.class_names), path)
+@dataclass(frozen=True)
+class _Record:
+    """Loads moments or a model from a file. A writer that finds one copies it unread."""
 
-    @cached_property
-    def fingerprints(self) -> dict[Key, Fingerprints]:
-        """Hashes of the images behind each task's moments of a class; none for imported ones."""
-        images, names = self.array("images"), self.about.class_names
+    reader: hdf5.Reader
+    name: str
+    owner: str | None = None  # the class, if these are its moments
+
+    def __call__(self) -> Any:
+        with self.reader.checked(self.owner):
+            record = hdf5.get_record(self.reader.file, self.name)
+            return model_from_record(record) if self.owner is None else Moments.from_record(record)
+
+    def copy_to(self, file: h5py.File, name: str) -> None:
+        with self.reader.checked(self.owner):  # so that damage is not taken for a failed write
+            h5py.h5d.open(self.reader.file.id, self.name.encode())
+        hdf5.copy_record(self.reader.file, self.name, file, name)
+
+
+class StatsFile(hdf5.Reader):
+    def __init__(self, path: Path, data: IO[bytes] | None = None) -> None:
+        super().__init__(path, FORMAT, VERSION, data)
+        self.header = self.read_header(StatsHeader)
+        check_feature_dim(self.header.source.width, path)
+        check_class_count(len(self.header.class_names), path)
+
+    def _fingerprints(self, dataset: str) -> dict[tuple[int, int], Fingerprints]:
+        """The hashes of the images of each task and class number."""
+        if (images := self.optional(dataset)) is None or not len(images):
+            return {}
         owners = images[["task", "class"]]
         groups = np.split(images, np.flatnonzero(owners[1:] != owners[:-1]) + 1)
-        return {
-            (int(g["task"][0]), names[g["class"][0]]): g["fingerprint"] for g in groups if len(g)
-        }
+        return {(int(g["task"][0]), int(g["class"][0])): g["fingerprint"] for g in groups}
 
-    def classifier(self) -> Classifier:
-        """Its models are read one by one, as they are used."""
+    @cached_property
+    def classifier(self) -> IncrementalClassifier:
+        """The classifier, which reads its moments and models from this file as it needs them."""
+        numbers = {name: number for number, name in enumerate(self.header.class_names)}
+
+        def summary(group: str, task: int, name: str) -> Summary:
+            record = _Record(self, f"{group}/{task}/{numbers[name]}", name)
+            return Summary(record, images[group].get((task, numbers[name]), NO_IMAGES))
+
+        images = {group: self._fingerprints(dataset) for group, dataset in _IMAGES.items()}
+        whole = replace(
+            self.header.empty_classifier(),
+            tasks=self.header.tasks,
+            summaries={
+                (index, name): summary("moments", index, name)
+                for index, task in enumerate(self.header.tasks)
+                for name in task.classes
+            },
+            models={name: _Record(self, f"classes/{number}") for name, number in numbers.items()},
+            shared=partial(self.optional, "shared"),
+        )
         with self.checked():
-            shared = self.array("shared") if "shared" in self.file else None
-        models = (ClassModel(**self.record(self.model_key(name))) for name in self.numbers)
-        return Classifier(self.about.formula, models, shared)
-
-    def verify(self) -> None:
-        """Read every record, and so check it."""
-        for task, each in enumerate(self.about.tasks):
-            for name in each.classes:
-                self.moments(task, name)
-        for name in self.numbers:
-            self.record(self.model_key(name))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+            apart = set(self.file.get("taught/0", ()))
+        # Where no part of an added class is kept apart, all of it counts as taught.
+        taught = {
+            name: summary("taught", 0, name) if str(numbers[name]) in apart else whole.summary(name)
+            for name in self.header.added
+        }
+        return replace(whole, taught=taught)
 
 
-class StatsWriter(_Records):
-    def __init__(self, file: h5py.File, header: StatsHeader) -> None:
-        self.file, self.about = file, header
-        self._copied: dict[str, tuple[StatsFile, str]] = {}
-        hdf5.put(file, "class_names", hdf5.encode(header.class_names))
-        for group in ("classes", *(f"moments/{task}" for task in range(len(header.tasks)))):
-            file.create_group(group)
+_IMAGES = {"moments": "images", "taught": "taught_images"}  # each group's list of fingerprints
 
-    def record(self, name: str) -> dict[str, Any]:
-        if name in self._copied:  # so that any damage is reported of the file that has it
-            old, old_name = self._copied[name]
-            return old.record(old_name)
-        return hdf5.get_record(self.file, name)
 
-    def put_moments(self, task: int, name: str, moments: Moments) -> None:
-        hdf5.put_record(self.file, self.moments_key(task, name), vars(moments))
+def _put_summaries(
+    file: h5py.File, group: str, summaries: Mapping[tuple[int, int], Summary], feature_dim: int
+) -> dict[Summary, Summary]:
+    """Write moments by task and class number. Returns those that now load from `file` instead."""
+    keys = {f"{group}/{task}/{number}": each for (task, number), each in sorted(summaries.items())}
+    for task in sorted({task for task, _ in summaries}):
+        file.create_group(f"{group}/{task}")
+    fresh = {}
+    for key, summary in keys.items():
+        if isinstance(summary.moments, _Record):
+            summary.moments.copy_to(file, key)
+        else:
+            fresh[key] = summary
+    measured = NUMPY.map(lambda summary: summary.moments(), fresh.values(), feature_dim)
+    with progress.track("Measuring", len(fresh), "classes") as advance:
+        for key, moments in zip(fresh, measured, strict=True):
+            hdf5.put_record(file, key, moments.record())
+            advance(1)
 
-    def put_model(self, name: str, model: ClassModel) -> None:
-        hdf5.put_record(self.file, self.model_key(name), vars(model))
+    sizes = [len(each.fingerprints) for each in keys.values()]
+    images = np.empty(sum(sizes), [("task", "u4"), ("class", "u4"), ("fingerprint", "u8")])
+    images["task"], images["class"] = np.repeat(sorted(summaries), sizes, axis=0).T
+    images["fingerprint"] = np.concatenate([np.sort(each.fingerprints) for each in keys.values()])
+    hdf5.put(file, _IMAGES[group], images)
 
-    def put_shared(self, shared: Floats | None) -> None:
+    def reread(key: str) -> Moments:
+        return Moments.from_record(hdf5.get_record(file, key))
+
+    return {each: replace(each, moments=partial(reread, key)) for key, each in fresh.items()}
+
+
+def write_stats(
+    target: Path | IO[bytes],
+    header: StatsHeader,
+    classifier: IncrementalClassifier,
+    backend: Backend = NUMPY,
+) -> StatsHeader:
+    """Stream a classifier into a new file. Returns the header, with the classifier's tasks."""
+    header = replace(header, tasks=list(classifier.tasks))
+    numbers = {name: number for number, name in enumerate(classifier.names)}
+    summaries = {(task, numbers[name]): s for (task, name), s in classifier.summaries.items()}
+    apart = {
+        (0, numbers[n]): s for n, s in classifier.taught.items() if s is not classifier.summary(n)
+    }
+    with hdf5.creating(target, FORMAT, VERSION, header) as file:
+        hdf5.put(file, "class_names", encode(numbers))
+        written = _put_summaries(file, "moments", summaries, classifier.feature_dim)
+        if apart:
+            _put_summaries(file, "taught", apart, classifier.feature_dim)
+        loaders = {key: written.get(each, each) for key, each in classifier.summaries.items()}
+        shared, derived = replace(classifier, summaries=loaders).derive(backend)
         if shared is not None:
-            hdf5.put(self.file, "shared", shared)
-
-    def put_fingerprints(self, fingerprints: Mapping[Key, Fingerprints]) -> None:
-        owners = sorted((task, self.numbers[name], name) for task, name in fingerprints)
-        hashes = [np.sort(fingerprints[task, name]) for task, _, name in owners]
-        sizes = [len(each) for each in hashes]
-        images = np.empty(sum(sizes), [("task", "u4"), ("class", "u4"), ("fingerprint", "u8")])
-        if owners:
-            images["task"], images["class"] = np.repeat([o[:2] for o in owners], sizes, axis=0).T
-            images["fingerprint"] = np.concatenate(hashes)
-        hdf5.put(self.file, "images", images)
-
-    def copy(self, old: StatsFile, old_key: str, key: str) -> None:
-        """Carry a record over unread. Its checksum goes with it, so damage is found on use."""
-        with old.checked():
-            h5py.h5d.open(old.file.id, old_key.encode())
-        hdf5.copy_record(old.file, old_key, self.file, key)
-        self._copied[key] = old, old_key
-
-
-@contextmanager
-def writing_stats(path: Path, header: StatsHeader) -> Iterator[StatsWriter]:
-    """Always a new file: HDF5 would keep the bytes of whatever is deleted from an old one."""
-    with replacing(path) as temporary, hdf5.creating(temporary, FORMAT, VERSION, header) as file:
-        yield StatsWriter(file, header)
-
-
-def read_stats_header(path: Path) -> StatsHeader | None:
-    if not path.exists():
-        return None
-    with StatsFile(path) as stats:
-        return stats.about
+            hdf5.put(file, "shared", shared)
+        file.create_group("classes")
+        with progress.track("Fitting", len(numbers), "classes") as advance:
+            for name, number in numbers.items():
+                if isinstance(kept := classifier.models.get(name), _Record):
+                    kept.copy_to(file, f"classes/{number}")
+                else:
+                    hdf5.put_record(
+                        file, f"classes/{number}", vars(kept() if kept else next(derived))
+                    )
+                advance(1)
+    return header

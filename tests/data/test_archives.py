@@ -14,13 +14,13 @@ from types import SimpleNamespace
 import filelock
 import pytest
 
-from fecam_cli.data.archives import Archive, install
-from fecam_cli.data.catalog import open_dataset
-from fecam_cli.data.known import ON_DISK
+from fecam_cli.data.builtin import BUILTIN
+from fecam_cli.data.builtin.archives import Archive, install
 from fecam_cli.errors import FecamError
 from tests.layouts import MINIATURES
+from tests.material import open_dataset
 
-PUBLIC = [name for name, known in ON_DISK.items() if known.archive and known.archive.url]
+PUBLIC = [name for name, known in BUILTIN.items() if known.archive and known.archive.url]
 KINDS = {".zip": "zip", ".tar": "tar", ".gz": "gztar", ".tgz": "gztar"}
 
 
@@ -34,12 +34,12 @@ def site(tmp_path, monkeypatch):
             requests.append(self.path)
 
     def publish(name):
-        archive, top = ON_DISK[name].archive, MINIATURES[name](folder, 2).name
+        archive, top = BUILTIN[name].archive, MINIATURES[name](folder, 2).name
         file = folder / archive.file
         shutil.move(shutil.make_archive(folder / "new", KINDS[file.suffix], folder, top), file)
         url = f"http://127.0.0.1:{server.server_port}/{file.name}"
         archive = replace(archive, url=url, md5=hashlib.md5(file.read_bytes()).hexdigest())
-        monkeypatch.setitem(ON_DISK, name, replace(ON_DISK[name], archive=archive))
+        monkeypatch.setitem(BUILTIN, name, replace(BUILTIN[name], archive=archive))
         return file
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -64,7 +64,7 @@ def test_a_public_data_set_is_downloaded_once(tmp_path, site, name):
     for _ in range(2):
         assert open_dataset(name, data_dir=tmp_path / "data").name == name
     assert len(site.requests) == 1
-    assert contents(tmp_path / "data") == [ON_DISK[name].archive.folder]
+    assert contents(tmp_path / "data") == [BUILTIN[name].archive.folder]
 
 
 def test_jobs_that_start_together_share_one_download(tmp_path, site):
@@ -116,16 +116,17 @@ def test_without_downloads_only_an_archive_at_hand_is_used(tmp_path, site):
 def test_no_name_in_an_archive_leads_outside_its_folder(tmp_path, name):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as zipped:
         zipped.writestr(name.format(tmp_path), "x")
-    with pytest.raises(FecamError, match="inside its folder"):
-        install(Archive("a.zip", "set"), tmp_path / "data", tmp_path / "a.zip")
-    assert not list(tmp_path.rglob("escaped"))
+        zipped.writestr("set/plain", "x")
+    folder = install(Archive("a.zip", "set"), tmp_path / "data", tmp_path / "a.zip")
+    assert (folder / "plain").exists()
+    assert all(path.is_relative_to(folder) for path in tmp_path.rglob("*escaped"))
 
 
 @pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE])
-def test_links_and_devices_in_an_archive_are_refused(tmp_path, kind):
+def test_links_to_the_outside_and_devices_in_an_archive_are_refused(tmp_path, kind):
     entry = tarfile.TarInfo("set/link")
     entry.type, entry.linkname = kind, str(tmp_path)
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
         tar.addfile(entry)
-    with pytest.raises(FecamError, match="not a plain file"):
+    with pytest.raises(FecamError, match=r"link to an absolute path|special file"):
         install(Archive("a.tar", "set"), tmp_path / "data", tmp_path / "a.tar")

@@ -3,17 +3,18 @@ import shutil
 import numpy as np
 import pytest
 
-from fecam_cli.data.catalog import KNOWN, known_name, open_dataset
+from fecam_cli.data.builtin import BUILTIN, builtin_name
 from fecam_cli.data.images import open_image
 from fecam_cli.errors import FecamError
 from tests.layouts import MINIATURES, imagenet_wnids, pixels, write_class_folders
+from tests.material import open_dataset
 
 
 @pytest.mark.parametrize("name", MINIATURES)
 def test_every_image_of_a_known_layout_gets_its_label(tmp_path, name):
     MINIATURES[name](tmp_path, 11)
     dataset = open_dataset(name, data_dir=tmp_path)
-    assert (dataset.name, len(dataset.class_names)) == (name, 11)
+    assert (dataset.name, len(dataset.train.class_names)) == (name, 11)
     sizes = (16, 6) if name == "core50" else (6, 2)
     for split, size in zip(dataset.splits.values(), sizes, strict=True):
         assert np.bincount(split.labels).tolist() == [size] * 11
@@ -29,7 +30,7 @@ def test_a_known_layout_is_found_from_any_level_of_a_doubled_folder(tmp_path, na
     (tmp_path / "data" / "unrelated").mkdir()
     found = [open_dataset(name, data_dir=folder) for folder in (root, *root.parents[:2])]
     found += [open_dataset(str(folder)) for folder in (root, root.parent)]
-    assert {(each.name, *each.test.ids) for each in found} == {(name, *found[0].test.ids)}
+    assert {(each.name, *each.test.ids_of()) for each in found} == {(name, *found[0].test.ids_of())}
 
 
 @pytest.mark.parametrize("name", sorted(MINIATURES.keys() - {"imagenet1k", "imagenet-subset"}))
@@ -47,8 +48,8 @@ def test_one_data_set_is_not_taken_for_another(tmp_path, other):
 def test_names_forgive_case_hyphens_and_underscores():
     spellings = ["CIFAR-100", "tiny-imagenet", "imagenet100", "ImageNet_R", "./digits", "pets"]
     names = ["cifar100", "tinyimagenet", "imagenet-subset", "imagenet-r", None, None]
-    assert [known_name(text) for text in spellings] == names
-    assert set(KNOWN) == {"digits", *MINIATURES}
+    assert [builtin_name(text) for text in spellings] == names
+    assert set(BUILTIN) == {"digits", *MINIATURES}
 
 
 def test_a_mistyped_name_gets_a_suggestion():
@@ -59,14 +60,14 @@ def test_a_mistyped_name_gets_a_suggestion():
 def test_data_sets_are_looked_for_in_the_variable_and_else_in_the_cache(tmp_path, monkeypatch):
     MINIATURES["cifar100"](tmp_path / "cache" / "fecam", 2)
     MINIATURES["cifar100"](tmp_path / "shared", 3)
-    assert len(open_dataset("cifar100").class_names) == 2
+    assert len(open_dataset("cifar100").train.class_names) == 2
     monkeypatch.setenv("FECAM_DATA_DIR", str(tmp_path / "shared"))
-    assert len(open_dataset("cifar100").class_names) == 3
+    assert len(open_dataset("cifar100").train.class_names) == 3
 
 
 def test_a_known_name_that_is_also_its_folder_here_starts_no_download(tmp_path, monkeypatch):
     monkeypatch.chdir(MINIATURES["imagenet-r"](tmp_path, 2).parent)
-    assert open_dataset("imagenet-r", download=False).held_out
+    assert open_dataset("imagenet-r", download=False).settings.given("split_seed")
 
 
 def test_a_wrong_layout_under_a_known_name_shows_the_expected_one(tmp_path):
@@ -77,17 +78,17 @@ def test_a_wrong_layout_under_a_known_name_shows_the_expected_one(tmp_path):
 
 def test_the_digits_are_small_colour_images_with_a_held_out_split():
     dataset = open_dataset("digits")
-    assert dataset.class_names == list("0123456789")
-    assert dataset.held_out
-    assert dataset.train.images.shape == (1438, 8, 8, 3)
-    assert dataset.train.images.max() == 255
+    assert dataset.train.class_names == list("0123456789")
+    assert dataset.settings.given("split_seed")
+    assert np.stack(dataset.train.images).shape == (1438, 8, 8, 3)
+    assert np.stack(dataset.train.images).max() == 255
     assert set(np.bincount(dataset.test.labels)) <= {35, 36, 37}
 
 
 def test_core50_has_eight_training_sessions_and_three_test_ones(tmp_path):
     root = MINIATURES["core50"](tmp_path, 2)
     dataset = open_dataset(str(root))
-    assert " ".join(dataset.domain_names) == "s1 s2 s4 s5 s6 s8 s9 s11 s3 s7 s10"
+    assert " ".join(dataset.train.domain_names) == "s1 s2 s4 s5 s6 s8 s9 s11 s3 s7 s10"
     assert (set(dataset.train.domains), set(dataset.test.domains)) == (set(range(8)), {8, 9, 10})
     shutil.rmtree(root / "s11")
     with pytest.raises(FecamError, match="'s11'"):
@@ -125,7 +126,7 @@ def test_the_subset_is_drawn_from_imagenet_as_kaggle_ships_it(tmp_path, caplog):
     (tmp_path / "LOC_val_solution.csv").write_text("\n".join(rows))
     assert open_dataset(str(tmp_path)).name == "imagenet1k"
     subset = open_dataset("imagenet-subset", data_dir=tmp_path)
-    first = [subset.class_names[label] for label in (68, 56, 78, 8, 23)]
+    first = [subset.train.class_names[label] for label in (68, 56, 78, 8, 23)]
     assert first == ["n03710193", "n03089624", "n04152593", "n01806567", "n02107574"]
     assert sorted(subset.test.labels) == list(range(100))
     assert not caplog.text  # which also holds the draw to the digest of the published list

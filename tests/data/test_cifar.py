@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fecam_cli.data.catalog import open_dataset
 from fecam_cli.errors import FecamError
 from tests.layouts import MINIATURES
+from tests.material import open_dataset
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
 PLANES = IMAGES.transpose(0, 3, 1, 2).reshape(2, -1)
@@ -41,8 +41,8 @@ def read_with(tmp_path, contents):
 )
 def test_pickles_of_every_age_give_the_same_images(tmp_path, contents):
     train = read_with(tmp_path, contents)
-    assert (train.images == IMAGES).all()
-    assert (train.ids, train.labels.tolist()) == (["0", "1"], [1, 0])
+    assert np.array_equal(list(train.images_of()), IMAGES)
+    assert (train.ids_of(), train.labels.tolist()) == (["0", "1"], [1, 0])
 
 
 def test_a_pickle_cannot_run_code(tmp_path):

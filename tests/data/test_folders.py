@@ -1,10 +1,11 @@
 import os
 import sys
+from collections import Counter
 
 import pytest
 
 from fecam_cli import limits
-from fecam_cli.data.folders import find_images, labelled_images
+from fecam_cli.data.catalog import find_images, labelled_images
 from fecam_cli.errors import FecamError
 from tests.layouts import write_class_folders
 
@@ -12,7 +13,7 @@ any_file_name = pytest.mark.skipif(sys.platform != "linux", reason="others restr
 
 
 def counts(root):
-    return {name: len(files) for name, files in labelled_images(root).items()}
+    return Counter(sample.label for sample in labelled_images(root, "train"))
 
 
 def test_hidden_entries_and_junk_are_passed_over(tmp_path):
@@ -38,7 +39,7 @@ def test_composed_and_decomposed_names_are_one_class(tmp_path):
 @any_file_name
 def test_names_that_are_not_utf8_stay_distinct_and_can_be_stored(tmp_path):
     write_class_folders(tmp_path, [os.fsdecode(b"caf\xe9"), os.fsdecode(b"caf\xe8")], 1)
-    assert len({name.encode() for name in labelled_images(tmp_path)}) == 2
+    assert len({name.encode() for name in counts(tmp_path)}) == 2
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):
@@ -66,30 +67,35 @@ def test_an_empty_class_folder_and_files_of_unknown_types_are_mentioned(tmp_path
     [
         (["."], "--label NAME"),
         ([".", "a"], "move each image"),
-        (["train/a", "test/a"], "such as .*train"),
         ([], "no images"),
     ],
 )
 def test_a_folder_that_is_not_one_of_classes_gets_a_remedy(tmp_path, folders, remedy):
     with pytest.raises(FecamError, match=remedy):
-        labelled_images(write_class_folders(tmp_path, folders, 1))
+        counts(write_class_folders(tmp_path, folders, 1))
 
 
 @pytest.mark.parametrize("names", [["train"], ["bus", "train"], ["bus", "test", "train"]])
 def test_a_class_may_be_called_train(tmp_path, names):
-    assert list(labelled_images(write_class_folders(tmp_path, names, 1))) == names
+    assert list(counts(write_class_folders(tmp_path, names, 1))) == names
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_a_folder_of_splits_gives_the_one_that_is_asked_for(tmp_path, split):
+    write_class_folders(tmp_path, ["train/a", "test/a"], 1)
+    assert [each.id for each in labelled_images(tmp_path, split)] == [f"{split}/a/000.png"]
 
 
 def test_too_many_classes_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_CLASSES", 2)
     with pytest.raises(FecamError, match="above the limit"):
-        labelled_images(write_class_folders(tmp_path, "abc", 1))
+        counts(write_class_folders(tmp_path, "abc", 1))
 
 
 def test_files_are_found_as_given_and_folders_in_order(tmp_path):
     write_class_folders(tmp_path / "in", ["b", "a/deep"], 1)
     (tmp_path / "no_suffix").touch()
-    found = find_images([tmp_path / "no_suffix", tmp_path / "in"])
+    found = [each.image for each in find_images([tmp_path / "no_suffix", tmp_path / "in"])]
     assert found == [tmp_path / name for name in ("no_suffix", "in/a/deep/000.png", "in/b/000.png")]
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from fecam_cli.data.catalog import open_dataset
 from fecam_cli.errors import FecamError
 from tests.layouts import write_class_folders
+from tests.material import open_dataset
 
 ROWS = "a/000.png,red fox,train\nb c/000.png,caf\u00e9,train\na/001.png,red fox,test\n"
 CLEAN = "path,label,split\n" + ROWS
@@ -23,6 +23,7 @@ FORMS = {
     "windows drive": CLEAN.replace("\n", "\nC:\\Users\\Ann\\", 3).replace("/", "\\"),
     "decomposed": CLEAN.replace("\u00e9", "e\u0301"),
     "utf-16": CLEAN.encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
     "joined to itself": CLEAN + CLEAN,
     "other columns in another order": ",split,label,path,note\n"
     '0,train,red fox,./a/000.png,"dark, blurred"\n1,train,caf\u00e9,b c/000.png,\n'
@@ -39,23 +40,30 @@ def listed(folder, text, **options):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path, form):
     dataset = listed(tmp_path, FORMS[form])
-    assert (dataset.name, dataset.class_names) == ("pets", ["caf\u00e9", "red fox"])
-    assert dataset.train.ids == ["a/000.png", "b c/000.png"]
+    assert (dataset.name, dataset.train.class_names) == ("pets", ["caf\u00e9", "red fox"])
+    assert dataset.train.ids_of() == ["a/000.png", "b c/000.png"]
     assert dataset.train.labels.tolist() == [1, 0]
-    assert dataset.test.images == [tmp_path / "a/001.png"]
-    assert (dataset.domain_names, dataset.held_out) == ([], False)
+    assert dataset.test.images_of() == [tmp_path / "a/001.png"]
+    assert (dataset.train.domain_names, dataset.settings.test_fraction) == ([], None)
 
 
 def test_without_a_split_column_images_are_held_out_and_train_is_a_label(tmp_path):
     dataset = listed(tmp_path, "a/000.png train\na/001.png train\na/002.png bus")
-    assert (dataset.class_names, len(dataset.test), dataset.held_out) == (["bus", "train"], 1, True)
+    assert (dataset.train.class_names, len(dataset.test), dataset.settings.test_fraction) == (
+        ["bus", "train"],
+        1,
+        0.2,
+    )
 
 
 @pytest.mark.parametrize("header", ["", "path,label,split,domain\n"])
 def test_a_fourth_column_gives_domains(tmp_path, header):
     rows = "a/000.png,1,train,d10\na/001.png,1,train,d9\na/002.png,1,test,d1"
     dataset = listed(tmp_path, header + rows)
-    assert (dataset.domain_names, dataset.train.domains.tolist()) == (["d9", "d10", "d1"], [1, 0])
+    assert (dataset.train.domain_names, dataset.train.domains.tolist()) == (
+        ["d9", "d10", "d1"],
+        [1, 0],
+    )
 
 
 def test_paths_may_start_at_the_data_folder(tmp_path):
@@ -65,7 +73,7 @@ def test_paths_may_start_at_the_data_folder(tmp_path):
 
 
 def test_a_missing_image_stays_listed_to_be_reported_as_broken(tmp_path):
-    assert "a/gone.png" in listed(tmp_path, CLEAN + "a/gone.png,red fox,train").train.ids
+    assert "a/gone.png" in listed(tmp_path, CLEAN + "a/gone.png,red fox,train").train.ids_of()
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import pytest
 
-from fecam_cli.data.catalog import open_dataset
 from fecam_cli.errors import FecamError
 from tests.layouts import write_class_folders
+from tests.material import open_dataset
 
 
 def tree(root, folders, count=1, **options):
@@ -12,32 +12,32 @@ def tree(root, folders, count=1, **options):
 @pytest.mark.parametrize(("train", "test"), [("train", "test"), ("Train", "Validation")])
 def test_a_class_missing_from_a_split_shifts_no_label(tmp_path, train, test):
     dataset = tree(tmp_path, f"{train}/a {train}/b {train}/d {test}/a {test}/c {test}/d")
-    assert dataset.class_names == ["a", "b", "c", "d"]
+    assert dataset.train.class_names == ["a", "b", "c", "d"]
     assert (dataset.train.labels.tolist(), dataset.test.labels.tolist()) == ([0, 1, 3], [0, 2, 3])
-    assert dataset.test.ids[0] == f"{test}/a/000.png"
-    assert not dataset.held_out
+    assert dataset.test.ids_of()[0] == f"{test}/a/000.png"
+    assert not dataset.settings.given("split_seed")
 
 
 @pytest.mark.parametrize("names", ["0 1 2 10", "10 2 B a"])
 def test_classes_are_in_text_order_unless_all_are_integers(tmp_path, names):
-    assert tree(tmp_path, names, 2).class_names == names.split()
+    assert tree(tmp_path, names, 2).train.class_names == names.split()
 
 
 def test_spellings_of_an_accent_match_across_splits(tmp_path):
-    assert tree(tmp_path, "train/caf\u00e9 test/cafe\u0301").class_names == ["caf\u00e9"]
+    assert tree(tmp_path, "train/caf\u00e9 test/cafe\u0301").train.class_names == ["caf\u00e9"]
 
 
 def test_a_held_out_split_is_stratified_and_follows_the_seed(tmp_path):
     first, again, other = (tree(tmp_path, "a b", 10, split_seed=seed) for seed in (1, 1, 2))
-    assert first.held_out
+    assert first.settings.given("split_seed")
     assert first.test.labels.tolist() == [0, 0, 1, 1]
-    assert first.test.ids == again.test.ids != other.test.ids
-    assert not set(first.test.ids) & set(first.train.ids)
+    assert first.test.ids_of() == again.test.ids_of() != other.test.ids_of()
+    assert not set(first.test.ids_of()) & set(first.train.ids_of())
 
 
 def test_the_split_of_a_class_does_not_depend_on_the_others(tmp_path):
     alone, joined = tree(tmp_path, "b", 10), tree(tmp_path, "a b c", 10)
-    assert alone.test.ids == [each for each in joined.test.ids if each.startswith("b/")]
+    assert alone.test.ids_of() == [each for each in joined.test.ids_of() if each.startswith("b/")]
 
 
 def test_every_class_keeps_a_training_image(tmp_path):
@@ -47,19 +47,19 @@ def test_every_class_keeps_a_training_image(tmp_path):
 
 @pytest.mark.parametrize("unlabelled", ["test", "test/unknown"])
 def test_val_is_used_where_test_has_no_labels(tmp_path, unlabelled):
-    assert tree(tmp_path, f"train/a val/a {unlabelled}").test.ids == ["val/a/000.png"]
+    assert tree(tmp_path, f"train/a val/a {unlabelled}").test.ids_of() == ["val/a/000.png"]
 
 
 @pytest.mark.parametrize("folders", ["train/a", "train/a test"])
 def test_without_labelled_test_images_some_are_held_out(tmp_path, folders):
     dataset = tree(tmp_path, folders, 5)
-    assert (dataset.class_names, dataset.held_out) == (["a"], True)
+    assert (dataset.train.class_names, dataset.settings.test_fraction) == (["a"], 0.2)
 
 
 @pytest.mark.parametrize("folders", ["pets/a pets/b", "export/train/a export/train/b"])
 def test_the_top_folder_of_an_archive_is_no_part_of_a_class_name(tmp_path, folders):
     dataset = tree(tmp_path / "pets", folders, 2)
-    assert (dataset.name, dataset.class_names) == ("pets", ["a", "b"])
+    assert (dataset.name, dataset.train.class_names) == ("pets", ["a", "b"])
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,8 @@ def test_the_top_folder_of_an_archive_is_no_part_of_a_class_name(tmp_path, folde
     ],
 )
 def test_domains_are_in_natural_order(tmp_path, folders, domains, test_domains):
-    dataset = tree(tmp_path, folders, 2, by_domain=True)
-    assert (dataset.class_names, dataset.domain_names) == (["a"], domains)
+    dataset = tree(tmp_path, folders, 2, scenario="domain")
+    assert (dataset.train.class_names, dataset.train.domain_names) == (["a"], domains)
     found = dataset.test.domains
     assert (found if found is None else found.tolist()) == test_domains
 
@@ -89,4 +89,4 @@ def test_domains_are_in_natural_order(tmp_path, folders, domains, test_domains):
 )
 def test_a_wrong_layout_shows_the_expected_one(tmp_path, folders, by_domain, cause):
     with pytest.raises(FecamError, match=f"(?s){cause}.*<class>/<image>"):
-        tree(tmp_path, folders, by_domain=by_domain)
+        tree(tmp_path, folders, scenario="domain" if by_domain else None)

@@ -18,7 +18,7 @@ from PIL import Image
 
 from benchmarks import kills
 from fecam_cli.store.checkpoint import read_checkpoint_header
-from fecam_cli.store.files import sole_writer
+from fecam_cli.store.transaction import sole_writer
 from tests.layouts import write_class_folders
 from tests.material import blobs, contents, snapshot, stored, write_npz
 
@@ -170,14 +170,14 @@ def test_torchrun_trains_and_extracts_with_two_processes(fecam, photos):
     assert_allclose(shared, alone, atol=1e-4)
 
 
-def test_a_stopped_team_resumes_to_the_weights_of_an_unbroken_one(fecam, photos):
+def test_a_stopped_pair_resumes_to_the_weights_of_an_unbroken_one(fecam, photos):
     line = f"{TRAIN} --epochs 25"
     finish(start(f"{line} --run-dir unbroken", torchrun()))
-    team = start(line, torchrun())
-    wait_for(team, "Epoch 2/")
-    team.terminate()
-    team.communicate(timeout=60)
-    assert team.returncode != 0
+    pair = start(line, torchrun())
+    wait_for(pair, "Epoch 2/")
+    pair.terminate()
+    pair.communicate(timeout=60)
+    assert pair.returncode != 0
     assert "Resuming" in finish(start(line, torchrun()))
     ours, unbroken = (
         read_checkpoint_header(Path(r, "backbone.safetensors")) for r in ("fecam-run", "unbroken")

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from fecam_cli.evaluation.metrics import headline
 from fecam_cli.report.analyses import Analyses
-from fecam_cli.report.metrics import headline
 from fecam_cli.report.results import FewShot, Published, Result, Spread, Step
 
 AWKWARD_NAMES = [

@@ -90,7 +90,7 @@ def test_a_checkpoint_keeps_transposed_arrays_and_notices_any_flipped_bit(tmp_pa
         trained_on=Task(classes=["a"]),
         preprocessing=Preprocessing(size=8, resize=8),
     )
-    checkpoint.write_checkpoint(path, header, {"matrix": matrix})
+    path.write_bytes(checkpoint.encode_checkpoint(header, {"matrix": matrix}))
     assert np.array_equal(checkpoint.read_checkpoint(path)[1]["matrix"], matrix)
     original = path.read_bytes()
     for place in range(len(original)):

@@ -1,0 +1,1 @@
+"""The Python classes: a second door to the code behind the commands."""

@@ -1,0 +1,286 @@
+"""FeCAM as a scikit-learn classifier, on the mathematics and the file format of the commands."""
+
+import io
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fecam_cli.classifier.backend import Floats
+from fecam_cli.classifier.forms import model_from_record
+from fecam_cli.classifier.formula import resolve
+from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier, Summary, held
+from fecam_cli.classifier.moments import Moments
+from fecam_cli.errors import FecamError, some
+from fecam_cli.limits import check_feature_dim
+from fecam_cli.records import Source
+from fecam_cli.settings import Settings
+from fecam_cli.store.files import DamagedFileError, replacing
+from fecam_cli.store.stats import StatsFile, StatsHeader, write_stats
+
+# How a label becomes one of this type, and how its text does.
+_LABEL_TYPES: dict[str, tuple[Callable[[Any], object], Callable[[str], object]]] = {
+    "str": (str, str),
+    "int": (int, int),
+    "float": (float, float),
+    "bool": (bool, "True".__eq__),
+}
+_FLOATS = [np.float64, np.float32]
+_CHANGING = threading.RLock()  # so that two threads that change one model lose nothing
+
+
+def _names(labels: list[Any], label_type: str) -> list[str]:
+    """Labels as the text that files hold, from which `_LABEL_TYPES` gives them back."""
+    with suppress(KeyError, TypeError, ValueError):
+        converted = [_LABEL_TYPES[label_type][0](label) for label in labels]
+        if converted == labels:
+            return [str(label) for label in converted]
+    raise FecamError(
+        f"the labels {some(labels)} are not strings, whole numbers or booleans "
+        "of the same kind as the first labels"
+    )
+
+
+class _Fitted(NamedTuple):
+    """All that was learned. It is replaced as a whole, so a thread never sees half a change."""
+
+    header: StatsHeader
+    classifier: IncrementalClassifier
+    classes: NDArray[Any]  # the labels, sorted
+    columns: NDArray[np.intp]  # the place of each among the classifier's names
+
+    @staticmethod
+    def of(header: StatsHeader, classifier: IncrementalClassifier) -> "_Fitted":
+        values: list[Any] = list(map(_LABEL_TYPES[header.source.label_type][1], classifier.names))
+        large = header.source.label_type == "int" and max(values) >= 2**63  # not to become floats
+        labels = np.array(values, (np.uint64 if min(values) >= 0 else object) if large else None)
+        columns = np.argsort(labels)
+        header = replace(header, tasks=list(classifier.tasks))
+        return _Fitted(header, classifier.in_memory(), labels[columns], columns)
+
+    def name(self, label: object) -> str:
+        """The classifier's name for one of its labels."""
+        labels = self.classes.tolist()
+        if (label := np.asarray(label).item()) not in labels:
+            raise FecamError(f"there is no class {label!r}: the classes are {some(labels)}")
+        return self.classifier.names[self.columns[labels.index(label)]]
+
+
+def _read(path: Path, data: io.BytesIO | None = None) -> _Fitted:
+    try:
+        with StatsFile(path, data) as stats:
+            return _Fitted.of(stats.header, stats.classifier)
+    except DamagedFileError as error:
+        raise FecamError(f"{error}: restore it from a copy, or fit it again") from error
+
+
+def _from_first_release(state: dict[str, Any]) -> _Fitted:
+    """What a pickle of version 0.1 had learned. Its attributes are taken out of `state`."""
+    header = state.pop("_header")
+    images, _ = state.pop("_fingerprints"), state.pop("classes_")
+    classifier = replace(
+        header.empty_classifier(),
+        tasks=header.tasks,
+        summaries={
+            key: Summary(held(Moments.from_record(vars(each))), images.get(key, NO_IMAGES))
+            for key, each in state.pop("_moments").items()
+        },
+        models={n: held(model_from_record(vars(m))) for n, m in state.pop("_models").items()},
+        shared=held(state.pop("_shared")),
+    )
+    return _Fitted.of(
+        header, replace(classifier, taught={n: classifier.summary(n) for n in header.added})
+    )
+
+
+class FeCAM(ClassifierMixin, BaseEstimator):
+    """Nearest class by Mahalanobis distance, learned from features without keeping any.
+
+    Parameters are those of `fecam fit`, and `None` leaves one to the recipe.
+
+    Parameters
+    ----------
+    method : "fecam", "fecam-pooled", "fecam-common", "fecam-diagonal" or "ncm"
+    recipe : "algorithm1", "resnet" or "vit"
+        By default "resnet" if the first features are never negative, else "vit".
+    tukey : float or "off"
+        The power of Tukey's transform; 0 is the logarithm.
+    gamma1, gamma2 : float
+        Shrinkage of each covariance's diagonal, and of its other entries.
+    normalize : "correlation", "determinant" or "none"
+    merge : "exact" or "halves"
+        How `partial_fit` merges more samples into a known class.
+
+    Attributes
+    ----------
+    classes_ : the labels seen so far, sorted.
+    means_ : (classes, features) the mean of each. In the "vit" recipe, of its rows at unit length.
+    n_features_in_ : the width of the features.
+    feature_names_in_ : their names, if the first features had any.
+    """
+
+    _fitted: _Fitted
+    n_features_in_: int
+
+    def __init__(
+        self,
+        method: str = "fecam",
+        *,
+        recipe: str | None = None,
+        tukey: float | str | None = None,
+        gamma1: float | None = None,
+        gamma2: float | None = None,
+        normalize: str | None = None,
+        merge: str = "exact",
+    ) -> None:
+        self.method = method
+        self.recipe = recipe
+        self.tukey = tukey
+        self.gamma1 = gamma1
+        self.gamma2 = gamma2
+        self.normalize = normalize
+        self.merge = merge
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    @property
+    def _state(self) -> _Fitted:
+        check_is_fitted(self)
+        return self._fitted
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return self._state.classes
+
+    @property
+    def means_(self) -> Floats:
+        _, classifier, _, columns = self._state
+        return np.stack([classifier.summary(n).moments().mean for n in classifier.names])[columns]
+
+    def get_precision(self, label: object) -> Floats:
+        """The matrix in the distance to one class: its shrunk, normalized covariance, inverted."""
+        state = self._state
+        return state.classifier.models[state.name(label)]().precision(state.classifier.shared())
+
+    def get_covariance(self, label: object) -> Floats:
+        """One class's shrunk, normalized covariance: the inverse of `get_precision`."""
+        return np.linalg.pinv(self.get_precision(label), hermitian=True)
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn these classes as the base task, and forget any earlier ones."""
+        return self._learn(X, y, None)
+
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
+        """Learn new classes, or more of known ones. `classes` need not be announced."""
+        with _CHANGING:
+            return self._learn(X, y, getattr(self, "_fitted", None))
+
+    def _learn(self, X: ArrayLike, y: ArrayLike, old: _Fitted | None) -> Self:
+        checker = self if old else type(self)()  # a failed fit must leave no attribute behind
+        x, labels = validate_data(checker, X, y, reset=not old, dtype=_FLOATS)
+        if not isinstance(labels[0], str | np.integer):  # it would warn of one-sample classes
+            check_classification_targets(labels)
+        check_feature_dim(x.shape[1], "X")
+        try:
+            given = Settings(**{k: np.asarray(v).item() for k, v in self.get_params().items()})
+        except FecamError as error:  # here they are parameters, not flags
+            raise FecamError(str(error).removeprefix("--")) from None
+        values, rows = np.unique(labels, return_inverse=True)
+        label_type = type(np.asarray(values[0]).item()).__name__
+        own = Source(
+            dataset="arrays",
+            width=x.shape[1],
+            non_negative=bool(x.min() >= 0),
+            label_type=label_type,
+        )
+        source = old.header.source if old else own
+        formula, space = resolve(given, source.non_negative)
+        if old and not formula.can_use(old.header.space):
+            raise FecamError("`recipe` and `tukey` cannot change between calls: use `fit`")
+        columns = list(getattr(checker, "feature_names_in_", ())) or None
+        header = (
+            old.header
+            if old
+            else StatsHeader(formula=formula, space=space, source=source, feature_names=columns)
+        )
+        classifier = old.classifier if old else header.empty_classifier()
+        names = _names(values.tolist(), source.label_type)
+        lessons = {name: (x[rows == index], NO_IMAGES) for index, name in enumerate(names)}
+        header = header.with_formula(given, formula).with_added(lessons)
+        return self._adopt(_Fitted.of(header, classifier.with_formula(formula).learn(lessons)))
+
+    def forget(self, labels: ArrayLike) -> Self:
+        """Become the classifier that never had this class, or these."""
+        with _CHANGING:
+            state = self._state
+            gone = frozenset(map(state.name, np.array(labels, dtype=object).ravel()))
+            if len(gone) == len(state.classes):
+                raise FecamError("a classifier needs a class: use `fit` to start anew")
+            header = replace(state.header.without(gone), unrecorded=bool(state.header.features))
+            return self._adopt(_Fitted.of(header, state.classifier.forget(gone)))
+
+    def _adopt(self, fitted: _Fitted) -> Self:
+        self.n_features_in_ = fitted.header.source.width
+        if names := fitted.header.feature_names:
+            self.feature_names_in_ = np.array(names, dtype=object)
+        else:
+            self.__dict__.pop("feature_names_in_", None)
+        self._fitted = fitted
+        return self
+
+    def _distances(self, X: ArrayLike) -> tuple[NDArray[Any], Floats]:
+        """The classes, and the distance from each row to each of them."""
+        state = self._state
+        x = validate_data(self, X, reset=False, dtype=_FLOATS)
+        return state.classes, state.classifier.distances(x)[:, state.columns]
+
+    def decision_function(self, X: ArrayLike) -> NDArray[np.floating[Any]]:
+        """Minus the squared distance to each of `classes_`.
+
+        For two classes, as scikit-learn expects, one value that is positive for the second.
+        """
+        scores = -self._distances(X)[1]
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        classes, distances = self._distances(X)
+        return classes[distances.argmin(axis=1)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `stats.h5`."""
+        state = self._state
+        with replacing(Path(path)) as temporary:
+            write_stats(temporary, state.header, state.classifier)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a `stats.h5`, whether `save` or a command wrote it."""
+        fitted = _read(Path(path))
+        return cls(**Settings.recorded(fitted.header.given).given("classifier"))._adopt(fitted)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The attributes, with what was learned as a `stats.h5`, which later releases can read."""
+        state = dict(super().__getstate__())
+        if fitted := state.get("_fitted"):
+            write_stats(file := io.BytesIO(), fitted.header, fitted.classifier)
+            state["_fitted"] = file.getvalue()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_header" in state:
+            fitted = _from_first_release(state)
+            names = list(state.get("feature_names_in_", ())) or None
+            state["_fitted"] = fitted._replace(header=replace(fitted.header, feature_names=names))
+        elif "_fitted" in state:
+            state["_fitted"] = _read(Path("the pickle"), io.BytesIO(state["_fitted"]))
+        super().__setstate__(state)

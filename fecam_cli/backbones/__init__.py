@@ -1,1 +1,0 @@
-"""Building, training and running networks."""

@@ -1,0 +1,148 @@
+"""Where the mathematics runs: on NumPy arrays, or on torch tensors on a GPU.
+
+The formulas use only what the two libraries share, and take stacks of classes. A GPU gets many
+classes at once. A CPU gives each thread one class and a single-threaded BLAS, which is faster
+on matrices of this size, and gives the same bits whatever the number of threads.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+from fecam_cli import interrupts, machine
+from fecam_cli.errors import UsageError
+
+Array = Any  # a NumPy array or a torch tensor
+Floats = NDArray[np.floating[Any]]
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+FLOPS_PER_CPU_TO_REPAY_A_GPU = 1e12  # some ten seconds; loading torch and CUDA takes five
+GPU_BYTES_PER_GROUP = 256 << 20  # of one float64 stack of matrices; a step needs about eight
+CPU_BYTES_IN_FLIGHT = 64 << 20  # likewise, of one matrix for each thread
+
+
+def namespace(array: Array) -> Any:
+    return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
+
+
+def like(values: NDArray[Any], other: Array) -> Array:
+    """`values` where `other` lives."""
+    if isinstance(other, np.ndarray):
+        return values
+    return namespace(other).as_tensor(values, device=other.device)
+
+
+def stacked(arrays: list[Floats]) -> Floats:
+    """`np.stack`, without a copy for the single class that a CPU takes."""
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
+
+
+def padded(arrays: Sequence[Floats]) -> Floats:
+    """`np.stack`, after filling each array with zeros to the greatest length, or to 1."""
+    stack = np.zeros((len(arrays), max(1, *map(len, arrays)), *arrays[0].shape[1:]))
+    for target, array in zip(stack, arrays, strict=True):
+        target[: len(array)] = array
+    return stack
+
+
+def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    stream = iter(items)
+    while group := list(islice(stream, size)):
+        yield group
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+_limits: list[
+    Any
+] = []  # one for each block that is open, on any thread; the first has the original
+_limits_lock = threading.Lock()
+
+
+@contextmanager
+def _blas_threads(count: int) -> Iterator[None]:
+    """Limit the BLAS of the whole process, until the last of any overlapping blocks ends."""
+    with _limits_lock:
+        _limits.append(_blas().limit(limits=count))
+    try:
+        yield
+    finally:
+        with _limits_lock:
+            _limits.pop().restore_original_limits()
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: str | None = None  # a torch device, or none for NumPy
+
+    def put(self, values: NDArray[Any]) -> Array:
+        if self.device is None:
+            return values
+        import torch
+
+        return torch.tensor(values, device=self.device)
+
+    def get(self, array: Array) -> NDArray[Any]:
+        return array if self.device is None else array.cpu().numpy()
+
+    def group_size(self, feature_dim: int) -> int:
+        """How many classes to stack."""
+        return 1 if self.device is None else max(1, GPU_BYTES_PER_GROUP // (8 * feature_dim**2))
+
+    def map(
+        self, function: Callable[[Item], Outcome], items: Iterable[Item], feature_dim: int
+    ) -> Iterator[Outcome]:
+        fitting = max(2, CPU_BYTES_IN_FLIGHT // (8 * feature_dim**2))
+        workers = 0 if self.device else min(machine.threads(), fitting)
+        with _blas_threads(max(1, machine.threads() // max(1, workers))):
+            for outcome in machine.in_threads(function, items, workers):
+                interrupts.check()
+                yield outcome
+
+
+NUMPY = Backend()
+
+
+def fitting_backend(device: str | None, rows: int, classes: int, feature_dim: int) -> Backend:
+    float64_flops = rows * feature_dim**2 + classes * feature_dim**3
+    return _choose_backend(device, 2 * float64_flops)
+
+
+def scoring_backend(device: str | None, features: Floats, classes: int) -> Backend:
+    return _choose_backend(device, features.size * features.shape[1] * classes)
+
+
+def _choose_backend(device: str | None, flops: float) -> Backend:
+    """The backend for `--device`. Left to choose, take a GPU only if that repays loading torch."""
+    asked = device is not None and device.startswith("cuda")
+    worthwhile = (
+        device in (None, "auto")
+        and flops > FLOPS_PER_CPU_TO_REPAY_A_GPU * machine.threads()
+        and Path("/dev/nvidiactl").exists()
+        and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+    )
+    if not (asked or worthwhile):  # Apple's MPS has no float64
+        return NUMPY
+    import torch
+
+    name = str(device) if asked else "cuda"
+    if torch.cuda.is_available() and (torch.device(name).index or 0) < torch.cuda.device_count():
+        return Backend(name)
+    if asked:
+        raise UsageError(f"torch finds no device '{name}' here: use --device cpu, or leave it out")
+    return NUMPY

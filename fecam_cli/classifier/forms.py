@@ -1,0 +1,160 @@
+"""The forms of a class model. Each alone knows how it is scored, stored and exported.
+
+The distance to a class is δᵀPδ, with δ a point less the prototype and P the precision. A form's
+fields are its record in `stats.h5`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fecam_cli.classifier.backend import Array, Backend, Floats, namespace, padded
+from fecam_cli.classifier.triangles import unpack_lower
+
+Kernel = Callable[[Array], Array]  # from points to distances (points, classes)
+Constant = Callable[[Floats], Array]  # puts an array into a traced graph
+
+PANEL = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullFactor:
+    """P = FᵀF."""
+
+    prototype: Floats  # (D,)
+    factor: Floats  # F: lower triangular, packed, float32
+
+    load: ClassVar[float] = 1 / 8  # the share of one CPU kernel that a class fills
+
+    def precision(self, shared: Floats | None) -> Floats:
+        factor = unpack_lower(self.factor).astype(np.float64)
+        return factor.T @ factor
+
+    @classmethod
+    def kernel(
+        cls, models: Sequence[Self], shared: Floats | None, origin: Floats, backend: Backend
+    ) -> Kernel:
+        """‖F(x − μ)‖² in half the flops of a full product, for points (1, x − origin).
+
+        Rows k to k + 64 of a triangular F read only the first k + 64 coordinates. That panel of
+        all the classes makes one product, and the points' leading 1 subtracts Fμ on the way.
+        """
+        dtype = origin.dtype
+        factors = unpack_lower(backend.put(np.stack([m.factor for m in models], dtype=dtype)))
+        offsets = backend.put(np.stack([origin - m.prototype for m in models], dtype=dtype))
+        xp, biases = namespace(factors), factors @ offsets[:, :, None]
+        panels = [
+            xp.concatenate([biases[:, k : k + PANEL], factors[:, k : k + PANEL, : k + PANEL]], 2)
+            for k in range(0, len(origin), PANEL)
+        ]
+        panels = [panel.reshape(-1, panel.shape[-1]) for panel in panels]
+
+        def kernel(points: Array) -> Array:
+            total = 0
+            for panel in panels:
+                y = (points[:, : panel.shape[1]] @ panel.T).reshape(len(points), len(models), -1)
+                total += xp.linalg.vecdot(y, y)
+            return total
+
+        return kernel
+
+    @classmethod
+    def graph(cls, models: Sequence[Self], shared: Floats | None, constant: Constant) -> Kernel:
+        """The distances in plain float32 steps that ONNX has."""
+        prototypes = constant(np.stack([m.prototype for m in models])[:, None])
+        factors = constant(np.stack([unpack_lower(m.factor).T for m in models]))
+        return lambda points: (((points - prototypes) @ factors) ** 2).sum(2).T
+
+
+@dataclass(frozen=True, kw_only=True)
+class LowRank:
+    """P = diag(diagonal) + shared·SᵀS + directionsᵀ·diag(weights)·directions, or some of these."""
+
+    prototype: Floats  # (D,)
+    diagonal: Floats | None = None  # (D,)
+    shared: float | None = None  # the weight of S, the one matrix that all classes share
+    directions: Floats | None = None  # (rank, D)
+    weights: Floats | None = None  # (rank,)
+
+    @property
+    def load(self) -> float:
+        """The share of one CPU kernel that the class fills."""
+        return max(8, 0 if self.weights is None else len(self.weights)) / 1024
+
+    def _parts(self) -> tuple[Floats, float, Floats, Floats]:
+        """The diagonal, the share, the directions and their weights, zero or empty if absent."""
+        diagonal = np.zeros_like(self.prototype) if self.diagonal is None else self.diagonal
+        if self.directions is None or self.weights is None:
+            return diagonal, self.shared or 0.0, np.zeros((0, len(diagonal))), np.zeros(0)
+        return diagonal, self.shared or 0.0, self.directions, self.weights
+
+    def precision(self, shared: Floats | None) -> Floats:
+        diagonal, share, directions, weights = self._parts()
+        own = np.diag(diagonal) + directions.T * weights @ directions
+        return own if shared is None else own + share * shared.T @ shared
+
+    @classmethod
+    def kernel(
+        cls, models: Sequence[Self], shared: Floats | None, origin: Floats, backend: Backend
+    ) -> Kernel:
+        """xᵀPx − 2xᵀPμ + μᵀPμ for points (1, x − origin), in float64 as the terms nearly cancel."""
+        diagonals, shares, directions, weights = zip(*(m._parts() for m in models), strict=True)
+        centres = np.stack([model.prototype - origin for model in models])
+        pulls = diagonals * centres  # Pμ, less the directions' part
+        if shared is not None:
+            pulls += np.array(shares)[:, None] * (centres @ shared.T @ shared)
+        owners = np.repeat(np.arange(len(models)), [len(each) for each in weights])
+        rows = np.concatenate(directions)
+        linear, projection, mixing, diagonal, share = map(
+            backend.put,
+            (
+                np.column_stack([np.vecdot(pulls, centres), -2 * pulls]),
+                np.column_stack([-np.vecdot(rows, centres[owners]), rows]),
+                np.concatenate(weights)[:, None] * np.eye(len(models))[owners],
+                np.array(diagonals),
+                np.array(shares),
+            ),
+        )
+        any_diagonal = np.any(diagonals)
+        whitening = None if shared is None else backend.put(shared)
+
+        def kernel(points: Array) -> Array:
+            xp = namespace(points)
+            points = xp.asarray(points, dtype=xp.float64)
+            total = points @ linear.T + (points @ projection.T) ** 2 @ mixing
+            if any_diagonal:
+                total += points[:, 1:] ** 2 @ diagonal.T
+            if whitening is not None:
+                whitened = points[:, 1:] @ whitening.T
+                total += xp.linalg.vecdot(whitened, whitened)[:, None] * share
+            return total.clip(min=0)
+
+        return kernel
+
+    @classmethod
+    def graph(cls, models: Sequence[Self], shared: Floats | None, constant: Constant) -> Kernel:
+        """The distances in plain float32 steps that ONNX has."""
+        diagonals, shares, directions, weights = zip(*(m._parts() for m in models), strict=True)
+        prototypes = constant(np.stack([m.prototype for m in models])[:, None])
+        diagonal, share = constant(np.stack(diagonals)[:, None]), constant(np.c_[list(shares)])
+        projection, weight = constant(padded(directions).mT), constant(padded(weights)[:, None])
+        whitening = None if shared is None else constant(shared.T)
+
+        def graph(points: Array) -> Array:
+            deltas = points - prototypes  # (classes, points, D)
+            total = (deltas**2 * diagonal).sum(2) + ((deltas @ projection) ** 2 * weight).sum(2)
+            if whitening is not None:
+                total = total + share * ((points @ whitening - prototypes @ whitening) ** 2).sum(2)
+            return total.clip(min=0).T
+
+        return graph
+
+
+ClassModel = FullFactor | LowRank
+
+
+def model_from_record(record: Mapping[str, Any]) -> ClassModel:
+    fields = {name: value for name, value in record.items() if value is not None}
+    return FullFactor(**fields) if "factor" in fields else LowRank(**fields)

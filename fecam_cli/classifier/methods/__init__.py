@@ -1,0 +1,49 @@
+"""The methods. Each module turns moments into class models, and is named in `settings.METHODS`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fecam_cli.classifier.backend import Backend, Floats
+
+if TYPE_CHECKING:
+    from fecam_cli.classifier.forms import ClassModel
+    from fecam_cli.classifier.formula import Formula
+    from fecam_cli.classifier.incremental import IncrementalClassifier
+    from fecam_cli.classifier.moments import Moments
+
+Group = Sequence[tuple[str, "Moments"]]  # classes by name
+
+
+class Method(ABC):
+    """One fit of one classifier. A subclass takes what its classes share in `__init__`."""
+
+    ignores: tuple[str, ...] = ()  # the classifier's settings that have no effect on it
+    local = True  # a class's model depends on that class alone, so new classes leave it as it is
+    needs_scatter = True
+    on_sphere = False  # points are scaled to unit length, whatever the recipe
+    keeps_moments = False  # it fits old classes again when new ones come
+
+    def __init__(self, classifier: "IncrementalClassifier", backend: Backend) -> None:
+        self.formula, self.backend = classifier.formula, backend
+        self.shared: Floats | None = None  # S, for models that have a share of SᵀS
+
+    @staticmethod
+    def defaults(recipe: "Formula") -> "Formula":
+        """The recipe, with any defaults that are this method's own."""
+        return recipe
+
+    @staticmethod
+    def warnings(formula: "Formula", counts: Mapping[str, int], feature_dim: int) -> list[str]:
+        """What a user should know about classes with these numbers of samples."""
+        return []
+
+    @abstractmethod
+    def fit(self, group: Group) -> Sequence["ClassModel"]:
+        """The model of each class. A GPU is given many classes at once, and a CPU thread one."""
+
+
+def method_named(name: str) -> type[Method]:
+    """The `METHOD` of the module with that name."""
+    return import_module(f"{__name__}.{name.replace('-', '_')}").METHOD

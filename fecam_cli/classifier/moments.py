@@ -1,0 +1,157 @@
+"""What is kept of a class's samples: their count, mean and scatter. Moments merge exactly."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fecam_cli.classifier.backend import NUMPY, Backend, Floats
+from fecam_cli.classifier.formula import Space
+from fecam_cli.classifier.transforms import check_tukey, tukey, unit
+from fecam_cli.classifier.triangles import pack, unpack_symmetric
+from fecam_cli.errors import FecamError
+
+ROUNDING = 1e-24  # a variance this far below the squared mean is float64's rounding
+LARGEST = 1e15  # beyond this, a squared distance would overflow float32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Moments:
+    """The scatter Σ(t − center)(t − center)ᵀ of t = T(x) is held in one of two forms."""
+
+    count: int
+    mean: Floats  # (D,) of x
+    center: Floats  # (D,) of t
+    scatter: Floats | None = None  # packed
+    scatter_factor: Floats | None = None  # (rank, D) R, for few samples: the scatter is RᵀR
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> "Moments":
+        return Moments(
+            count=int(record["count"]),
+            mean=record["mean"],
+            center=record["center"],
+            scatter=record.get("scatter"),
+            scatter_factor=record.get("root"),
+        )
+
+    def record(self) -> dict[str, Any]:
+        """The fields under the names that `stats.h5` has for them."""
+        return {"root" if key == "scatter_factor" else key: v for key, v in vars(self).items()}
+
+    @property
+    def feature_dim(self) -> int:
+        return len(self.mean)
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        """The divisor of the covariance."""
+        return max(self.count - 1, 1)
+
+    @property
+    def scatter_rows(self) -> Floats:
+        """`scatter_factor`, with no rows where the samples do not vary."""
+        return (
+            np.zeros((0, self.feature_dim)) if self.scatter_factor is None else self.scatter_factor
+        )
+
+    def packed(self) -> Floats:
+        return (
+            pack(self.scatter_rows.T @ self.scatter_rows) if self.scatter is None else self.scatter
+        )
+
+    def covariance(self) -> Floats:
+        return unpack_symmetric(self.packed()) / self.degrees_of_freedom
+
+    def variances(self) -> Floats:
+        if self.scatter is None:
+            return (self.scatter_rows**2).sum(axis=0) / self.degrees_of_freedom
+        return (
+            self.scatter[np.arange(1, self.feature_dim + 1).cumsum() - 1] / self.degrees_of_freedom
+        )
+
+    def scaled(self, factor: float) -> "Moments":
+        """The same, with `factor` times the scatter."""
+        if self.scatter is not None:
+            return replace(self, scatter=self.scatter * factor)
+        return replace(
+            self,
+            scatter_factor=None
+            if self.scatter_factor is None
+            else self.scatter_factor * factor**0.5,
+        )
+
+
+def is_few(count: int, feature_dim: int) -> bool:
+    """Whether a class of this size costs less in low-rank form than as a matrix."""
+    return 4 * count <= feature_dim
+
+
+def _principal(rows: Floats, center: Floats) -> Floats | None:
+    """Orthogonal rows with the same scatter, which keep nothing of the samples but that."""
+    values, vectors = np.linalg.eigh(rows @ rows.T)
+    floor = max(1e-13 * values[-1], ROUNDING * len(rows) * float(center @ center))
+    scatter_factor = vectors[:, values > floor].T @ rows
+    return scatter_factor if len(scatter_factor) else None
+
+
+def _without_rounding(moments: Moments) -> Moments:
+    """The moments, less a scatter that is only what rounding left of identical samples."""
+    varies = moments.variances().sum() > ROUNDING * float(moments.center @ moments.center)
+    return moments if varies else replace(moments, scatter=None)
+
+
+def measure(name: str, features: Floats, space: Space, backend: Backend = NUMPY) -> Moments:
+    """The moments of one class's features (samples, D). Errors give its `name`."""
+    x: Floats = features.astype(np.float64)
+    check_tukey(x, space.power, f"class '{name}'")
+    x = unit(x) if space.unit else x
+    t = tukey(x, space.power)
+    if not max(t.max(), -t.min()) < LARGEST:
+        raise FecamError(
+            f"class '{name}' has features above {LARGEST:g} after Tukey's transform: "
+            "scale them down, or change --tukey"
+        )
+    moments = Moments(count=len(x), mean=x.mean(axis=0), center=t.mean(axis=0))
+    t -= moments.center
+    if is_few(*x.shape):
+        return replace(moments, scatter_factor=_principal(t, moments.center))
+    centred = backend.put(t)
+    return _without_rounding(replace(moments, scatter=backend.get(pack(centred.T @ centred))))
+
+
+def _joined(a: Moments, b: Moments, between: Floats) -> Moments:
+    """Both sets of samples, with the scatter of both plus that of the rows `between`."""
+    count = a.count + b.count
+    mean = (a.count * a.mean + b.count * b.mean) / count
+    center = (a.count * a.center + b.count * b.center) / count
+    if is_few(count, a.feature_dim):
+        scatter_factor = _principal(
+            np.concatenate([a.scatter_rows, b.scatter_rows, between]), center
+        )
+        return Moments(count=count, mean=mean, center=center, scatter_factor=scatter_factor)
+    scatter = a.packed() + b.packed() + pack(between.T * between)
+    return _without_rounding(Moments(count=count, mean=mean, center=center, scatter=scatter))
+
+
+def merge_exactly(a: Moments, b: Moments) -> Moments:
+    """The moments of both sets of samples together (Chan's update)."""
+    weight = a.count * b.count / (a.count + b.count)
+    return _joined(a, b, weight**0.5 * (a.center - b.center)[None])
+
+
+def merge_halves(a: Moments, b: Moments) -> Moments:
+    """The authors' CORe50 rule: means by count, covariances half and half.
+
+    They average shrunk covariances, which is the same, since shrinkage is linear.
+    """
+    half = (a.count + b.count - 1) / 2
+    return _joined(
+        a.scaled(half / a.degrees_of_freedom),
+        b.scaled(half / b.degrees_of_freedom),
+        np.zeros((1, a.feature_dim)),
+    )
+
+
+MERGES = {"exact": merge_exactly, "halves": merge_halves}

@@ -1,0 +1,80 @@
+"""Squared Mahalanobis distances from many samples to many classes, as matrix products."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from fecam_cli.classifier.backend import NUMPY, Backend, Floats
+from fecam_cli.classifier.forms import ClassModel, Kernel
+from fecam_cli.classifier.formula import Formula
+from fecam_cli.classifier.transforms import embed
+from fecam_cli.errors import FecamError
+
+CPU_ROWS, GPU_ROWS = 2048, 8192
+
+Advance = Callable[[int], None]  # is told of each further number of classes that are done
+
+
+def by_form(models: Iterable[ClassModel], capacity: float) -> Iterator[dict[int, Any]]:
+    """Groups of models of one form, by column. A group is closed when its loads fill `capacity`."""
+    groups, loads = defaultdict[type, dict[int, Any]](dict), defaultdict[type, float](float)
+    for column, model in enumerate(models):
+        form = type(model)
+        groups[form][column] = model
+        loads[form] += model.load
+        if loads[form] >= capacity:
+            del loads[form]
+            yield groups.pop(form)
+    yield from groups.values()
+
+
+def squared_distances(
+    features: Floats,
+    formula: Formula,
+    models: Iterable[ClassModel],
+    shared: Floats | None,
+    classes: int,
+    backend: Backend,
+    advance: Advance,
+) -> Floats:
+    """The distances (samples, classes) to a stream of models, in the features' precision."""
+    count, feature_dim = features.shape
+    dtype = np.float64 if features.dtype == np.float64 else np.float32
+    pairs = math.ceil(count / (2 * (GPU_ROWS if backend.device else CPU_ROWS)))
+    step = math.ceil(count / (2 * pairs))  # equal blocks, which threads can share evenly
+    blocks = [slice(start, start + step) for start in range(0, count, step)]
+    models = iter(models)
+    first = next(models)
+    origin: Floats = first.prototype.astype(dtype)  # an origin among the data keeps its digits
+
+    host = np.ones((count, 1 + feature_dim), dtype=dtype)
+
+    def place(rows: slice) -> None:
+        host[rows, 1:] = embed(features[rows], formula) - origin
+
+    list(NUMPY.map(place, blocks, feature_dim))
+    points, result = backend.put(host), np.empty((count, classes), dtype=dtype)
+
+    def jobs() -> Iterator[tuple[Kernel, list[int], slice]]:
+        for group in by_form(chain([first], models), max(1, backend.group_size(feature_dim) / 8)):
+            members = list(group.values())
+            kernel = members[0].kernel(members, shared, origin, backend)
+            yield from ((kernel, list(group), rows) for rows in blocks)
+
+    def work(job: tuple[Kernel, list[int], slice]) -> int:
+        kernel, columns, rows = job
+        with np.errstate(all="ignore"):
+            result[rows, columns] = backend.get(kernel(points[rows]))
+        return len(columns) if rows is blocks[-1] else 0
+
+    for done in backend.map(work, jobs(), feature_dim):
+        advance(done)
+    if not np.isfinite(result).all():
+        raise FecamError(
+            "some distances are too large for float32: scale the features down, or raise --gamma1"
+        )
+    return result

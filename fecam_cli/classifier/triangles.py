@@ -1,0 +1,40 @@
+"""Symmetric and triangular matrices, packed as the rows of their lower triangle."""
+
+from functools import lru_cache
+from math import isqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fecam_cli.classifier.backend import Array, like, namespace
+
+
+@lru_cache(maxsize=2)
+def _indices(feature_dim: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where each packed entry lies in the flat matrix, and each of its entries in the packing."""
+    rows, columns = np.tril_indices(feature_dim)
+    places = np.empty((feature_dim, feature_dim), dtype=np.intp)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return rows * feature_dim + columns, places.ravel()
+
+
+def _take(flat: Array, indices: NDArray[np.intp]) -> Array:
+    if isinstance(flat, np.ndarray):
+        return flat.take(indices, axis=-1, mode="clip")  # several times faster than indexing
+    return flat[..., like(indices, flat)]
+
+
+def pack(matrices: Array) -> Array:
+    """(..., D, D) to (..., D(D + 1)/2)."""
+    return _take(matrices.reshape(*matrices.shape[:-2], -1), _indices(matrices.shape[-1])[0])
+
+
+def unpack_symmetric(packed: Array) -> Array:
+    feature_dim = isqrt(2 * packed.shape[-1])
+    return _take(packed, _indices(feature_dim)[1]).reshape(
+        *packed.shape[:-1], feature_dim, feature_dim
+    )
+
+
+def unpack_lower(packed: Array) -> Array:
+    return namespace(packed).tril(unpack_symmetric(packed))

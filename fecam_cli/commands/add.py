@@ -1,0 +1,196 @@
+"""`add`: teach the classifier from photos, with no test split and no earlier image."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fecam_cli.classifier.backend import fitting_backend
+from fecam_cli.classifier.incremental import Fingerprints
+from fecam_cli.data.catalog import find_images, labelled_images
+from fecam_cli.data.folders import class_name
+from fecam_cli.data.readers import find_reader
+from fecam_cli.data.samples import Sample, Samples
+from fecam_cli.errors import FecamError, UsageError, counted, some
+from fecam_cli.features.embedding import embed_samples
+from fecam_cli.records import Source
+from fecam_cli.run.contents import Contents
+from fecam_cli.run.networks import encoder_for, require
+from fecam_cli.run.plan import Plan, plan_to_write
+from fecam_cli.run.protocol import choose_formula, warn_of_class_sizes
+from fecam_cli.run.request import Request, differences
+from fecam_cli.settings import Settings
+from fecam_cli.store.features import Features
+from fecam_cli.store.stats import StatsHeader, write_stats
+
+if TYPE_CHECKING:
+    from fecam_cli.features.encoder import Encoder
+
+log = logging.getLogger(__name__)
+
+DEFAULT_METHOD = "fecam-pooled"
+
+Lessons = Mapping[str, tuple[Features, Fingerprints]]
+
+
+@dataclass(frozen=True)
+class Added:
+    label: str
+    added: int
+    repeated: int  # images that the class had already
+    total: int
+
+
+def _gather(paths: Sequence[Path], label: str | None) -> Samples:
+    samples: list[Sample] = []
+    if label is not None:
+        if not label.strip():
+            raise UsageError("--label is empty: give the class a name")
+        samples = [each._replace(label=class_name(label)) for each in find_images(paths)]
+        files, named = (Path(each.id) for each in samples), set(paths)
+        if inner := sorted({f.parent for f in files if named.isdisjoint((f, f.parent))}):
+            log.warning("'%s' also takes the images in the folders %s", label, some(inner))
+        return Samples.of(samples)
+    for path in dict.fromkeys(paths):
+        if path.is_file() and not find_reader(path):
+            raise UsageError(
+                f"{path} is a file: name its class with `fecam add --label NAME {path}`"
+            )
+        found = labelled_images(path, "train")
+        if shared := {each.label for each in samples} & {each.label for each in found}:
+            raise UsageError(
+                f"more than one of these folders has {some(sorted(shared))}: "
+                "if they are the same classes, add the folders one after the other"
+            )
+        samples += found
+    return Samples.of(samples)
+
+
+def _other_network(plan: Plan, old: StatsHeader) -> list[str]:
+    """How the network that the flags and fecam.toml name differs from the classifier's."""
+    asked, choice = plan.request.settings.only("network"), plan.extract.choice
+    network = require(old.source.network)
+    same = choice.weights == network.weights if choice.file else choice.name == network.name
+    backbone = choice.name or str(choice.file) if asked.backbone and not same else None
+    return differences(old.settings, replace(asked, backbone=backbone, checkpoint=None).given())
+
+
+def _continued(plan: Plan, old: StatsHeader) -> "Encoder":
+    """The classifier's own encoder, unless the settings ask for what its moments do not allow."""
+    request = plan.request
+    if found := _other_network(plan, old):
+        raise FecamError(
+            f"{request.run.stats} was made with another network ({'; '.join(found)}), and features "
+            "of two networks cannot be mixed: leave those flags out, or choose another --run-dir"
+        )
+    chosen = choose_formula(request, old, old.source.non_negative)
+    changes = "; ".join(chosen.changes)
+    if not chosen.formula.can_use(old.space):
+        raise FecamError(
+            f"the stored moments do not serve these settings ({changes}): "
+            "leave them out, or add all images anew in another --run-dir"
+        )
+    if changes and not request.force:
+        raise FecamError(
+            f"{request.run.stats} was made with other settings ({changes}): "
+            "add --force to change them, or choose another --run-dir"
+        )
+    return encoder_for(request, old.source.network)
+
+
+def _first_encoder(plan: Plan) -> "Encoder":
+    choose_formula(plan.request, None, True, DEFAULT_METHOD)  # refuses flags before the download
+    plan.extract.check_weights()
+
+    from fecam_cli.features.backbones import load_backbone
+    from fecam_cli.features.encoder import Encoder
+
+    # In float32, a photo's features are the same on any machine, and in an export.
+    settings = plan.extract.settings.over(Settings(amp=False))
+    return Encoder(load_backbone(plan.extract.choice, settings), settings)
+
+
+def _header(plan: Plan, encoder: "Encoder", features: Features) -> StatsHeader:
+    """The old header with any change of method, or that of a classifier with no class yet."""
+    old, network = plan.held.stats, encoder.network
+    non_negative = old.source.non_negative if old else bool(features.min() >= 0)
+    chosen = choose_formula(plan.request, old, non_negative, None if old else DEFAULT_METHOD)
+    chosen.announce(old, non_negative)
+    if old:
+        return chosen.applied_to(old)
+    resolved = Settings(
+        backbone=plan.extract.choice.name or network.name, img_size=network.preprocessing.size
+    )
+    header = StatsHeader(
+        settings=resolved.over(plan.extract.settings.only("network")).given(),
+        formula=chosen.formula,
+        space=chosen.space,
+        source=Source(
+            dataset="photos", network=network, width=encoder.feature_dim, non_negative=non_negative
+        ),
+        unrecorded=False,
+    )
+    return chosen.applied_to(header)
+
+
+def teach(held: Contents, header: StatsHeader, lessons: Lessons, device: str | None) -> None:
+    """Write the classifier after it has learned these features, as a step for `undo`."""
+    old = held.stats_file.classifier if held.stats_file else header.empty_classifier()
+    classifier, header = old.with_formula(header.formula).learn(lessons), header.with_added(lessons)
+    images = counted(sum(len(features) for features, _ in lessons.values()), "image")
+    step = f"the adding of {images} to {some(lessons)}" if lessons else None
+    backend = fitting_backend(device, 0, len(lessons), header.source.width)
+    with held.changing(step, lessons=header.added.values()) as change:
+        header = write_stats(change.stage(held.run.stats), header, classifier, backend)
+    log.info("Wrote %s: %s", held.run.stats, header.describe())
+
+
+def _warn_of_lookalikes(name: str, images: set[int], known: Mapping[str, set[int]]) -> None:
+    """Warn of shared images and similar names, which are usually slips."""
+    others = [other for other in known if other != name]
+    if sharing := [other for other in others if not images.isdisjoint(known[other])]:
+        log.warning("'%s' has images that are also in %s", name, some(sharing))
+    if alike := [o for o in others if o.casefold().strip() == name.casefold().strip()]:
+        log.warning("'%s' is kept apart from %s, which looks alike", name, some(alike))
+
+
+def add(request: Request, paths: Sequence[Path], label: str | None = None) -> list[Added]:
+    samples = _gather(paths, label)
+    known: dict[str, set[int]] = defaultdict(set)  # the fingerprints of each class's images
+    sizes, repeated = Counter[str](), Counter[str]()
+
+    def is_new(row: int, fingerprint: int) -> bool:
+        name = samples.class_names[samples.labels[row]]
+        seen = fingerprint in known[name]
+        (repeated if seen else sizes)[name] += 1
+        known[name].add(fingerprint)
+        return not seen
+
+    with plan_to_write(request) as plan:
+        held, old = plan.held, plan.held.stats
+        if plan.fit.damage:
+            raise plan.fit.damage
+        encoder = _continued(plan, old) if old else _first_encoder(plan)
+        for (_, name), each in held.require_stats().classifier.summaries.items() if old else ():
+            known[name].update(each.fingerprints.tolist())
+            sizes[name] += len(each.fingerprints)
+        new, features = embed_samples(samples, encoder, request.settings, is_new)
+        fingerprints = np.asarray(new.fingerprints)
+        lessons = {name: (features[r], fingerprints[r]) for name, r in new.by_class.items()}
+        header = _header(plan, encoder, features)
+        if old and not lessons and header.formula == old.formula:
+            log.info("%s is current: it has all of these images", request.run.stats)
+        else:
+            teach(held, header, lessons, request.settings.device)
+
+    for name, (_, images) in lessons.items():
+        _warn_of_lookalikes(name, set(images.tolist()), known)
+    if unread := [name for name in samples.class_names if not sizes[name]]:
+        log.warning("not added, as none of their images can be read: %s", some(unread))
+    warn_of_class_sizes(header.formula, sizes, header.source.width)
+    added = Counter({name: len(rows) for name, rows in new.by_class.items()})
+    return [Added(name, added[name], repeated[name], sizes[name]) for name in samples.class_names]

@@ -1,0 +1,72 @@
+"""`export`: backbone, normalization and classifier as one ONNX graph."""
+
+import importlib.util
+import json
+import logging
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+
+from fecam_cli.errors import FecamError, MissingExtraError, UsageError, counted
+from fecam_cli.features.encoder import Encoder
+from fecam_cli.features.onnx_graph import Graph, serialize
+from fecam_cli.run.contents import Contents
+from fecam_cli.run.networks import reload_backbone, require
+from fecam_cli.run.request import Request
+from fecam_cli.settings import Settings
+from fecam_cli.store.files import write_file
+
+log = logging.getLogger(__name__)
+
+MAX_BYTES = 2_100_000_000  # protobuf's limit on one message, less a margin
+TOLERANCE = 2e-3
+
+
+def export(request: Request, path: Path) -> None:
+    if path.suffix.lower() != ".onnx":
+        raise UsageError(f"{path} does not end in .onnx, the one format that export writes")
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise MissingExtraError("Exporting", "onnx")
+    import onnxruntime
+
+    with Contents(request) as held:
+        stats = held.require_stats()
+        held.check_output(path)
+        network, names = require(stats.header.source.network), stats.header.class_names
+        backbone = reload_backbone(request, network)
+        graph = Graph(backbone, stats.classifier)
+        if graph.size > MAX_BYTES:
+            raise FecamError(
+                f"the graph would take {graph.size / 1e9:.1f} GB, and one ONNX file holds 2: "
+                "change to a smaller classifier with `fecam fit --force --method fecam-common`"
+            )
+        size = network.preprocessing.size
+        pixels = np.random.default_rng(0).integers(256, size=(3, size, size, 3), dtype=np.uint8)
+        images = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
+        metadata = {
+            "class_names": json.dumps(names),
+            "preprocessing": msgspec.json.encode(network.preprocessing).decode(),
+        }
+        content = serialize(graph, torch.from_numpy(images[:2]), names, metadata)
+        encoder = Encoder(backbone, Settings(device="cpu", amp=False))
+        expected = stats.classifier.distances(encoder(pixels))
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    found, labels = session.run(["distances", "labels"], {"images": images})
+    error = float((np.abs(found - expected) / expected.mean(axis=1, keepdims=True)).max())
+    if not error < TOLERANCE or labels.tolist() != [names[k] for k in found.argmin(axis=1)]:
+        raise FecamError(
+            f"in onnxruntime the graph differs from `fecam predict` by {error:.1e}, so it was not "
+            "written: use `fecam predict`, or another backbone"
+        )
+    write_file(path, content)
+    log.info(
+        "Wrote %s: %s, images (N, 3, %d, %d) in [0, 1]; within %.0e of `fecam predict --no-amp`",
+        path,
+        counted(len(names), "class"),
+        size,
+        size,
+        error,
+    )

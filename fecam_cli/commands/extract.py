@@ -1,0 +1,144 @@
+"""`extract`: write the features of every image, alone or as one of several shards."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fecam_cli import machine
+from fecam_cli.commands.import_features import import_features
+from fecam_cli.data import leaks
+from fecam_cli.errors import FecamError
+from fecam_cli.records import Source
+from fecam_cli.run.networks import reload_backbone, require
+from fecam_cli.run.plan import Plan, plan
+from fecam_cli.run.protocol import plan_as_typed
+from fecam_cli.run.request import Request
+from fecam_cli.settings import Settings
+from fecam_cli.store.features import FeaturesHeader
+from fecam_cli.store.parts import Job
+from fecam_cli.store.transaction import sole_writer
+
+if TYPE_CHECKING:
+    from fecam_cli.features.extraction import Extraction
+
+log = logging.getLogger(__name__)
+
+
+def _prepare(current: Plan) -> "Extraction":
+    """List the images and load the network: the one that any unfinished work was done with."""
+    request, held, stage = current.request, current.held, current.extract
+    dataset = stage.fetch_data()
+    settings = dataset.settings.over(stage.settings.without("data"))
+
+    import timm
+    import torch
+
+    from fecam_cli.features.backbones import load_backbone
+    from fecam_cli.features.encoder import Encoder
+    from fecam_cli.features.extraction import Extraction
+
+    if held.job and stage.verdict.state == "unfinished":
+        backbone = reload_backbone(request, require(held.job.header.source.network))
+        settings = settings.over(Settings(amp=held.job.header.settings["amp"]))
+    else:
+        backbone = load_backbone(stage.choice, settings)
+    if backbone.network.trained_on:
+        leaks.check_split(backbone.network, dataset.settings, dataset.train.class_names)
+    if request.flags.given("tasks") and not (held.stats and request.in_pipeline):
+        leaks.check_tasks(backbone.network, plan_as_typed(request, dataset.train, settings)[0])
+    encoder = Encoder(backbone, settings)
+    network = encoder.network
+
+    # Task flags are handed on to `fit`. Those in fecam.toml are not, as it may yet change.
+    written = dict.fromkeys(set(request.from_file("tasks")) - {"scenario"})
+    amp, size = network.precision != "float32", network.preprocessing.size
+    resolved = replace(settings.without("machine"), amp=amp, img_size=size, **written)
+    gone = held.forgotten_among(dataset.train.class_names, aloud=True) if held.owns_store else ()
+    splits = {name: split.without(gone)[0] for name, split in dataset.splits.items()}
+    source = Source(
+        dataset=dataset.name,
+        samples=dataset.digest,
+        sizes={name: len(split) for name, split in splits.items()},
+        network=network,
+        width=encoder.feature_dim,
+        non_negative=False,  # not known until the end
+    )
+    header = FeaturesHeader(
+        identity=source.identity,
+        given=replace(stage.given, **written).given(),
+        settings=resolved.given() | {"backbone": stage.choice.name or network.name},
+        source=source,
+        class_names=dataset.train.class_names,
+        domain_names=dataset.train.domain_names,
+        versions={"torch": str(torch.__version__), "timm": timm.__version__},
+    )
+    shards = int(settings.shard.split("/")[1]) if settings.shard else machine.world_size()
+    job = Job(header=header.without(gone), shards=shards)
+    return Extraction(job, held.parts, splits, encoder, settings)
+
+
+def _join(first: Plan, job: Job) -> bool:
+    """Begin the job or join it, unless another process has done it since the `first` plan."""
+    with plan(first.request) as now:
+        held, theirs = now.held, now.held.job and now.held.job.header
+        if held.forgotten != first.held.forgotten:
+            raise FecamError("a class was forgotten meanwhile: run the command again")
+        changed = now.extract.record != first.extract.record or held.job != first.held.job
+        if changed and not now.extract.begin():
+            return False
+        if not theirs or theirs.identity != job.header.identity:
+            if theirs and job.shards > 1 and not now.request.force:
+                # Shards that began at the same moment may have chosen different precisions.
+                other = f"they use {require(theirs.source.network).precision}: run it again, or"
+                since = [f"{reason} since:" for reason in now.extract.staleness(theirs)]
+                raise FecamError(
+                    f"the shards in {held.folder} cannot be mixed with this one, as "
+                    f"{[*since, other][0]} add --force to start all shards anew"
+                )
+            held.parts.discard()
+        held.parts.begin(job)
+    return True
+
+
+def _finish(first: Plan, extraction: "Extraction") -> bool:
+    """Put the store together, if the parts cover every row."""
+    from fecam_cli.features.embedding import list_skipped
+
+    with plan(first.request) as now:
+        held, job = now.held, extraction.job
+        if not held.job or held.job.header.identity != job.header.identity:
+            log.info("Another process has finished or replaced this extraction")
+            return False
+        if held.parts.missing(job):
+            log.info("This shard is done; %s", held.parts.describe_missing(job))
+            return False
+        header = held.replace_store(*extraction.assemble())
+    list_skipped([each.reason for each in header.skipped])
+    return True
+
+
+def extract(request: Request) -> bool:
+    """Whether the store is ready. That is so in just one of the processes that share the work."""
+    with plan(request) as first, ExitStack() as turn:
+
+        def take_turn() -> None:
+            for folder in (request.run.root, first.held.folder):
+                turn.enter_context(sole_writer(folder))
+
+        if not first.extract.begin():
+            return machine.rank() == 0
+        if file := first.extract.imported_file:
+            import_features(request, file)
+            return True
+        extraction = _prepare(first)
+        index, count = map(int, (extraction.settings.shard or "0/1").split("/"))
+        index, count = index * machine.world_size() + machine.rank(), count * machine.world_size()
+        take_turn()
+        if not _join(first, extraction.job):
+            return machine.rank() == 0
+        if count > 1:  # shards work side by side, and take turns only to begin and to finish
+            turn.close()
+        extraction.compute(extraction.job.shard(index, count))
+        take_turn()
+        return _finish(first, extraction)

@@ -1,0 +1,53 @@
+"""`status`: print the plan, and what `undo` would take back."""
+
+from dataclasses import dataclass
+
+from fecam_cli.run import history
+from fecam_cli.run.plan import plan, remedy
+from fecam_cli.run.request import Request
+from fecam_cli.run.stages import Stage
+
+
+@dataclass(frozen=True)
+class StageStatus:
+    state: str
+    detail: str
+    command: str | None
+
+
+@dataclass(frozen=True)
+class Status:
+    run_dir: str
+    stages: dict[str, StageStatus]
+    classes: list[str]
+    next: str | None
+    undo: str | None
+
+
+def _detail(stage: Stage) -> str:
+    verdict = stage.verdict
+    if stage.damage:
+        return f"{stage.damage}: {remedy(stage.request, stage.damage)}"
+    stuck = verdict.state not in ("current", "unused") and not stage.command
+    parts = [stage.summary(), *verdict.reasons, stage.advice() if stuck else None]
+    return "; ".join(filter(None, parts))
+
+
+def status(request: Request) -> Status:
+    run = request.run
+
+    def typed(command: str | None) -> str | None:
+        return command and run.addressed(f"`{command}`")[1:-1]
+
+    with plan(request) as current:
+        stages = {
+            each.name: StageStatus(
+                each.verdict.state, run.addressed(_detail(each)), typed(each.command)
+            )
+            for each in current.stages
+        }
+        stats, step = current.held.stats, history.last_step(run)
+        classes = stats.class_names if stats else []
+        return Status(
+            str(run.root), stages, classes, typed(current.next), step.description if step else None
+        )

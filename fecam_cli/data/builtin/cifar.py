@@ -1,0 +1,147 @@
+"""CIFAR-10 and CIFAR-100 from their pickles, read without running anything that these name."""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fecam_cli.data.builtin.base import Archive, Builtin
+from fecam_cli.data.folders import LayoutError
+from fecam_cli.data.samples import Pixels, Sample
+from fecam_cli.errors import FecamError, first_line, some
+
+
+class _Recipe:
+    """Stands in for a call into NumPy, and only keeps what the call was given."""
+
+    arguments: tuple[Any, ...] = ()
+    state: tuple[Any, ...] = ()
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.state = state
+
+
+class _InertUnpickler(pickle.Unpickler):
+    """Builds lists, dicts, numbers and strings, and recipes in place of arrays."""
+
+    def find_class(self, module: str, name: str) -> type[_Recipe]:
+        array_part = name in ("_reconstruct", "_frombuffer", "ndarray", "dtype")
+        if (module.startswith("numpy") and array_part) or (module, name) == ("_codecs", "encode"):
+            return _Recipe
+        raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
+
+
+def _integers(value: Any) -> NDArray[np.integer[Any]]:
+    """The array that a recipe describes, or that a list holds."""
+    if not isinstance(value, _Recipe):
+        return np.array(value, np.int64)
+    if value.state:
+        _, shape, dtype, by_column, data = value.state
+    else:  # protocol 5
+        data, dtype, shape, order = value.arguments[:4]
+        by_column = order == "F"
+    if isinstance(data, _Recipe):  # Python 3 writes bytes as text under protocol 2
+        data = data.arguments[0]
+    if dtype.arguments[0] not in ("u1", "i4", "i8"):
+        raise ValueError("it has an array of other things than integers")
+    buffer = data.encode("latin1") if isinstance(data, str) else data
+    return np.frombuffer(buffer, dtype.arguments[0]).reshape(shape, order="F" if by_column else "C")
+
+
+def _pixels(data: Any) -> Pixels:
+    """The (N, 32, 32, 3) images in N rows of three colour planes."""
+    rows = _integers(data).astype(np.uint8, casting="safe", copy=False)
+    return rows.reshape(len(rows), 3, 32, 32).transpose(0, 2, 3, 1)
+
+
+@contextmanager
+def _unpickled(path: Path) -> Iterator[dict[str, Any]]:
+    """The file's contents. Any error in using them is reported as a fault of the file."""
+    try:
+        with path.open("rb") as file:
+            contents = _InertUnpickler(file, encoding="latin1").load()
+        yield {key.decode() if isinstance(key, bytes) else key: contents[key] for key in contents}
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        reason = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)
+        raise FecamError(
+            f"cannot read {path} as a CIFAR file ({reason}): "
+            f"delete {path.parent} and download or unpack it again"
+        ) from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Edition:
+    """The names of the files and keys of one edition."""
+
+    meta: str
+    train: tuple[str, ...]
+    test: tuple[str, ...]
+    names_key: str
+    labels_key: str
+
+    @property
+    def _files(self) -> tuple[str, ...]:
+        return (self.meta, *self.train, *self.test)
+
+    def matches(self, root: Path) -> bool:
+        return sum((root / name).is_file() for name in self._files) >= 2
+
+    def class_names(self, root: Path, _: Iterable[str] = ()) -> list[str]:
+        with _unpickled(root / self.meta) as meta:
+            return [n.decode() if isinstance(n, bytes) else str(n) for n in meta[self.names_key]]
+
+    def read(self, root: Path) -> list[Sample]:
+        if missing := [name for name in self._files if not (root / name).is_file()]:
+            raise LayoutError(f"{root} lacks {some(missing)}: unpack it again")
+        names, samples = self.class_names(root), []
+        for split, files in (("train", self.train), ("test", self.test)):
+            rows = [row for file in files for row in self._batch(root / file, names)]
+            samples += [Sample(str(index), *row, split) for index, row in enumerate(rows)]
+        return samples
+
+    def _batch(self, file: Path, names: list[str]) -> list[tuple[Pixels, str]]:
+        with _unpickled(file) as batch:
+            images, labels = _pixels(batch["data"]), _integers(batch[self.labels_key])
+            if labels.shape != (len(images),):
+                raise ValueError("it does not have one label for each image")
+            if not 0 <= labels.min() <= labels.max() < len(names):
+                raise ValueError(f"it has labels outside 0 to {len(names) - 1}")
+        return list(zip(np.ascontiguousarray(images), (names[k] for k in labels), strict=True))
+
+    def builtin(self, classes: int, folder: str, md5: str) -> Builtin:
+        stem = f"cifar-{classes}-python"
+        url = f"https://www.cs.toronto.edu/~kriz/{stem}.tar.gz"
+        return Builtin(
+            name=f"cifar{classes}",
+            classes=classes,
+            aliases=(folder, stem),
+            layout=f"{', '.join(self._files)}, as files",
+            read=self.read,
+            order=self.class_names,
+            matches=self.matches,
+            archive=Archive(f"{stem}.tar.gz", folder, md5, url),
+        )
+
+
+CIFAR10 = _Edition(
+    meta="batches.meta",
+    train=tuple(f"data_batch_{number}" for number in range(1, 6)),
+    test=("test_batch",),
+    names_key="label_names",
+    labels_key="labels",
+).builtin(10, "cifar-10-batches-py", "c58f30108f718f92721af3b95e74349a")
+CIFAR100 = _Edition(
+    meta="meta",
+    train=("train",),
+    test=("test",),
+    names_key="fine_label_names",
+    labels_key="fine_labels",
+).builtin(100, "cifar-100-python", "eb9058c3a382ffc7106e4002c42a8d85")

@@ -1,0 +1,76 @@
+"""Finding a built-in data set on disk, and knowing one by its layout."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fecam_cli.data.builtin import BUILTIN
+from fecam_cli.data.builtin.base import Builtin
+from fecam_cli.data.folders import LayoutError, expecting, listing, split_folders
+
+KAGGLE_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
+
+
+def inward(folder: Path, depth: int = 3) -> Iterator[Path]:
+    """The folder, then the folders that it merely wraps."""
+    yield folder
+    children, name = listing(folder).folders, folder.resolve().name
+    wrapped = [child for child in children if len(children) == 1 or child.name == name]
+    if depth and wrapped and not split_folders(folder):
+        yield from inward(wrapped[0], depth - 1)
+    yield from (folder / inner for inner in KAGGLE_FOLDERS if (folder / inner).is_dir())
+
+
+def recognize(root: Path) -> Builtin | None:
+    """The data set in `root`, by its layout or else by a fitting layout and its name."""
+    name = root.resolve().name
+    by_layout = (known for known in BUILTIN.values() if known.matches(root))
+    by_name = (known for known in BUILTIN.values() if known.is_called(name) and known.fits(root))
+    return next(by_layout, None) or next(by_name, None)
+
+
+def _folders_called(known: Builtin, parent: Path) -> list[Path]:
+    return [folder for folder in listing(parent).folders if known.is_called(folder.name)]
+
+
+def find(known: Builtin, parent: Path) -> Path | None:
+    """The data set's folder, which is `parent` or lies in it."""
+    tops = _folders_called(known, parent)
+    tops += [inner for top in tops for inner in _folders_called(known, top)]
+    if known.drawn_from:
+        tops += _folders_called(BUILTIN[known.drawn_from], parent)
+    for root in (root for top in (*tops, parent) for root in inward(top)):
+        if known.fits(root) and (recognize(root) or known).name in (known.name, known.drawn_from):
+            return root
+    return None
+
+
+class NotDownloadedError(LayoutError):
+    """A data set is missing, and could be downloaded."""
+
+
+def obtain(known: Builtin, data_dir: Path, download: bool) -> Path:
+    """Find the data set's folder, or make it from an archive or a download."""
+    # Listed before the search: a folder that another job finishes meanwhile is no wrong layout.
+    taken = [folder for folder in _folders_called(known, data_dir) if any(listing(folder))]
+    if root := find(known, data_dir):
+        return root
+    from fecam_cli.data.builtin.archives import install  # its imports would slow every command
+
+    archive, missing = known.archive, f"{known.name} is not in {data_dir}"
+    with expecting(known.layout):
+        if archive:
+            copies = (folder / archive.file for folder in (data_dir, *taken))
+            local = next((copy for copy in copies if copy.is_file()), None)
+            if local or (archive.url and download and not taken):
+                taken = [install(archive, local.parent if local else data_dir, local)]
+                if root := find(known, taken[0]):
+                    return root
+        if taken:
+            raise LayoutError(
+                f"{taken[0]} does not hold {known.name}: rearrange or remove it, "
+                "or pass its path as --dataset to read it as plain image folders"
+            )
+        remedy = f"{missing}: name its folder with --data-dir, or"
+        if archive and archive.url:
+            raise NotDownloadedError(f"{remedy} download {archive.url} to there")
+        raise LayoutError(f"{remedy} {known.where}")

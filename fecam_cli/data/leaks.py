@@ -1,0 +1,47 @@
+"""A backbone must not have been trained on what the protocol presents as new, or as a test."""
+
+from collections.abc import Collection, Sequence
+
+from fecam_cli.errors import FecamError, some
+from fecam_cli.records import Network, Task
+from fecam_cli.settings import Settings
+
+
+class LeakError(FecamError):
+    """The backbone has seen what would be scored as unseen."""
+
+
+def is_upper_bound(network: Network | None) -> bool:
+    return bool(network and network.training.get("upper_bound"))
+
+
+def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
+    if network is None or network.trained_on is None or is_upper_bound(network):
+        return
+    seen, trained = network.trained_on, set(network.trained_on.classes)
+    leaked = [
+        name
+        for task in tasks[1:]
+        if None in (task.domain, seen.domain) or task.domain == seen.domain
+        for name in task.classes
+        if name in trained
+    ]
+    if leaked:
+        own = Settings.recorded(network.training).only("tasks")
+        raise LeakError(
+            f"the backbone was trained on {some(dict.fromkeys(leaked))}, which these tasks bring "
+            f"in later, so the result would leak: keep the base task that it was trained with "
+            f"({own.as_flags()}), or train another in another --run-dir"
+        )
+
+
+def check_split(network: Network, data: Settings, classes: Collection[str]) -> None:
+    """Refuse a split that puts training images of the backbone among the test images."""
+    trained = Settings.recorded(network.training)
+    own = Settings(test_fraction=trained.test_fraction, split_seed=trained.split_seed)
+    same_data = network.trained_on and set(network.trained_on.classes).issubset(classes)
+    if same_data and data.test_fraction and own.over(data) != data:
+        raise LeakError(
+            "the backbone was trained on another split of these images, so it has seen some of "
+            f"the test images: use {own.as_flags()}"
+        )

@@ -1,0 +1,35 @@
+"""The input formats. Each module says whether a path is its kind, and lists the samples there."""
+
+from pathlib import Path
+from typing import Protocol
+
+from fecam_cli.data.folders import expecting
+from fecam_cli.data.readers import class_folders, lists, numbered
+from fecam_cli.data.samples import Sample
+from fecam_cli.settings import Settings
+
+
+class Reader(Protocol):
+    LAYOUT: str  # shown with any `LayoutError`
+
+    def matches(self, path: Path) -> bool: ...
+    def read(self, path: Path, settings: Settings) -> list[Sample]: ...
+
+
+READERS: list[Reader] = [
+    numbered,
+    lists,
+]
+
+
+def find_reader(path: Path) -> Reader | None:
+    """The first reader that claims the path."""
+    return next((reader for reader in READERS if reader.matches(path)), None)
+
+
+def read_samples(path: Path, settings: Settings) -> list[Sample]:
+    """The samples at a path. One that no reader claims is read as class folders, or as a list."""
+    plain: Reader = class_folders if path.is_dir() else lists
+    reader = find_reader(path) or plain
+    with expecting(reader.LAYOUT):
+        return reader.read(path, settings)

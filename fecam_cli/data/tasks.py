@@ -1,0 +1,126 @@
+"""How a data set's training samples are cut into tasks."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fecam_cli.data import shots
+from fecam_cli.data.samples import Samples
+from fecam_cli.data.text import read_lines
+from fecam_cli.errors import FecamError, UsageError, some
+from fecam_cli.records import Task
+from fecam_cli.settings import Settings
+
+LATER_TASKS = 5
+
+
+def task_sizes(classes: int, first: int | None, increment: int | None) -> list[int]:
+    """Classes per task. A remainder makes a smaller last task."""
+    if first is None:
+        first = max(1, classes // 2)
+        if increment:  # the largest base task up to half that leaves whole increments
+            first = max(0, classes - increment * math.ceil((classes - first) / increment))
+    if first > classes:
+        raise UsageError(
+            f"--init-cls is {first}, but the data has only {classes} classes: lower it"
+        )
+    increment = increment or max(1, math.ceil((classes - first) / LATER_TASKS))
+    first = first or min(increment, classes)
+    return [first] + [min(increment, classes - seen) for seen in range(first, classes, increment)]
+
+
+def _order_from_file(path: Path, names: list[str]) -> list[str]:
+    """Class names or label numbers: one to a line, or a list with commas or spaces."""
+    if not path.is_file():
+        raise UsageError(f"--class-order must be shuffled, natural or a file, not '{path}'")
+    known = set(names)
+    entries: list[str] = []
+    for line in read_lines(path):
+        for cell in [line] if line in known else re.split(r"[,;\t]", line.strip("[]")):
+            cell = cell.strip().strip("\"'")
+            entries += [cell] if cell in known else cell.split()
+    if not known.issuperset(entries):
+        entries = [names[int(e)] if e.isdecimal() and int(e) < len(names) else e for e in entries]
+    faults = {
+        "names unknown classes": [entry for entry in entries if entry not in known],
+        "repeats": [entry for entry, count in Counter(entries).items() if count > 1],
+        "lacks": sorted(known.difference(entries)),
+    }
+    for fault, culprits in faults.items():
+        if culprits:
+            raise FecamError(
+                f"{path} {fault} {some(culprits)}: list each of the {len(names)} classes once, "
+                "by name or by its number from 0, with no heading"
+            )
+    return entries
+
+
+def class_order(names: list[str], order: str, seed: int) -> list[str]:
+    if order == "natural":
+        return names
+    if order == "shuffled":  # the legacy generator gives the order that the field uses
+        return [names[label] for label in np.random.RandomState(seed).permutation(len(names))]
+    return _order_from_file(Path(order), names)
+
+
+def _domain_tasks(train: Samples) -> list[Task]:
+    if train.domains is None:
+        raise FecamError(
+            "--scenario domain needs data with domains: extract <domain>/<class>/ folders with "
+            "--scenario domain, or import a file that has domain_train"
+        )
+    return [
+        Task(
+            classes=[train.class_names[k] for k in np.unique(train.labels[train.domains == index])],
+            domain=train.domain_names[index],
+        )
+        for index in np.unique(train.domains)
+    ]
+
+
+def _class_tasks(train: Samples, settings: Settings) -> list[Task]:
+    if settings.shot_lists:
+        owners = [train.class_names[label] for label in train.labels]
+        later = shots.listed_tasks(Path(settings.shot_lists), train.ids_of(), owners)
+        taken = {name for task in later for name in task.classes}
+        base = [name for name in train.by_class if name not in taken]
+        if not base:
+            raise FecamError(f"the lists in {settings.shot_lists} leave no class for the base task")
+        return [Task(classes=base), *later]
+    order = settings.class_order or "shuffled"
+    names = iter(class_order(list(train.by_class), order, settings.seed_or_default))
+    sizes = task_sizes(len(train.by_class), settings.init_cls, settings.increment)
+    return [Task(classes=[next(names) for _ in range(size)]) for size in sizes]
+
+
+def plan_tasks(train: Samples, settings: Settings) -> tuple[list[Task], Settings]:
+    """The tasks, and the task settings that had an effect, with their defaults filled in."""
+    seed = settings.seed_or_default
+    resolved = settings.only("tasks").over(Settings(seed=seed, scenario="class"))
+    resolved = replace(resolved, shots=settings.shots or None)
+    if settings.scenario == "domain":
+        tasks = _domain_tasks(train)
+        resolved = replace(
+            resolved, init_cls=None, increment=None, class_order=None, shot_lists=None
+        )
+    else:
+        tasks = _class_tasks(train, settings)
+        increment = None if settings.shot_lists else settings.increment
+        increment = increment or (len(tasks[1].classes) if tasks[1:] else None)
+        order = "natural" if settings.shot_lists else settings.class_order or "shuffled"
+        resolved = replace(
+            resolved, init_cls=len(tasks[0].classes), increment=increment, class_order=order
+        )
+    if resolved.shot_lists:
+        sizes = [len(ids) for ids in tasks[1].shots.values()]
+        resolved = replace(resolved, shots=sizes[0] if settings.shots else None)
+    elif settings.shots:
+        for index, task in enumerate(tasks[1:], start=1):
+            ids = {n: train.ids_of(train.rows(task, n)) for n in task.classes}
+            drawn = {n: shots.draw(ids[n], n, settings.shots, seed) for n in task.classes}
+            tasks[index] = replace(task, shots=drawn)
+    return tasks, resolved

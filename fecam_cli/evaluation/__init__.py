@@ -1,0 +1,1 @@
+"""Scoring classifiers task by task: the replay, the metrics and the baselines."""

@@ -1,0 +1,21 @@
+"""`deesil`: one SVM per class, trained once, against the other classes of its own task."""
+
+import numpy as np
+
+from fecam_cli.classifier.backend import Floats
+from fecam_cli.evaluation.baselines import Baseline, Labels
+from fecam_cli.evaluation.baselines.fetril import one_against_rest
+
+
+class Deesil(Baseline):
+    fewest_classes = 2
+
+    def learn(self, x: Floats, y: Labels) -> None:
+        present = np.unique(y)
+        if (fresh := ~self.weights[:, present].any(axis=0)).any():
+            weights, biases = one_against_rest(x, y, self.seed)
+            self.weights[:, present[fresh]] = weights[:, fresh]
+            self.biases[present[fresh]] = biases[fresh]
+
+
+BASELINE = Deesil

@@ -1,0 +1,143 @@
+"""timm architectures without their heads, and the preprocessing that each expects."""
+
+import difflib
+from dataclasses import replace
+from typing import Any
+
+import timm
+import torch
+from timm.models.resnet import ResNet
+from torch import Tensor, nn
+
+from fecam_cli.errors import FecamError, UsageError, first_line, some
+from fecam_cli.limits import check_feature_dim
+from fecam_cli.records import PAPER_VIT_ALIAS, Preprocessing
+from fecam_cli.settings import Settings
+
+SMALL_IMAGE = 128  # square images up to this side have no margin worth cropping
+PIXEL_NORMS = {
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "cifar": ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
+    "none": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
+}
+
+
+def timm_config(name: str) -> Any:
+    """The configuration of a timm name, which may end in a weights tag."""
+    try:
+        if config := timm.models.get_pretrained_cfg(name):
+            return config
+    except RuntimeError:  # a known architecture with an unknown tag
+        pass
+    known = [PAPER_VIT_ALIAS, *timm.list_models(), *timm.list_pretrained()]
+    close = difflib.get_close_matches(name, known, n=3)
+    raise UsageError(
+        f"there is no backbone called '{name}': "
+        + (f"did you mean {some(close)}? Give" if close else "give")
+        + " a timm name, vit_b16_in21k, hf:NAME or a weights file"
+    )
+
+
+def exact_name(name: str) -> str:
+    """The name with the weights tag that timm would choose for it."""
+    config = timm_config(name)
+    return f"{config.architecture}.{config.tag}" if config.tag else config.architecture
+
+
+def build(
+    name: str, size: int, stem: str = "standard", pretrained: bool = False, **options: Any
+) -> nn.Module:
+    """A network from images of side `size` to pooled features."""
+    config = timm_config(name)
+    if config.fixed_input_size and size != config.input_size[-1]:
+        options["img_size"] = size
+    if stem != "standard":
+        options["zero_init_last"] = False  # as in the paper's ResNet
+    unfit = UsageError(f"--stem {stem} is for plain ResNets, not {name}: use --stem standard")
+    try:
+        model = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+    except TypeError as error:
+        raise unfit if stem != "standard" else _wrong_size(name, size, error) from error
+    if stem != "standard":
+        if not isinstance(model, ResNet):
+            raise unfit
+        first = nn.Conv2d(3, len(model.get_parameter("bn1.weight")), 3, padding=1, bias=False)
+        nn.init.kaiming_normal_(first.weight, mode="fan_out", nonlinearity="relu")
+        model.set_submodule("conv1", first)
+        if stem == "small":
+            model.set_submodule("maxpool", nn.Identity())
+    return model
+
+
+def _wrong_size(name: str, size: int, error: Exception) -> FecamError:
+    return FecamError(
+        f"{name} cannot take images of {size} pixels ({first_line(error)}): change --img-size"
+    )
+
+
+def measure_feature_dim(model: nn.Module, name: str, size: int) -> int:
+    """The length of the output of a forward pass, which `num_features` does not always give."""
+    try:
+        with torch.no_grad():
+            features = model.eval()(torch.zeros(1, 3, size, size))
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise _wrong_size(name, size, error) from error
+    if features.ndim != 2:
+        raise FecamError(f"{name} does not pool its output into a vector: choose another backbone")
+    check_feature_dim(features.shape[1], name)
+    return int(features.shape[1])
+
+
+def timm_preprocessing(name: str) -> Preprocessing:
+    config = timm_config(name)
+    size = config.input_size[-1]
+    return Preprocessing(
+        size=size,
+        resize=max(size, int(size / config.crop_pct)),
+        squash=config.crop_mode == "squash",
+        interpolation=config.interpolation,
+        mean=tuple(config.mean),
+        std=tuple(config.std),
+    )
+
+
+def adjusted(own: Preprocessing, settings: Settings) -> Preprocessing:
+    """A backbone's own preprocessing, with the user's changes."""
+    size = settings.img_size or own.size
+    chosen = replace(
+        own,
+        size=size,
+        resize=round(own.resize * size / own.size),
+        interpolation=settings.interpolation or own.interpolation,
+    )
+    if settings.pixel_norm:
+        mean, std = PIXEL_NORMS[settings.pixel_norm]
+        chosen = replace(chosen, mean=mean, std=std)
+    if settings.resize:
+        side, squash, _ = settings.resize.partition("x")
+        if int(side) < size:
+            raise UsageError(
+                f"--resize {settings.resize} is smaller than the network's input of {size}: "
+                "raise it, or lower --img-size"
+            )
+        chosen = replace(chosen, resize=int(side), squash=bool(squash), whole_up_to=0)
+    return chosen
+
+
+def keeping_small_images_whole(own: Preprocessing) -> Preprocessing:
+    return replace(own, whole_up_to=SMALL_IMAGE)
+
+
+class Normalize(nn.Module):
+    """From pixels in 0..255, shaped (N, height, width, 3), to a network's channels-last input."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(preprocessing.std), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)

@@ -1,0 +1,32 @@
+"""The kinds of backbone. Each module says whether a name is its kind, and loads the network."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from fecam_cli.errors import UsageError
+from fecam_cli.features.backbones import hugging_face, paper_vit, timm_models, trained
+from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.choice import Choice
+from fecam_cli.settings import Settings
+
+KINDS = (trained, paper_vit, hugging_face, timm_models)  # the first that matches; timm takes any
+
+
+def _architecture_beside(path: Path) -> str:
+    """The architecture that a config.json names, as in timm's hub folders."""
+    try:
+        return str(json.loads(path.with_name("config.json").read_bytes())["architecture"])
+    except (OSError, LookupError, TypeError, ValueError):
+        raise UsageError(
+            f"{path} does not say which network it is for: "
+            f"give --backbone ARCHITECTURE --checkpoint {path}"
+        ) from None
+
+
+def load_backbone(choice: Choice, settings: Settings) -> Backbone:
+    """The network with its weights, and its preprocessing as the settings change it."""
+    name = choice.name or _architecture_beside(Path(str(choice.file)))
+    kind = next(kind for kind in KINDS if kind.matches(name))
+    module, network = kind.load(name, choice.file, settings)
+    return Backbone(module, replace(network, weights=choice.weights or network.weights))

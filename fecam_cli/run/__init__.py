@@ -1,0 +1,1 @@
+"""The run directory: its files, its settings, its plan and its history."""

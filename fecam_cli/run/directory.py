@@ -1,0 +1,61 @@
+"""The files of a run directory."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from fecam_cli.settings import DEFAULT_RUN_DIR
+
+_RESULTS = (
+    "results.json",
+    "report.html",
+    "compare.json",
+    "compare.html",
+    "ablate.json",
+    "ablate.html",
+)
+
+
+class Run:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.config = root / "fecam.toml"
+        self.backbone = root / "backbone.safetensors"
+        self.training = root / "training.safetensors"  # the state of one that has not ended yet
+        self.features = root / "features"
+        self.stats = root / "stats.h5"
+        self.forgotten = root / "forgotten.json"
+        self.history = root / "undo-history"
+        self.results, self.report = root / _RESULTS[0], root / _RESULTS[1]
+        self.earlier_results = root / "earlier-results"
+        self.has_stepped = False  # this command has added a step to the history
+
+    @property
+    def all_results(self) -> list[Path]:
+        return [*(self.root / name for name in _RESULTS), self.earlier_results]
+
+    def owns(self, path: Path) -> bool:
+        """Whether a path lies in the run directory, and is not a link out of it."""
+        return path.resolve().is_relative_to(self.root.resolve())
+
+    def locate(self, path: Path) -> Path:
+        """Where a file is now, if it is gone from `path` because the run has moved with it."""
+        tails = (Path(*path.parts[start:]) for start in range(1, len(path.parts)))
+        places = [path, *(self.root.resolve() / tail for tail in tails if path.is_absolute())]
+        return next(filter(os.path.exists, places), path)
+
+    def is_reserved(self, path: Path) -> bool:
+        """Whether a path is a file of this run or another, or lies in one of this run's folders."""
+        files = [self.config, self.backbone, self.training, self.stats, self.forgotten]
+        names = {each.name for each in files} | {*_RESULTS, "train.h5", "test.h5", ".lock"}
+        folders, real = (self.features, self.history, self.earlier_results), path.resolve()
+        inside = any(real.is_relative_to(folder.resolve()) for folder in folders)
+        return inside or not names.isdisjoint((path.name, real.name))
+
+    def addressed(self, text: str) -> str:
+        """The text with `--run-dir` in each `fecam …` that it quotes, if they need it."""
+        if self.root == Path(os.environ.get("FECAM_RUN_DIR") or DEFAULT_RUN_DIR):
+            return text
+        place = shlex.quote(str(self.root))
+        return re.sub(r"`(fecam [^`]+)`", lambda found: f"`{found[1]} --run-dir {place}`", text)

@@ -1,0 +1,81 @@
+"""What `undo` takes back: the files as they were before each step that changed what was taught.
+
+Files are never changed in place, so a step is a few hard links.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from fecam_cli.run.directory import Run
+from fecam_cli.store.files import DamagedFileError
+from fecam_cli.store.transaction import Transaction
+
+MAX_STEPS = 10
+MAX_BYTES = 2 * 10**9  # the last step is kept whatever its size
+_STEP = "step.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    description: str  # completes "takes back …"
+    kept: list[str]  # paths from the run directory
+    absent: list[str]  # those that did not exist yet
+    lessons: list[str]  # the digests of what classes had been taught, before and after
+
+
+def _folders(run: Run) -> list[Path]:
+    """The folder of each step, oldest first."""
+    folders = [
+        file.parent for file in run.history.glob(f"*/{_STEP}") if file.parent.name.isdecimal()
+    ]
+    return sorted(folders, key=lambda folder: int(folder.name))
+
+
+def last_step(run: Run) -> Step | None:
+    for folder in _folders(run)[-1:]:
+        try:
+            step = msgspec.json.decode((folder / _STEP).read_bytes(), type=Step)
+        except msgspec.DecodeError as error:
+            raise DamagedFileError(folder, error) from error
+        if missing := [name for name in step.kept if not (folder / name).is_file()]:
+            raise DamagedFileError(folder, f"it lacks {missing[0]}")
+        return step
+    return None
+
+
+def record(
+    run: Run, change: Transaction, description: str, files: Sequence[Path], lessons: list[str]
+) -> None:
+    """Keep these files as they are now, and drop the oldest steps that exceed the bounds."""
+    earlier = _folders(run)
+    folder = run.history / str(int(earlier[-1].name) + 1 if earlier else 1)
+    names = {file: str(change.relative(file)) for file in files}
+    kept = [file for file in files if file.exists()]
+    for file in kept:
+        change.link(file, folder / names[file])
+    step = Step(
+        description=description,
+        kept=[names[file] for file in kept],
+        absent=[names[file] for file in files if file not in kept],
+        lessons=lessons,
+    )
+    change.stage(folder / _STEP).write_bytes(msgspec.json.encode(step))
+
+    size = sum(file.stat().st_size for file in kept)
+    for age, old in enumerate(reversed(earlier), start=1):
+        size += sum(file.stat().st_size for file in old.rglob("*"))
+        if age >= MAX_STEPS or size > MAX_BYTES:
+            change.remove(old)
+
+
+def take_back(run: Run, change: Transaction, step: Step) -> None:
+    """Put back the files of the last step, and drop it."""
+    *earlier, folder = _folders(run)
+    for name in step.kept:
+        change.link(folder / name, run.root / name)
+    for name in step.absent:
+        change.remove(run.root / name)
+    change.remove(folder if earlier else run.history)

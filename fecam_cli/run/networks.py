@@ -1,0 +1,79 @@
+"""Loading the very network that a file was made with."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fecam_cli.errors import FecamError, UsageError
+from fecam_cli.features.choice import Choice
+from fecam_cli.records import TRAINED, Network
+from fecam_cli.run.request import Request
+from fecam_cli.settings import Settings
+
+if TYPE_CHECKING:
+    from fecam_cli.features.backbones.base import Backbone
+    from fecam_cli.features.encoder import Encoder
+
+log = logging.getLogger(__name__)
+
+
+def require(network: Network | None) -> Network:
+    if network is None:
+        raise FecamError(
+            "this classifier was fitted on imported features, so it has no backbone to read "
+            "images with: use it on features through `fecam_cli.FeCAM.load`, or start from "
+            "images in another --run-dir"
+        )
+    return network
+
+
+def _find_weights(request: Request, network: Network) -> Choice:
+    """The network's name and local weights, which may have moved since."""
+    run, typed = request.run, request.flags.checkpoint and not request.in_pipeline
+    if not network.file:
+        if typed:
+            raise UsageError(
+                f"--checkpoint is for local weights, and this run is on {network.name}"
+            )
+        return Choice(network.name)
+    named = [Path(file) for file in [request.settings.checkpoint] if file]
+    usual = [run.backbone] * (network.name == TRAINED) + [run.locate(Path(network.file))]
+    for file in named if typed else usual + named:
+        if (choice := Choice(network.name, file)).weights == network.weights:
+            return choice
+    if typed:
+        raise FecamError(
+            f"{named[0]} is missing or holds another network's weights: "
+            f"name those that were at {network.file}, or leave out --checkpoint"
+        )
+    raise FecamError(
+        f"the weights that this classifier was made with are no longer at {network.file}: "
+        "name that file with --checkpoint, or see `fecam status`"
+    )
+
+
+def reload_backbone(request: Request, network: Network) -> "Backbone":
+    choice = _find_weights(request, network)
+
+    from fecam_cli.features.backbones import load_backbone
+
+    backbone = load_backbone(choice, Settings(img_size=network.preprocessing.size))
+    if backbone.network.weights != network.weights:
+        raise FecamError(
+            f"the weights of {network.name} have changed since this run was made: restore the "
+            "old ones to the Hugging Face cache, or start a new run"
+        )
+    if network.stands_in_for:
+        log.info("Backbone: %s", network.describe())
+    return backbone._replace(network=network)
+
+
+def encoder_for(request: Request, network: Network | None) -> "Encoder":
+    """An encoder whose features match those of a classifier."""
+    backbone = reload_backbone(request, require(network))
+
+    from fecam_cli.features.encoder import Encoder
+
+    # Float32 stays float32; 16 bits stay 16 bits on hardware that has them.
+    precision = Settings(amp=False if backbone.network.precision == "float32" else None)
+    return Encoder(backbone, request.settings.over(precision))

@@ -1,0 +1,140 @@
+"""The state of the trained backbone."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fecam_cli.data.dataset import Dataset
+from fecam_cli.errors import FecamError, UsageError, counted, some
+from fecam_cli.records import TRAINED, Task, digest
+from fecam_cli.run.protocol import plan_as_typed
+from fecam_cli.run.request import Record, Recorded, differences
+from fecam_cli.run.stages import Verdict
+from fecam_cli.run.stages.images import DEFAULT_DATASET, ImageStage
+from fecam_cli.settings import Settings
+from fecam_cli.store.checkpoint import CheckpointHeader
+from fecam_cli.store.files import DamagedFileError
+
+GROUPS = ("data", "tasks", "network", "training", "batch_size", "amp")
+
+
+class BaseTask(NamedTuple):
+    task: Task
+    samples: str  # digest of its training samples
+    settings: Settings  # of the data and the tasks, with their defaults filled in
+
+
+class TrainBase(ImageStage):
+    name = "train-base"
+
+    @property
+    def output(self) -> Path:
+        return self.run.backbone
+
+    @property
+    def damage(self) -> DamagedFileError | None:
+        return self.held.damage.get(self.run.training) or super().damage
+
+    @property
+    def header(self) -> CheckpointHeader | None:
+        return self.held.training or self.held.backbone
+
+    @property
+    def _record(self) -> Recorded | None:
+        """The checkpoint's header, or else what the later stages know of it or of the data."""
+        if self.header or not (later := self.plan.extract.record):
+            return self.header
+        network = later.source.network
+        values = network and network.training
+        values = values or Settings.recorded(later.settings).given("data", "tasks")
+        return self.held.moved(Record(values, values))
+
+    @cached_property
+    def settings(self) -> Settings:
+        request = self.request
+        if request.in_pipeline and request.flags.backbone == TRAINED:
+            request = request.with_flags(backbone=None)
+        return request.resolve(*GROUPS, earlier=self._record)
+
+    @property
+    def wanted(self) -> bool:
+        """Whether `run` trains: if the settings say so, or the run is on its own backbone."""
+        from fecam_cli.data.builtin import builtin_name
+
+        settings, extract = self.request.settings, self.plan.extract
+        if settings.epochs == 0 or extract.is_input or extract.is_unused:
+            return False
+        if settings.given("training") or settings.upper_bound or extract.choice.file == self.output:
+            return True
+        named = settings.backbone or settings.checkpoint or extract.record
+        return not named and builtin_name(extract.dataset_name or "") == DEFAULT_DATASET
+
+    def summary(self) -> str | None:
+        if header := self.held.training:
+            return f"{header.epochs} of {header.settings['epochs']} epochs are done"
+        if (header := self.held.backbone) is None:
+            return None
+        return (
+            f"{header.settings['backbone']}, {counted(header.epochs, 'epoch')} on "
+            f"{counted(len(header.trained_on.classes), 'class')} of {header.dataset}"
+        )
+
+    def base_task(self, dataset: Dataset) -> BaseTask:
+        train = dataset.train
+        tasks, resolved = plan_as_typed(self.request, train, self.settings)
+        task = Task(classes=list(train.by_class)) if self.settings.upper_bound else tasks[0]
+        task = task.without(self.held.forgotten_among(train.class_names))
+        if len(task.classes) < 2:
+            raise FecamError(
+                "training needs at least 2 base classes: raise --init-cls, or skip train-base "
+                "and extract with a pretrained --backbone"
+            )
+        rows = np.concatenate([train.rows(task, name) for name in task.classes])
+        samples = digest(dataset.name, task.classes, train.ids_of(rows))
+        return BaseTask(task, samples, dataset.settings.over(resolved))
+
+    def _changes(self, header: CheckpointHeader) -> list[str]:
+        """How the settings differ from a checkpoint's. Later tasks do not touch the backbone."""
+        recorded = header.settings | header.given
+        asked = self.settings.without("increment", "shots", "amp")
+        found = differences(recorded, asked.given())
+        # Hours of training are not made stale by a few more images, and outlive their deletion.
+        if not (found or self.held.training) or not self.data_at_hand:
+            return found
+        if self.base_task(self.data_at_hand).samples != header.samples:
+            return found or ["the base task's images have changed"]
+        # The same samples, so the data set has only moved or is named in another way.
+        return differences(recorded, asked.given("network", "training", "batch_size", "seed"))
+
+    @property
+    def _stranded(self) -> str | None:
+        """The added images that only this backbone can go with."""
+        network = self.held.stats and self.held.stats.source.network
+        own = network and network.trained_on and self.held.added and self.output.exists()
+        return f"the network of the images added to {some(self.held.added)}" if own else None
+
+    def judge(self) -> Verdict:
+        header = self.header
+        changes = self._changes(header) if header else []
+        losses = ["the trained backbone"] * bool(self.held.backbone) + [self._stranded]
+        losses += ["the unfinished training"] * bool(self.held.training and changes)
+        state = "unfinished" if self.held.training else "current" if header else "missing"
+        if changes or not header:
+            state = "unused" if not self.wanted else "stale" if header else "missing"
+        verdict = Verdict(
+            state, changes, bool(changes), ", and ".join(filter(None, losses)) or None
+        )
+        if self.request.settings.epochs == 0:
+            error = UsageError("--epochs is 0, so there is nothing to train: raise it")
+            return replace(verdict, state="unused", obstacle=error)
+        if state in ("unfinished", "missing") or self.damage or self.request.redo:
+            self.check_data()
+            if self.data_at_hand:
+                self.base_task(self.data_at_hand)
+        return verdict
+
+    def repair(self, error: DamagedFileError) -> str | None:
+        return None if self.verdict.obstacle or self._stranded else f"`{self.line(True)}`"

@@ -1,1 +1,0 @@
-"""One module per stage, from files to files."""

@@ -1,0 +1,47 @@
+"""The processes that torchrun starts for one training. Alone, each function does the obvious."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from fecam_cli import machine
+from fecam_cli.errors import UsageError
+from fecam_cli.features.hardware import Hardware
+
+
+@contextmanager
+def process_group(hardware: Hardware) -> Iterator[None]:
+    if machine.world_size() == 1:
+        yield
+        return
+    on_gpus = hardware.device.type == "cuda"
+    if on_gpus and machine.local_world_size() > 1 and hardware.device.index != machine.local_rank():
+        raise UsageError(
+            f"two training processes cannot share {hardware.device}: leave out --device, "
+            "and give torchrun no more processes per node than there are GPUs"
+        )
+    # Votes travel between the CPUs, so that taking one never waits for a GPU.
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+    yield
+    dist.destroy_process_group()
+
+
+def data_parallel(model: nn.Module, hardware: Hardware) -> nn.Module:
+    """The model, with its gradients averaged over all processes."""
+    if machine.world_size() == 1:
+        return model
+    devices = [hardware.device.index] if hardware.device.type == "cuda" else None
+    return DistributedDataParallel(model, device_ids=devices, gradient_as_bucket_view=True)
+
+
+def all_max(value: int) -> int:
+    """The highest value that any process gives. It also keeps the processes in step."""
+    if machine.world_size() == 1:
+        return value
+    vote = torch.tensor(value)
+    dist.all_reduce(vote, dist.ReduceOp.MAX)
+    return int(vote)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from fecam_cli.evaluation.baselines import baseline_named, ranpac
+from fecam_cli.settings import BASELINES
+from tests.material import blobs
+
+DATA = blobs(classes=6, train=60, test=30, signed=True)
+X, Y = DATA["X_train"], DATA["y_train"]
+
+
+@pytest.fixture(autouse=True)
+def _narrow_projection(monkeypatch):
+    monkeypatch.setattr(ranpac, "RANPAC_WIDTH", 120)
+
+
+def taught(name, tasks=((0, 1, 2), (3, 4), (5, 0))):
+    head = baseline_named(name)(X.shape[1], 6, 0)
+    for task in tasks:
+        head.learn(X[np.isin(Y, task)], Y[np.isin(Y, task)])
+    return head
+
+
+def hits(head):
+    return head.distances(DATA["X_test"], 6).argmin(axis=1) == DATA["y_test"]
+
+
+@pytest.mark.parametrize("name", ["lda", "fetril", "deesil", "ranpac", "joint"])
+def test_a_baseline_keeps_its_old_classes(name):
+    right = hits(taught(name, [(0, 1, 2, 3), (4, 5)]))
+    assert right[DATA["y_test"] < 4].mean() > 0.6
+    assert right.mean() > 0.7
+
+
+def test_finetuning_forgets_what_joint_training_keeps():
+    tasks, old = [(0, 1), (2, 3), (4, 5)], DATA["y_test"] < 2
+    assert (
+        hits(taught("finetune", tasks))[old].mean() < hits(taught("joint", tasks))[old].mean() - 0.1
+    )
+
+
+def test_lda_in_tasks_is_scikit_learns_at_once():
+    ours = -taught("lda", [(0, 1), (2, 3), (4, 5)]).distances(DATA["X_test"], 6)
+    theirs = LinearDiscriminantAnalysis(solver="lsqr").fit(X, Y).decision_function(DATA["X_test"])
+    assert_allclose(ours, theirs - np.log(1 / 6), atol=0.02)
+
+
+def test_ranpac_sums_the_products_of_every_sample():
+    head = taught("ranpac", [(0, 1, 2, 3), (4, 5)])
+    h = np.maximum(X @ head.projection, 0).astype(float)
+    assert_allclose(head.gram, np.tril(h.T @ h), rtol=1e-4, atol=1e-3)
+    assert_allclose(head.sums, h.T @ np.eye(6)[Y], rtol=1e-4, atol=1e-3)
+
+
+def test_deesil_never_retrains_a_class():
+    assert_allclose(taught("deesil").weights[:, 0], taught("deesil", [(0, 1, 2)]).weights[:, 0])
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_only_the_bound_grows_with_the_samples_seen(name):
+    grows = taught(name).stored_bytes() > taught(name, [(0, 1)]).stored_bytes()
+    assert grows == baseline_named(name).bound == (name == "joint")

@@ -1,0 +1,102 @@
+"""Real weights from the hub."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fecam_cli.features import architectures
+from fecam_cli.features.backbones import load_backbone
+from fecam_cli.features.backbones.base import DownloadError
+from fecam_cli.features.backbones.paper_vit import GOOGLE_VIT
+from fecam_cli.features.choice import Choice
+from fecam_cli.records import PAPER_VIT
+from fecam_cli.settings import Settings
+from tests.layouts import write_class_folders
+from tests.material import stored, unavailable
+
+
+def require(name):
+    try:
+        return load_backbone(Choice(name), Settings())
+    except DownloadError as error:
+        return unavailable(str(error))
+
+
+@pytest.fixture
+def without_the_papers_weights(monkeypatch):
+    build = architectures.build
+
+    def refuse(name, *arguments, pretrained=False, **options):
+        if pretrained:
+            raise OSError("403 Forbidden")
+        return build(name, *arguments, **options)
+
+    monkeypatch.setattr(architectures, "build", refuse)
+
+
+def test_the_stand_in_is_named_everywhere_and_gives_the_reference_features(
+    fecam, tmp_path, shared, without_the_papers_weights, monkeypatch
+):
+    require(GOOGLE_VIT)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    tool = [sys.executable, shared / "tools/cifar100.py"]
+    for form, path in (("folders", "cifar"), ("features", "reference.npz")):
+        subprocess.run([*tool, form, path, "--classes=2", "--train=2", "--test=1"], check=True)
+    outcome = fecam("run --dataset cifar --backbone vit_b16_in21k --report")
+    assert f"warning: the paper's weights, {PAPER_VIT}, cannot be downloaded" in outcome.err
+    assert GOOGLE_VIT in fecam("status").out
+    assert GOOGLE_VIT in (tmp_path / "fecam-run/report.html").read_text()
+    assert "is current" in fecam("extract --backbone vit_b16_in21k").err
+    ours, theirs = (
+        stored("fecam-run/features/train.h5", "features"),
+        np.load("reference.npz")["X_train"],
+    )
+    assert np.linalg.norm(ours - theirs) < 0.06 * np.linalg.norm(theirs)  # theirs are rounded
+
+
+def test_an_exact_name_is_never_substituted(fecam, photos, without_the_papers_weights):
+    error = fecam(f"extract --dataset photos --backbone {PAPER_VIT}", status=1).err
+    assert f"fecam fetch --backbone {PAPER_VIT}" in error
+
+
+def test_a_hugging_face_model_gives_the_features_of_its_own_pipeline(fecam, tmp_path):
+    import transformers
+
+    name = "facebook/dinov2-small"
+    require(f"hf:{name}")
+    write_class_folders(tmp_path / "photos", "ab", 2, size=300)
+    fecam(f"extract --dataset photos --backbone hf:{name} --no-amp")
+    file = tmp_path / "photos" / stored("fecam-run/features/test.h5", "ids")[0].decode()
+    inputs = transformers.AutoImageProcessor.from_pretrained(name)(
+        Image.open(file), return_tensors="pt"
+    )
+    theirs = (
+        transformers.AutoModel.from_pretrained(name)(**inputs).pooler_output[0].detach().numpy()
+    )
+    ours = stored("fecam-run/features/test.h5", "features")[0]
+    assert np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(theirs)
+
+
+def test_a_hugging_face_model_says_how_to_install_its_extra(fecam, photos, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    error = fecam("extract --dataset photos --backbone hf:facebook/dinov2-small", status=1).err
+    assert 'pip install ".[hf]"' in error
+
+
+def test_a_node_with_no_network_works_from_fetched_weights(fecam, photos, tmp_path):
+    require("resnet18.a1_in1k")
+    fecam("fetch --backbone resnet18.a1_in1k")
+    line = "-m fecam_cli extract --dataset photos --backbone resnet18.a1_in1k --img-size 32"
+
+    def offline(**more):
+        environment = os.environ | {"HF_HUB_OFFLINE": "1"} | more
+        return subprocess.run(
+            [sys.executable, *line.split()], env=environment, capture_output=True, text=True
+        )
+
+    assert "fecam fetch" in offline(HF_HUB_CACHE=str(tmp_path / "empty")).stderr
+    assert offline().returncode == 0
