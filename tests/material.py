@@ -1,6 +1,7 @@
 """Inputs for the tests, and ways to look at what commands leave behind."""
 
 import os
+import re
 from pathlib import Path
 
 import h5py
@@ -65,6 +66,22 @@ def snapshot(folder):
     """The bytes of every file in a run, locks aside."""
     files = (path for path in Path(folder).rglob("*") if path.is_file())
     return {str(path): path.read_bytes() for path in files if not path.name.startswith(".lock")}
+
+
+def flip_a_bit(path, dataset):
+    with h5py.File(path, locking=False) as file:
+        chunk = file[dataset].id.get_chunk_info(0)
+    data = bytearray(Path(path).read_bytes())
+    data[chunk.byte_offset + chunk.size // 2] ^= 1
+    Path(path).write_bytes(data)
+
+
+def type_advice(fecam, message):
+    """Run the commands that a message quotes."""
+    lines = re.findall(r"`fecam ([^`]+)`", message)
+    assert lines, message
+    for line in lines:
+        fecam(line)
 
 
 def distances(fecam, flags=""):

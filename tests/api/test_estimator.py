@@ -1,4 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
@@ -8,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fecam_cli import FeCAM
 from fecam_cli.settings import METHODS
+from tests import literal
 from tests.material import blobs, distances
 
 DATA = blobs()
@@ -74,3 +78,50 @@ def test_labels_of_another_kind_are_refused_and_never_merged(first, later):
 
 def test_equal_labels_of_another_type_are_one_class():
     assert FeCAM().fit(X[:2], [0, 1]).partial_fit(X[:2], [1.0, 2.0]).classes_.tolist() == [0, 1, 2]
+
+
+def test_means_and_covariances_are_those_of_the_printed_algorithm():
+    model, own = FeCAM(recipe="algorithm1").fit(X, Y), X[Y == 3].astype(float)
+    sigma = literal.shrunk(np.cov(np.sqrt(own), rowvar=False), 1, 1)
+    expected = sigma / np.sqrt(np.outer(np.diag(sigma), np.diag(sigma)))
+    assert_allclose(model.means_[3], own.mean(axis=0))
+    assert_allclose(model.get_covariance(3), expected, atol=1e-5)
+    assert_allclose(model.get_precision(3), np.linalg.inv(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_forgetting_gives_the_model_that_never_had_the_classes(method):
+    kept = ~np.isin(Y, [2, 7])
+    forgetful, never = FeCAM(method).fit(X, Y).forget([2, 7]), FeCAM(method).fit(X[kept], Y[kept])
+    assert_allclose(forgetful.decision_function(QUERIES), never.decision_function(QUERIES))
+    with pytest.raises(ValueError, match="no class 2"):
+        forgetful.forget(2)
+
+
+def test_column_names_are_saved(tmp_path):
+    frame = pd.DataFrame(X).add_prefix("f")
+    FeCAM().fit(frame, Y).save(tmp_path / "stats.h5")
+    loaded = FeCAM.load(tmp_path / "stats.h5")
+    assert loaded.feature_names_in_.tolist() == list(frame)
+    with pytest.raises(ValueError, match="feature names should match"):
+        loaded.predict(frame.iloc[:, ::-1])
+
+
+def test_labels_above_the_signed_range_stay_apart(tmp_path):
+    labels = Y.astype(np.uint64) + np.uint64(2**63 - 3)
+    FeCAM().fit(X, labels).save(tmp_path / "stats.h5")
+    assert FeCAM.load(tmp_path / "stats.h5").classes_.tolist() == sorted(set(labels.tolist()))
+
+
+def test_a_thread_predicts_with_a_whole_model_while_another_learns():
+    model, wholes = FeCAM("fecam-pooled"), {}
+    for last in range(2, 10):
+        wholes[last + 1] = FeCAM("fecam-pooled").fit(X[last >= Y], Y[last >= Y])
+    model.fit(X[Y < 3], Y[Y < 3])
+    with ThreadPoolExecutor(1) as pool:
+        learning = [pool.submit(model.partial_fit, X[k == Y], Y[k == Y]) for k in range(3, 10)]
+        seen = [model.decision_function(QUERIES) for _ in range(50)]
+    assert [each.exception() for each in learning] == [None] * 7
+    for scores in [*seen, model.decision_function(QUERIES)]:
+        assert_allclose(scores, wholes[scores.shape[1]].decision_function(QUERIES), rtol=1e-4)
+    assert len(model.classes_) == 10

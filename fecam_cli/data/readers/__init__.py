@@ -1,10 +1,11 @@
 """The input formats. Each module says whether a path is its kind, and lists the samples there."""
 
+from importlib import import_module
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 from fecam_cli.data.folders import expecting
-from fecam_cli.data.readers import class_folders, lists, numbered
+from fecam_cli.data.readers import class_folders, lists
 from fecam_cli.data.samples import Sample
 from fecam_cli.settings import Settings
 
@@ -16,15 +17,13 @@ class Reader(Protocol):
     def read(self, path: Path, settings: Settings) -> list[Sample]: ...
 
 
-READERS: list[Reader] = [
-    numbered,
-    lists,
-]
+READERS = ("numbered", "lists")  # modules of this package, in the order in which they are asked
 
 
 def find_reader(path: Path) -> Reader | None:
     """The first reader that claims the path."""
-    return next((reader for reader in READERS if reader.matches(path)), None)
+    readers = (cast(Reader, import_module(f"{__name__}.{name}")) for name in READERS)
+    return next((reader for reader in readers if reader.matches(path)), None)
 
 
 def read_samples(path: Path, settings: Settings) -> list[Sample]:
