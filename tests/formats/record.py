@@ -132,7 +132,7 @@ def record(archive):
     Path("expected.json").write_text(json.dumps(expected))
     for path in [*Path().glob("*/backbone.safetensors"), *Path().rglob(".lock")]:
         path.unlink()
-    shutil.make_archive(archive.with_suffix(""), "zip")
+    shutil.make_archive(str(archive.with_suffix("")), "zip")
 
 
 if __name__ == "__main__":
