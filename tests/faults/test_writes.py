@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from fecam_cli.cli.main import execute
+from fecam_cli.store.checkpoint import read_checkpoint
 from tests.layouts import write_class_folders
 from tests.material import blobs, snapshot, write_npz
 
@@ -61,10 +62,16 @@ def failing(monkeypatch, line, at, crash):
     return bool(reached), status, err.getvalue()
 
 
+def content(path, data):
+    if path.endswith(".safetensors"):  # whose metadata comes in any order
+        return read_checkpoint(Path(path))[0]
+    return b"".join(line for line in data.splitlines() if b'"seconds"' not in line)
+
+
 def finished_files():
     """What the run holds, less unfinished work, leftovers, and the times in a comparison."""
     return {
-        path: b"".join(line for line in data.splitlines() if b'"seconds"' not in line)
+        path: content(path, data)
         for path, data in snapshot(RUN).items()
         if "/." not in path and "training" not in path
     }
