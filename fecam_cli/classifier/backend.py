@@ -68,9 +68,8 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-_limits: list[
-    Any
-] = []  # one for each block that is open, on any thread; the first has the original
+# One for each block that is open, on any thread. The first holds the original limits.
+_limits: list[Any] = []
 _limits_lock = threading.Lock()
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fecam_cli.cli.flags import Style
 from fecam_cli.errors import some
 from fecam_cli.report import tables
-from fecam_cli.report.tables import Table, printable
+from fecam_cli.report.formats import Table, printable, render
 
 if TYPE_CHECKING:
     from fecam_cli.commands.add import Added
@@ -53,7 +53,7 @@ def _print(value: object, shown: Sequence[Table], style: Style) -> None:
     elif style is Style.table:
         _for_people(shown)
     else:
-        sys.stdout.write(tables.render(shown, style.value))
+        sys.stdout.write(render(shown, style.value))
 
 
 def result(result: "Result", style: Style) -> None:

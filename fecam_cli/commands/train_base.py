@@ -32,12 +32,8 @@ def train_base(request: Request) -> CheckpointHeader | None:
 
 
 def _train(current: Plan) -> CheckpointHeader | None:
-    request, run, held, stage = (
-        current.request,
-        current.request.run,
-        current.held,
-        current.train_base,
-    )
+    request, held, stage = current.request, current.held, current.train_base
+    run = request.run
     dataset = stage.fetch_data()
     base, samples, resolved = stage.base_task(dataset)
     settings = resolved.over(stage.settings).over(request.settings.only("machine"))

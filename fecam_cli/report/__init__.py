@@ -1,1 +1,1 @@
-"""Metrics, tables, figures and the HTML page."""
+"""Results, tables, figures and the HTML page."""

@@ -10,16 +10,10 @@ from matplotlib.figure import Figure
 
 from fecam_cli.errors import counted
 from fecam_cli.report.figures import encode
+from fecam_cli.report.formats import Table, printable
 from fecam_cli.report.measures import measures_of, name_of, percent
 from fecam_cli.report.results import Result
-from fecam_cli.report.tables import (
-    Table,
-    comparison_table,
-    confusions_table,
-    printable,
-    steps_table,
-    summary_table,
-)
+from fecam_cli.report.tables import comparison_table, confusions_table, steps_table, summary_table
 
 _HEADINGS = {
     "accuracy": "Accuracy over the steps",

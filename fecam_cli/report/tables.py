@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fecam_cli.errors import counted
-from fecam_cli.report.formats import MISSING, Table, Value, printable, render
+from fecam_cli.report.formats import MISSING, Table, Value
 from fecam_cli.report.measures import (
     AVERAGE,
     FEW_SHOT,
@@ -22,17 +22,6 @@ from fecam_cli.report.measures import (
     size,
 )
 from fecam_cli.report.results import Result
-
-__all__ = [
-    "Table",
-    "classes_table",
-    "comparison_table",
-    "confusions_table",
-    "printable",
-    "render",
-    "steps_table",
-    "summary_table",
-]
 
 
 class _Column(NamedTuple):

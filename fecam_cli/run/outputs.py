@@ -100,9 +100,8 @@ class Drawing:
         report = self.report or (self.analyses and not self.figures)
         if not (report or self.figures):
             return None
-        from fecam_cli.report import (
-            figures,  # matplotlib takes longer to load than `evaluate` to run
-        )
+        # matplotlib takes longer to load than `evaluate` takes to run.
+        from fecam_cli.report import figures
         from fecam_cli.report.page import render_page
 
         analyses = None

@@ -21,10 +21,7 @@ from fecam_cli.features.choice import Choice
 from fecam_cli.features.hardware import Hardware, choose_hardware
 from fecam_cli.records import PAPER_VIT, PAPER_VIT_ALIAS, TRAINED, Preprocessing, Task
 from fecam_cli.settings import Settings
-from fecam_cli.store.checkpoint import (
-    CheckpointHeader,
-    Tensors,
-)
+from fecam_cli.store.checkpoint import CheckpointHeader, Tensors
 from fecam_cli.training import batches, distributed
 from fecam_cli.training.trainer import CosineClassifier, Schedule, Trainer
 

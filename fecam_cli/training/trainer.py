@@ -159,9 +159,8 @@ class Trainer:
                 loss = self._check(losses, epoch)
                 save(self.steps // per_epoch)
                 if stop:
-                    distributed.all_max(
-                        0
-                    )  # torchrun kills the rest when one exits: wait for the save
+                    # Wait for the save, since torchrun kills the rest when one process exits.
+                    distributed.all_max(0)
                     raise interrupts.Interrupted(stop)
             log.info("%s: loss %.3f, %.0f s", title, loss, time.monotonic() - began)
 

@@ -10,9 +10,9 @@ import subprocess
 import pytest
 
 from fecam_cli.report.figures import draw
+from fecam_cli.report.formats import printable
 from fecam_cli.report.page import render_page
 from fecam_cli.report.results import Confusion
-from fecam_cli.report.tables import printable
 from tests.report.samples import AWKWARD_NAMES, PAPER, SHOTS, SPREAD, analyses, result
 
 PHONE = 360  # pixels

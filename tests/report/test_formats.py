@@ -6,11 +6,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from fecam_cli.errors import UsageError
+from fecam_cli.report.formats import Table, printable, render
 from fecam_cli.report.tables import (
-    Table,
     comparison_table,
-    printable,
-    render,
     steps_table,
     summary_table,
 )
