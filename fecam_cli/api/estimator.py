@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.forms import model_from_record
 from fecam_cli.classifier.formula import resolve
-from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier, Summary, held
+from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier, Summary, loader
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.errors import FecamError, some
 from fecam_cli.limits import check_feature_dim
@@ -91,11 +91,11 @@ def _from_first_release(state: dict[str, Any]) -> _Fitted:
         header.empty_classifier(),
         tasks=header.tasks,
         summaries={
-            key: Summary(held(Moments.from_record(vars(each))), images.get(key, NO_IMAGES))
+            key: Summary(loader(Moments.from_record(vars(each))), images.get(key, NO_IMAGES))
             for key, each in state.pop("_moments").items()
         },
-        models={n: held(model_from_record(vars(m))) for n, m in state.pop("_models").items()},
-        shared=held(state.pop("_shared")),
+        models={n: loader(model_from_record(vars(m))) for n, m in state.pop("_models").items()},
+        shared=loader(state.pop("_shared")),
     )
     return _Fitted.of(
         header, replace(classifier, taught={n: classifier.summary(n) for n in header.added})

@@ -29,12 +29,12 @@ Fingerprints = NDArray[np.uint64]
 NO_IMAGES = np.empty(0, dtype=np.uint64)
 
 
-def held(value: Value) -> Callable[[], Value]:
+def loader(value: Value) -> Callable[[], Value]:
     """A loader for a value that is in memory."""
     return lambda: value
 
 
-NOTHING_SHARED = held(None)
+NOTHING_SHARED = loader(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,15 +176,15 @@ class IncrementalClassifier:
         """The same classifier, with all its moments loaded and all its models derived."""
         distinct = list(dict.fromkeys([*self.summaries.values(), *self.taught.values()]))
         moments = NUMPY.map(lambda each: each.moments(), distinct, self.feature_dim)
-        loaded = {s: replace(s, moments=held(m)) for s, m in zip(distinct, moments, strict=True)}
+        loaded = {s: replace(s, moments=loader(m)) for s, m in zip(distinct, moments, strict=True)}
         whole = replace(
             self,
             summaries={key: loaded[each] for key, each in self.summaries.items()},
             taught={name: loaded[each] for name, each in self.taught.items()},
         )
         shared, models = whole.class_models(backend)
-        by_name = dict(zip(self.names, map(held, models), strict=True))
-        return replace(whole, models=by_name, shared=held(shared))
+        by_name = dict(zip(self.names, map(loader, models), strict=True))
+        return replace(whole, models=by_name, shared=loader(shared))
 
     def distances(
         self, features: Floats, backend: Backend = NUMPY, advance: Advance = lambda _: None

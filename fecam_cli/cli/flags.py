@@ -115,7 +115,7 @@ def takes(*wanted: str, force: bool = True) -> Callable[[Callable[..., None]], C
         @wraps(command)
         def gathered(**values: Any) -> None:
             from fecam_cli.run.directory import Run
-            from fecam_cli.run.plan import attended
+            from fecam_cli.run.plan import recovering
             from fecam_cli.run.request import Request
 
             flags = Settings(**{name: values.pop(name) for name in names})
@@ -127,7 +127,7 @@ def takes(*wanted: str, force: bool = True) -> Callable[[Callable[..., None]], C
                 from fecam_cli.run.outputs import Drawing
 
                 values["drawing"] = Drawing(**{p.name: values.pop(p.name) for p in _DRAWING})
-            with attended(request):
+            with recovering(request):
                 command(request, **values)
 
         parameters = [*own.values(), _RUN_DIR, *[_FORCE] * force, *map(_setting, names)]

@@ -85,7 +85,7 @@ def _continued(plan: Plan, old: StatsHeader) -> "Encoder":
     if found := _other_network(plan, old):
         raise FecamError(
             f"{request.run.stats} was made with another network ({'; '.join(found)}), and features "
-            "of two networks cannot be mixed: leave those flags out, or choose another --run-dir"
+            "of two networks cannot be mixed: leave those settings out, or choose another --run-dir"
         )
     chosen = choose_formula(request, old, old.source.non_negative)
     changes = "; ".join(chosen.changes)
@@ -144,7 +144,7 @@ def teach(held: Contents, header: StatsHeader, lessons: Lessons, device: str | N
     images = counted(sum(len(features) for features, _ in lessons.values()), "image")
     step = f"the adding of {images} to {some(lessons)}" if lessons else None
     backend = fitting_backend(device, 0, len(lessons), header.source.width)
-    with held.changing(step, lessons=header.added.values()) as change:
+    with held.changing(step, marks=header.added.values()) as change:
         header = write_stats(change.stage(held.run.stats), header, classifier, backend)
     log.info("Wrote %s: %s", held.run.stats, header.describe())
 

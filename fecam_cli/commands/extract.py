@@ -43,8 +43,6 @@ def _prepare(current: Plan) -> "Extraction":
         settings = settings.over(Settings(amp=held.job.header.settings["amp"]))
     else:
         backbone = load_backbone(stage.choice, settings)
-    if backbone.network.trained_on:
-        leaks.check_split(backbone.network, dataset.settings, dataset.train.class_names)
     if request.flags.given("tasks") and not (held.stats and request.in_pipeline):
         leaks.check_tasks(backbone.network, plan_as_typed(request, dataset.train, settings)[0])
     encoder = Encoder(backbone, settings)

@@ -43,9 +43,11 @@ def fit(request: Request) -> None:
         if stage.is_anew:
             classifier = classifier.take_in(old)
 
-        with held.changing(
-            stage.verdict.loss and f"the fit that dropped {stage.verdict.loss}"
-        ) as change:
+        loss = stage.verdict.loss
+        with held.changing(loss and f"the fit that dropped {loss}") as change:
+            if stage.damage:  # it may hold added classes, which an expert could still save
+                change.link(stage.output, kept := request.run.earlier_results / "damaged-stats.h5")
+                log.info("Keeping the damaged file as %s", kept)
             header = write_stats(change.stage(request.run.stats), goal, classifier, backend)
     log.info("Wrote %s: %s", request.run.stats, header.describe())
     if sizes and not goal.edited:

@@ -75,6 +75,11 @@ def forget(request: Request, names: Sequence[str]) -> None:
         held, stats = plan.held, plan.held.require_stats()
         if not (gone := _resolve(names, stats.header, held)):
             return
+        if held.backbone_is_in_history and not gone.issuperset(stats.header.class_names):
+            raise FecamError(
+                "the classifier's backbone was retrained, and forgetting would empty the history "
+                "that has the only copy: first go back with `fecam undo`, or go on with `fecam run`"
+            )
         folders = {f.resolve() for f in (run.features, held.folder) if f.exists() and run.owns(f)}
         for folder in folders:
             turns.enter_context(sole_writer(folder))
@@ -89,8 +94,7 @@ def forget(request: Request, names: Sequence[str]) -> None:
                 header = replace(
                     header, features=renamed.get(header.features or "", header.features)
                 )
-            if header.features or folders:  # there is data that the classes could return from
-                change.stage(run.forgotten).write_bytes(held.forgotten.encode_with(gone))
+            change.stage(run.forgotten).write_bytes(held.forgotten.encode_with(gone))
             if classifier.names:
                 backend = fitting_backend(request.settings.device, 0, 0, classifier.feature_dim)
                 write_stats(change.stage(run.stats), header, classifier, backend)

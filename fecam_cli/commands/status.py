@@ -1,11 +1,15 @@
 """`status`: print the plan, and what `undo` would take back."""
 
+import logging
 from dataclasses import dataclass
 
 from fecam_cli.run import history
 from fecam_cli.run.plan import plan, remedy
 from fecam_cli.run.request import Request
 from fecam_cli.run.stages import Stage
+from fecam_cli.store.files import DamagedFileError
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,15 @@ def _detail(stage: Stage) -> str:
     return "; ".join(filter(None, parts))
 
 
+def _undo(request: Request) -> str | None:
+    try:
+        step = history.last_step(request.run)
+    except DamagedFileError as error:
+        log.warning("%s: %s", error, remedy(request, error))
+        return None
+    return step.description if step else None
+
+
 def status(request: Request) -> Status:
     run = request.run
 
@@ -46,8 +59,5 @@ def status(request: Request) -> Status:
             )
             for each in current.stages
         }
-        stats, step = current.held.stats, history.last_step(run)
-        classes = stats.class_names if stats else []
-        return Status(
-            str(run.root), stages, classes, typed(current.next), step.description if step else None
-        )
+        classes = current.held.stats.class_names if current.held.stats else []
+        return Status(str(run.root), stages, classes, typed(current.next), _undo(request))

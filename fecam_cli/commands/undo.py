@@ -4,6 +4,7 @@ import logging
 
 from fecam_cli.errors import FecamError, some
 from fecam_cli.run import history
+from fecam_cli.run.contents import Contents
 from fecam_cli.run.plan import Plan, plan_to_write
 from fecam_cli.run.request import Request
 
@@ -22,9 +23,8 @@ def _last_step(plan: Plan) -> history.Step:
 def undo(request: Request) -> None:
     with plan_to_write(request, _last_step) as plan:
         step, stats = _last_step(plan), plan.held.stats
-        since = [
-            n for n, lesson in (stats.added if stats else {}).items() if lesson not in step.lessons
-        ]
+        added = stats.added if stats else {}
+        since = [name for name, mark in added.items() if mark not in step.marks]
         if since and not request.force:
             raise FecamError(
                 f"another program has taught {some(since)} since {step.description}, and that "
@@ -33,3 +33,6 @@ def undo(request: Request) -> None:
         with plan.held.changing() as change:
             history.take_back(request.run, change, step)
     log.info("Took back %s", step.description)
+    with Contents(request) as now:
+        if now.stats:
+            log.info("The classifier is as it was before that: %s", now.stats.describe())

@@ -103,6 +103,15 @@ class Contents(ExitStack):
         """The classes that `add` has taught."""
         return list(self.stats.added) if self.stats else []
 
+    @property
+    def backbone_is_in_history(self) -> bool:
+        """Whether the classifier's backbone was retrained, and only `undo` can bring it back."""
+        network = self.stats and self.stats.source.network
+        if not network or (self.backbone and self.backbone.weights == network.weights):
+            return False
+        earlier = map(read_checkpoint_header, history.copies(self.run, self.run.backbone))
+        return any(header.weights == network.weights for header in earlier)
+
     @cached_property
     def forgotten(self) -> Forgotten:
         return read_forgotten(self.run.forgotten)
@@ -132,7 +141,8 @@ class Contents(ExitStack):
         gone = frozenset(name for name in names if name in lacking or name in self.forgotten)
         if gone and aloud:
             log.warning(
-                "leaving out %s, which %s forgotten: `fecam add` teaches a class again",
+                "leaving out the data's samples of %s, which %s forgotten: "
+                "such a class has only what `add` teaches it",
                 some(sorted(gone)),
                 "may have been" if lacking else "was" if len(gone) == 1 else "were",
             )
@@ -145,7 +155,7 @@ class Contents(ExitStack):
 
     @contextmanager
     def changing(
-        self, step: str | None = None, files: Sequence[Path] = (), lessons: Iterable[str] = ()
+        self, step: str | None = None, files: Sequence[Path] = (), marks: Iterable[str] = ()
     ) -> Iterator[Transaction]:
         """A transaction on the run. A `step` leaves the classifier and these files to `undo`."""
         run = self.run
@@ -153,7 +163,7 @@ class Contents(ExitStack):
         with transaction(run.root) as change:
             if step:
                 before = self.stats.added.values() if self.stats else ()
-                history.record(run, change, step, [run.stats, *files], sorted({*before, *lessons}))
+                history.record(run, change, step, [run.stats, *files], sorted({*before, *marks}))
             yield change
         if step:
             run.has_stepped = True

@@ -23,7 +23,7 @@ class Step:
     description: str  # completes "takes back …"
     kept: list[str]  # paths from the run directory
     absent: list[str]  # those that did not exist yet
-    lessons: list[str]  # the digests of what classes had been taught, before and after
+    marks: list[str]  # the digests of what classes had been taught, before and after
 
 
 def _folders(run: Run) -> list[Path]:
@@ -46,8 +46,13 @@ def last_step(run: Run) -> Step | None:
     return None
 
 
+def copies(run: Run, file: Path) -> list[Path]:
+    """The earlier versions of one of the run's files."""
+    return [copy for folder in _folders(run) if (copy := folder / file.name).is_file()]
+
+
 def record(
-    run: Run, change: Transaction, description: str, files: Sequence[Path], lessons: list[str]
+    run: Run, change: Transaction, description: str, files: Sequence[Path], marks: list[str]
 ) -> None:
     """Keep these files as they are now, and drop the oldest steps that exceed the bounds."""
     earlier = _folders(run)
@@ -60,7 +65,7 @@ def record(
         description=description,
         kept=[names[file] for file in kept],
         absent=[names[file] for file in files if file not in kept],
-        lessons=lessons,
+        marks=marks,
     )
     change.stage(folder / _STEP).write_bytes(msgspec.json.encode(step))
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from fecam_cli.errors import FecamError, UsageError
 from fecam_cli.features.choice import Choice
 from fecam_cli.records import TRAINED, Network
+from fecam_cli.run.contents import Contents
 from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
 
@@ -46,6 +47,12 @@ def _find_weights(request: Request, network: Network) -> Choice:
             f"{named[0]} is missing or holds another network's weights: "
             f"name those that were at {network.file}, or leave out --checkpoint"
         )
+    with Contents(request) as held:
+        if held.backbone_is_in_history:
+            raise FecamError(
+                "the backbone was retrained since this classifier was made: go back with "
+                "`fecam undo`, or go on with `fecam run`"
+            )
     raise FecamError(
         f"the weights that this classifier was made with are no longer at {network.file}: "
         "name that file with --checkpoint, or see `fecam status`"

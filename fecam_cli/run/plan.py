@@ -57,6 +57,8 @@ def plan_to_write(request: Request, needs: Callable[[Plan], object] = id) -> Ite
 def remedy(request: Request, error: DamagedFileError) -> str:
     """What to do about a damaged file."""
     run, path, command = request.run, error.path.resolve(), None
+    if path == run.forgotten.resolve():
+        return "restore it from a copy. Without it, the forgotten classes can return from the data"
     forced = Request(run, request.flags.only("features"), force=True)
     with suppress(FecamError), plan(forced) as mending:
         outputs = {stage.output: stage for stage in mending.stages[::-1]}
@@ -70,7 +72,7 @@ def remedy(request: Request, error: DamagedFileError) -> str:
 
 
 @contextmanager
-def attended(request: Request) -> Iterator[None]:
+def recovering(request: Request) -> Iterator[None]:
     """Around any command: complete a killed writer's change first, and advise on any damage."""
     try:
         settle(request.run.root)

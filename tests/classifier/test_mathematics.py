@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from fecam_cli.classifier.backend import NUMPY, Backend
 from fecam_cli.classifier.formula import Space, resolve
-from fecam_cli.classifier.incremental import IncrementalClassifier, Summary, held
+from fecam_cli.classifier.incremental import IncrementalClassifier, Summary, loader
 from fecam_cli.classifier.moments import measure, merge_exactly
 from fecam_cli.errors import FecamError
 from fecam_cli.records import Task
@@ -27,7 +27,7 @@ def fitted(x, y, backend=NUMPY, **settings):
     empty = IncrementalClassifier(formula=formula, space=space, feature_dim=x.shape[1])
     return empty.with_tasks(
         [Task(classes=[str(label) for label in np.unique(y)])],
-        lambda _, name: Summary(held(measure(name, x[y == int(name)], space, backend))),
+        lambda _, name: Summary(loader(measure(name, x[y == int(name)], space, backend))),
     )
 
 

@@ -166,3 +166,63 @@ def test_history_is_copied_where_there_are_no_links(fecam, fitted, monkeypatch):
     fecam("add --label gnu spare/gnu")
     fecam("undo")
     assert (RUN / "stats.h5").read_bytes() == before
+
+
+@pytest.fixture
+def trained(fecam, photos):
+    write_class_folders(Path("spare"), ["gnu"], 4, seed=1)
+    fecam("run --dataset photos --backbone test_resnet --epochs 1 --no-amp")
+    fecam("add --label gnu spare/gnu")
+
+
+def test_a_class_that_was_added_and_forgotten_does_not_return_from_a_data_set(fecam, photos, tiny):
+    fecam(f"add photos {tiny}")
+    fecam("forget cat")
+    fecam("run --dataset photos")
+    assert "cat" not in classes(fecam)
+
+
+def test_forget_keeps_the_only_copy_of_the_classifiers_backbone(fecam, trained):
+    fecam("train-base --force --epochs 2")
+    assert "`fecam undo`" in fecam("predict spare", status=1).err
+    assert "`fecam undo`" in fecam("forget cat", status=1).err
+    fecam("undo")
+    fecam("forget cat")
+    assert fecam("predict spare --json").json[0]["label"] == "gnu"
+
+
+def test_a_missing_backbone_of_added_images_is_replaced_only_by_force(fecam, trained):
+    (RUN / "backbone.safetensors").unlink()
+    stage = fecam("status --json").json["stages"]["train-base"]
+    assert (stage["command"], "restore it" in stage["detail"]) == (None, True)
+    fecam("run --epochs 2", status=1)
+    assert not (RUN / "backbone.safetensors").exists()
+    fecam("train-base --force")
+
+
+def test_deleted_features_are_not_made_unfit_for_added_images_unasked(fecam, added):
+    shutil.rmtree(RUN / "features")
+    assert "would lose" in fecam("extract --img-size 16", status=1).err
+    assert not (RUN / "features/train.h5").exists()
+
+
+def test_a_deleted_classifier_comes_back_from_the_history(fecam, added):
+    fecam("add --label hen spare/hen")
+    (RUN / "stats.h5").unlink()
+    fecam(fecam("status --json").json["next"].removeprefix("fecam "))
+    assert "gnu" in classes(fecam)
+
+
+def test_an_unreadable_classifier_is_kept_and_its_repair_names_the_cost(fecam, added):
+    shutil.rmtree(RUN / "undo-history")
+    (RUN / "stats.h5").write_bytes(damaged := b"\0" * 8 + (RUN / "stats.h5").read_bytes()[8:])
+    error = fecam("fit", status=1).err
+    assert "any added classes" in error
+    type_advice(fecam, error)
+    assert (RUN / "earlier-results/damaged-stats.h5").read_bytes() == damaged
+
+
+def test_a_damaged_history_does_not_hide_the_status(fecam, added):
+    (RUN / "undo-history/1/stats.h5").unlink()
+    outcome = fecam("status --json")
+    assert (outcome.json["undo"], "damaged" in outcome.err) == (None, True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fecam_cli.data import leaks
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
 from fecam_cli.features.choice import Choice, choose_backbone
@@ -222,13 +223,20 @@ class Extract(ImageStage):
             )
         if verdict.state != "current" or self.request.redo or self.data_at_hand:
             self.check_data()
-        fitted = self.fitted_on
-        if (
-            held.added
-            and fitted
-            and (self._network_changes(fitted) or self._has_new_weights(fitted))
-        ):
-            return replace(verdict, loss=f"the features that go with the added {some(held.added)}")
+        if (checkpoint := self.choice.checkpoint) and (data := self.data_at_hand):
+            trained = Settings.recorded(checkpoint.settings)
+            leaks.check_split(checkpoint.trained_on, trained, data.settings, data.train.class_names)
+        if held.added and (fitted := self.fitted_on):
+            others = self._network_changes(fitted)
+            others = others or ["the backbone's weights have changed"] * self._has_new_weights(
+                fitted
+            )
+            if others:
+                verdict = replace(
+                    verdict, loss=f"the features that go with the added {some(held.added)}"
+                )
+            if others and verdict.state in ("missing", "stale"):
+                verdict = replace(verdict, reasons=verdict.reasons or others, needs_force=True)
         return verdict
 
     def _judge_input(self) -> Verdict:

@@ -22,6 +22,8 @@ def _source_changes(then: Source, now: Source) -> list[str]:
     retrained = a and b and a.trained_on and (a.file, a.preprocessing) == (b.file, b.preprocessing)
     if a and then.dataset == now.dataset and (a.matches(b) or retrained):
         return []
+    if then.describe() == now.describe():
+        return ["the features are of other weights, or of images that were prepared in another way"]
     return [f"the features were {then.describe()}, now others: {now.describe()}"]
 
 
@@ -179,7 +181,7 @@ class Fit(Stage):
 
     @property
     def command(self) -> str | None:
-        step = self.damage and history.last_step(self.run)
+        step = not self.held.stats and history.last_step(self.run)
         if step and step.kept == [self.output.name]:  # it has all that was taught but the last step
             return "fecam undo"
         return super().command
@@ -192,7 +194,12 @@ class Fit(Stage):
 
     def repair(self, error: DamagedFileError) -> str | None:
         if self.damage:
-            return self.command and f"`{self.command}`"
+            cost = (
+                "its last step"
+                if self.command == "fecam undo"
+                else "its settings and any added classes"
+            )
+            return self.command and f"`{self.command}`, at the cost of {cost}"
         if error.owner is None:  # a model, which the moments give again
             return super().repair(error)
         assert self.held.stats_file is not None

@@ -113,8 +113,10 @@ class TrainBase(ImageStage):
     def _stranded(self) -> str | None:
         """The added images that only this backbone can go with."""
         network = self.held.stats and self.held.stats.source.network
-        own = network and network.trained_on and self.held.added and self.output.exists()
-        return f"the network of the images added to {some(self.held.added)}" if own else None
+        if not (network and network.trained_on and self.held.added):
+            return None
+        elsewhere = not self.output.exists() and self.run.locate(Path(str(network.file))).exists()
+        return None if elsewhere else f"the network of the images added to {some(self.held.added)}"
 
     def judge(self) -> Verdict:
         header = self.header
@@ -130,6 +132,11 @@ class TrainBase(ImageStage):
         if self.request.settings.epochs == 0:
             error = UsageError("--epochs is 0, so there is nothing to train: raise it")
             return replace(verdict, state="unused", obstacle=error)
+        if not (header or self.damage or self.request.force) and self._stranded:
+            raise FecamError(
+                f"{self.output} is missing, and is {self._stranded}: restore it from a copy. "
+                "With --force another is trained, which they may not fit"
+            )
         if state in ("unfinished", "missing") or self.damage or self.request.redo:
             self.check_data()
             if self.data_at_hand:
