@@ -144,7 +144,7 @@ def test_forgetting_the_last_class_empties_the_run(fecam, photos, tiny):
     fecam(f"add --label cat photos/cat {tiny}")
     assert "did you mean 'cat'" in fecam("forget cot", status=1).err
     fecam("forget cat")
-    assert not snapshot("fecam-run")
+    assert list(snapshot("fecam-run")) == ["fecam-run/forgotten.json"]  # a digest, and no name
 
 
 def test_composed_and_decomposed_names_are_one_class(fecam, photos, tiny):
