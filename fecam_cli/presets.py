@@ -125,7 +125,7 @@ def _vit(index: int, title: str, sizes: tuple[int, int], **settings: Any) -> Pre
         sizes=sizes,
         figure="last_accuracy",
         published=_column(_WITH_VIT, index),
-        implied={"img_size": 224},
+        implied={"img_size": 224, "class_order": settings.get("class_order")},
     )
 
 

@@ -9,8 +9,10 @@ from typing import Any, Self
 from fecam_cli.errors import counted
 
 TRAINED = "trained"  # the backbone name of a network made by `train-base`
+ONNX = "onnx"  # and of one in an ONNX file
 PAPER_VIT = "vit_base_patch16_224.augreg_in21k"
 PAPER_VIT_ALIAS = "vit_b16_in21k"  # the same, or a stand-in where those cannot be had
+GOOGLE_VIT = "google/vit-base-patch16-224-in21k"  # that stand-in
 
 
 def digest(*values: object) -> str:
@@ -29,6 +31,14 @@ class Preprocessing:
     interpolation: str = "bilinear"
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)  # of pixels in [0, 1]
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    pad: bool | None = None  # resize the longer side instead, and fill the rest with the mean
+    bgr: bool | None = None  # the network takes the channels in reverse
+    levels: str | None = None  # which levels of a deep image are black and white
+
+    @property
+    def format_version(self) -> int:
+        """Of any file that records it. A reader of version 1 would pass over the later fields."""
+        return 2 if self.pad or self.bgr or self.levels else 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,16 +63,32 @@ class Network:
     file: str | None = None  # local weights
     weights: str  # their digest
     preprocessing: Preprocessing
+    key: str | None = None  # which of the file's networks or outputs, if the user chose
+    stem: str | None = None  # of a ResNet from a file, if it is not the standard one
+    pooling: str | None = None  # "mean", for a model with no pooled output and no class token
     precision: str = "float32"
     stands_in_for: str | None = None  # the weights that were asked for and could not be had
     trained_on: Task | None = None
     training: dict[str, Any] = field(default_factory=dict)  # the settings of `train-base`
 
+    @property
+    def _variant(self) -> list[str | None]:
+        variant = [self.key, self.stem, self.pooling]
+        return variant if any(variant) else []
+
+    @property
+    def definition(self) -> list[object]:
+        """All that decides an image's features, but for rounding."""
+        how = {k: v for k, v in asdict(self.preprocessing).items() if v is not None}
+        return [self.weights, how, *self._variant]
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self._variant else self.preprocessing.format_version
+
     def matches(self, other: "Network | None") -> bool:
         """Whether the features of both may go into one classifier."""
-        return other is not None and (
-            (self.weights, self.preprocessing) == (other.weights, other.preprocessing)
-        )
+        return other is not None and self.definition == other.definition
 
     def describe(self) -> str:
         if self.trained_on:
@@ -71,7 +97,8 @@ class Network:
             return f"{self.training['backbone']} trained on {classes} for {epochs}"
         if self.stands_in_for:
             return f"{self.name} (in place of {self.stands_in_for})"
-        return f"{self.name} from {self.file}" if self.file else self.name
+        key = f" ({self.key})" if self.key else ""
+        return f"{self.name} from {self.file}{key}" if self.file else self.name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,14 +113,18 @@ class Source:
     non_negative: bool
     label_type: str = "str"  # what the class names were: str, int, float or bool
     file: str | None = None  # that imported features came from
+    other_files: list[str] = field(default_factory=list)  # if there were several
 
     @property
     def identity(self) -> str:
         """The digest of all the features of this source."""
         if (network := self.network) is None:
             return self.samples
-        how = asdict(network.preprocessing)
-        return digest(self.samples, network.weights, how, network.precision)
+        return digest(self.samples, *network.definition, network.precision)
+
+    @property
+    def format_version(self) -> int:
+        return self.network.format_version if self.network else 1
 
     def without(self, gone: Container[str]) -> Self:
         """The same record, less the names of these classes."""

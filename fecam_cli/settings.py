@@ -14,7 +14,16 @@ DEFAULT_SEED = 1993
 DEFAULT_RUN_DIR = "fecam-run"
 # Each is a module of that name in classifier/methods/ or evaluation/baselines/.
 METHODS = ("fecam", "fecam-common", "fecam-diagonal", "fecam-pooled", "ncm")
-BASELINES = ("lda", "fetril", "deesil", "ranpac", "finetune", "joint")
+BASELINES = ("lda", "fetril", "deesil", "ranpac", "finetune", "joint", "mensink")
+COLUMNS = ("image_column", "label_column")
+PIXEL_NORMS = {
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "cifar": ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
+    "half": ((0.5,) * 3, (0.5,) * 3),  # gives -1 to 1
+    "none": ((0.0,) * 3, (1.0,) * 3),
+    "bytes": ((0.0,) * 3, (1 / 255,) * 3),  # gives 0 to 255
+}
+_NUMBER = r"-?\d*\.?\d+"
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,26 @@ def _is_resize(value: str) -> bool:
     return match is not None and 0 < int(match[1]) <= 2 * MAX_IMAGE_SIZE
 
 
+def pixel_norm(value: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The mean and the deviation of each channel, for pixels from 0 to 1."""
+    if value in PIXEL_NORMS:
+        return PIXEL_NORMS[value]
+    mean, std = (tuple(map(float, part.split(","))) for part in value.split("/"))
+    return mean, std
+
+
+def _is_pixel_norm(value: str) -> bool:
+    three = ",".join([_NUMBER] * 3)
+    return value in PIXEL_NORMS or bool(
+        re.fullmatch(f"{three}/{three}", value) and min(pixel_norm(value)[1]) > 0
+    )
+
+
+def _is_levels(value: str) -> bool:
+    match = re.fullmatch(f"({_NUMBER}):({_NUMBER})", value)
+    return value == "stretch" or (match is not None and float(match[1]) < float(match[2]))
+
+
 SWITCH = Rule(bool, "true or false")
 AMOUNT = Rule(float, "a number from 0 up", lambda x: 0 <= x < math.inf, "X")
 RATE = Rule(float, "a number above 0", lambda x: 0 < x < math.inf, "X")
@@ -67,6 +96,13 @@ SIDE = whole(4, MAX_IMAGE_SIZE)
 POWER = Rule(str, "a power such as 0.5, or off", _is_power, "POWER|off")
 DEVICE = pattern(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, cuda, cuda:N or mps", "DEVICE")
 SHARD = Rule(str, "I/N with I from 0 to N-1, such as 0/4", _is_shard, "I/N")
+PIXEL_NORM = Rule(
+    str,
+    f"one of {', '.join(PIXEL_NORMS)}, or means and deviations such as 0.5,0.5,0.5/0.2,0.2,0.2",
+    _is_pixel_norm,
+    "NAME|M,M,M/S,S,S",
+)
+LEVELS = Rule(str, "stretch, or two levels such as 900:1200", _is_levels, "BLACK:WHITE|stretch")
 RESIZE = Rule(str, "a side such as 256, or a square such as 92x92", _is_resize, "N|NxN")
 
 
@@ -97,11 +133,15 @@ class Settings:
     )
 
     dataset: str | None = setting(
-        "data", text("NAME-OR-PATH"), "A known data set, a folder or a list. Default: digits."
+        "data", text("NAME-OR-PATH"), "A known data set, a folder or a file. Default: digits."
     )
     data_dir: str | None = setting(
         "data", text("DIR"), "Where known data sets lie or are downloaded to."
     )
+    image_column: str | None = setting(
+        "data", text("NAME"), "The column of a list, Parquet file or shard that has the images."
+    )
+    label_column: str | None = setting("data", text("NAME"), "And the one that has the labels.")
     test_fraction: float | None = setting(
         "data", FRACTION, "Share held out where the data has no test split. Default: 0.2."
     )
@@ -120,7 +160,9 @@ class Settings:
         "tasks", whole(0), "Seed of the class order, the shots and training. Default: 1993."
     )
     class_order: str | None = setting(
-        "tasks", text("shuffled|natural|FILE"), "Order of the classes. Default: shuffled."
+        "tasks",
+        text("shuffled|natural|FILE"),
+        "Order of classes or domains. Default: shuffled; for domains, natural.",
     )
     scenario: str | None = setting(
         "tasks", one_of("class", "domain"), "Whether tasks bring new classes or new domains."
@@ -136,10 +178,22 @@ class Settings:
     )
 
     backbone: str | None = setting(
-        "network", text("NAME"), "trained, vit_b16_in21k, a timm name, hf:NAME or a weights file."
+        "network",
+        text("NAME"),
+        "trained, vit_b16_in21k, a timm name, hf:NAME, or a weights or ONNX file.",
     )
     checkpoint: str | None = setting(
-        "network", text("FILE"), "Local weights: from train-base, or a state dict for --backbone."
+        "network", text("FILE"), "Local weights: from train-base, or a checkpoint for --backbone."
+    )
+    checkpoint_key: str | None = setting(
+        "network",
+        text("KEY"),
+        "One of several networks in a checkpoint, or outputs of an ONNX file.",
+    )
+    stem_pool: str | None = setting(
+        "network",
+        one_of("max", "none"),
+        "What follows a checkpoint's 3x3 stem. Default: max above 64 pixels.",
     )
     img_size: int | None = setting(
         "network", SIDE, "Side of the network's input. Default: the backbone's."
@@ -151,7 +205,14 @@ class Settings:
         "network", one_of("bilinear", "bicubic"), "Resizing filter. Default: the backbone's."
     )
     pixel_norm: str | None = setting(
-        "network", one_of("imagenet", "cifar", "none"), "Pixel mean and deviation to use instead."
+        "network",
+        PIXEL_NORM,
+        f"Pixel mean and deviation to use instead: {', '.join(PIXEL_NORMS)} or numbers.",
+    )
+    levels: str | None = setting(
+        "network",
+        LEVELS,
+        "Black and white in 16-bit and float images; stretch takes each one's own.",
     )
 
     epochs: int | None = setting(

@@ -172,17 +172,20 @@ class IncrementalClassifier:
         for load in [*(each.moments for each in summaries), *self.models.values()]:
             load()
 
-    def in_memory(self, backend: Backend = NUMPY) -> Self:
-        """The same classifier, with all its moments loaded and all its models derived."""
+    def loaded(self) -> Self:
+        """The same classifier, with all its moments in memory."""
         distinct = list(dict.fromkeys([*self.summaries.values(), *self.taught.values()]))
         moments = NUMPY.map(lambda each: each.moments(), distinct, self.feature_dim)
         loaded = {s: replace(s, moments=loader(m)) for s, m in zip(distinct, moments, strict=True)}
-        whole = replace(
+        return replace(
             self,
             summaries={key: loaded[each] for key, each in self.summaries.items()},
             taught={name: loaded[each] for name, each in self.taught.items()},
         )
-        shared, models = whole.class_models(backend)
+
+    def in_memory(self, backend: Backend = NUMPY) -> Self:
+        """The same classifier, with all its moments loaded and all its models derived."""
+        shared, models = (whole := self.loaded()).class_models(backend)
         by_name = dict(zip(self.names, map(loader, models), strict=True))
         return replace(whole, models=by_name, shared=loader(shared))
 

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fecam_cli.cli import printing
 from fecam_cli.cli.flags import Command, Style, takes
 from fecam_cli.errors import UsageError
-from fecam_cli.settings import BASELINES, GROUPS, METHODS
+from fecam_cli.settings import BASELINES, COLUMNS, FIELDS, GROUPS, METHODS, Settings, flag
 from fecam_cli.version import __version__
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ app = typer.Typer(
 command = partial(app.command, cls=Command)
 
 NETWORK_MACHINE = ("device", "batch_size", "workers", "amp", "compile")
-IMAGES = ("checkpoint", "skip_broken", *NETWORK_MACHINE)
+IMAGES = ("checkpoint", "skip_broken", *COLUMNS, *NETWORK_MACHINE)
 FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge")
 
 Until = Annotated[
@@ -40,6 +40,11 @@ Seeds = Annotated[
     str | None,
     typer.Option(metavar="A,B,…", help="Repeat over these class orders: mean ± deviation."),
 ]
+Sessions = Annotated[
+    bool,
+    typer.Option("--sessions", help="Show the accuracy after each task instead of the summary."),
+]
+Values = Annotated[str | None, typer.Option(metavar="A,B,…", help="The values to try.")]
 Images = Annotated[list[Path], typer.Argument(metavar="FILE-OR-FOLDER…", show_default=False)]
 
 
@@ -51,6 +56,17 @@ def _seeds(text: str | None) -> list[int]:
     if not all(word.isdecimal() for word in _split(text)):
         raise UsageError(f"--seeds must be whole numbers with commas, such as 1,2,3, not '{text}'")
     return list(dict.fromkeys(map(int, _split(text))))
+
+
+def _values(name: str, text: str) -> list[Any]:
+    """The values in a list for one setting, each checked as its flag would be."""
+    try:
+        values = list(map(FIELDS[name]["rule"].kind, _split(text)))
+    except ValueError:
+        values = []
+    if not values:
+        raise UsageError(f"{flag(name)} must be values with commas, such as 1,3,10, not '{text}'")
+    return list(dict.fromkeys(getattr(Settings(**{name: value}), name) for value in values))
 
 
 def _print_version(asked: bool) -> None:
@@ -144,12 +160,19 @@ def init(
 @takes("features")
 def import_(
     request: "Request",
-    file: Annotated[Path, typer.Argument(help="An .npz with X_train, y_train, X_test and y_test.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE…",
+            help="Arrays such as X_train, y_train, X_test and y_test: in .npz, .npy, .pt or "
+            ".safetensors files, or a folder of them.",
+        ),
+    ],
 ) -> None:
     """Make the feature store from features computed elsewhere."""
     from fecam_cli.commands.import_features import import_features
 
-    import_features(request, file)
+    import_features(request, files)
 
 
 @command()
@@ -188,14 +211,20 @@ def compare(
     drawing: "Drawing",
     methods: Annotated[
         str | None,
-        typer.Option(metavar="A,B,…", help=f"Default: {', '.join(METHODS + BASELINES)}."),
+        typer.Option(
+            metavar="A,B,…",
+            help=f"Default: {', '.join(METHODS + BASELINES)}. MODULE:CLASS is a classifier of your own, and LABEL=NAME renames a row.",
+        ),
     ] = None,
     seeds: Seeds = None,
+    sessions: Sessions = False,
 ) -> None:
     """Score several methods on the same features and tasks."""
     from fecam_cli.commands.compare import compare
 
-    printing.results(compare(request, _split(methods), _seeds(seeds), drawing), "Methods", style)
+    printing.results(
+        compare(request, _split(methods), _seeds(seeds), drawing), "Methods", style, sessions
+    )
 
 
 @command()
@@ -205,6 +234,70 @@ def ablate(request: "Request", style: Style, drawing: "Drawing", seeds: Seeds = 
     from fecam_cli.commands.ablate import ablate
 
     printing.results(ablate(request, _seeds(seeds), drawing), "Ablation", style)
+
+
+@command()
+@takes("run", "tasks", "device", force=False)
+def tune(
+    request: "Request",
+    style: Style,
+    gamma1: Values = None,
+    gamma2: Values = None,
+    tukey: Values = None,
+    normalize: Values = None,
+    recipe: Values = None,
+    method: Values = None,
+    merge: Values = None,
+    all_tasks: Annotated[
+        bool,
+        typer.Option("--all-tasks", help="Use the later tasks too, which the protocol forbids."),
+    ] = False,
+) -> None:
+    """Choose the classifier's settings on validation rows of the base task.
+
+    It never reads the test split. With no list to choose from, it tries a grid of shrinkages.
+    """
+    from fecam_cli.commands.tune import tune
+
+    texts = (method, recipe, tukey, gamma1, gamma2, normalize, merge)
+    typed = zip(("method", *FORMULA), texts, strict=True)
+    grid = {name: _values(name, text) for name, text in typed if text is not None}
+    printing.tuning(tune(request, grid, all_tasks), style)
+
+
+@command()
+@takes(force=False, page=False)
+def table(
+    request: "Request",
+    style: Style,
+    drawing: "Drawing",
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="RUN-OR-LOG…",
+            help="Run directories, fecam's JSON, and logs of PyCIL or Mammoth. LABEL=PATH names a row.",
+            show_default=False,
+        ),
+    ] = None,
+    sessions: Sessions = False,
+) -> None:
+    """Make one table, and with --figures one figure, from many runs and other tools' logs."""
+    from fecam_cli.commands.table import table
+
+    printing.results(table(request, sources or [], drawing), "Accuracy", style, sessions)
+
+
+@command()
+@takes("data_dir", *COLUMNS, "test_fraction", "split_seed", "seed", "scenario", force=False)
+def inspect(
+    request: "Request",
+    style: Style,
+    dataset: Annotated[str, typer.Argument(metavar="DATASET", show_default=False)],
+) -> None:
+    """Show how a data set would be read: its splits, classes and counts."""
+    from fecam_cli.commands.inspect import inspect
+
+    printing.inspection(inspect(request.with_flags(dataset=dataset)), style)
 
 
 @command()

@@ -100,12 +100,15 @@ def _style(named: Style | None, json: bool, csv: bool) -> Style:
     return next(iter(asked), Style.table)
 
 
-def takes(*wanted: str, force: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def takes(
+    *wanted: str, force: bool = True, page: bool = True
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the settings of these groups or names, gathered into its `request`.
 
-    Parameters called `style` and `drawing` are likewise filled from their flags.
+    Parameters called `style` and `drawing` are likewise filled from their flags. A command
+    with no `page` draws only figures.
     """
-    names = names_in(*wanted)
+    names, drawing_flags = names_in(*wanted), _DRAWING if page else _DRAWING[2:]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         own = dict(inspect.signature(command).parameters)
@@ -126,12 +129,12 @@ def takes(*wanted: str, force: bool = True) -> Callable[[Callable[..., None]], C
             if drawing:
                 from fecam_cli.run.outputs import Drawing
 
-                values["drawing"] = Drawing(**{p.name: values.pop(p.name) for p in _DRAWING})
+                values["drawing"] = Drawing(**{p.name: values.pop(p.name) for p in drawing_flags})
             with recovering(request):
                 command(request, **values)
 
         parameters = [*own.values(), _RUN_DIR, *[_FORCE] * force, *map(_setting, names)]
-        parameters += (_STYLE if style else []) + (_DRAWING if drawing else [])
+        parameters += (_STYLE if style else []) + (drawing_flags if drawing else [])
         gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         gathered.__annotations__ = {each.name: each.annotation for each in parameters}
         return gathered

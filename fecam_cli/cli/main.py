@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import NoReturn
 
@@ -49,6 +50,9 @@ def execute(arguments: list[str] | None = None) -> int:
 
     log.handlers, log.propagate = [NOTES], False
     NOTES.addressed = str
+    # Pillow remarks on metadata that fecam does not use, and logs errors that it then raises.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    logging.getLogger("PIL").setLevel(logging.CRITICAL)
     log.setLevel(logging.INFO if machine.rank() == 0 else logging.WARNING)
     try:
         try:

@@ -8,14 +8,20 @@ from typing import TYPE_CHECKING
 from fecam_cli.cli.flags import Style
 from fecam_cli.errors import some
 from fecam_cli.report import tables
-from fecam_cli.report.formats import Table, printable, render
+from fecam_cli.report.formats import Table, printable
+from fecam_cli.report.measures import percent
+from fecam_cli.report.rendering import render
+from fecam_cli.settings import show
 
 if TYPE_CHECKING:
     from fecam_cli.commands.add import Added
+    from fecam_cli.commands.inspect import Inspection
     from fecam_cli.commands.predict import Prediction
     from fecam_cli.commands.status import Status
+    from fecam_cli.commands.tune import Tuning
     from fecam_cli.report.results import Result
 
+MOST_CLASSES_SHOWN = 100
 UNWRAPPED = 10_000  # columns, where the output goes to a file or a pipe
 
 
@@ -33,8 +39,9 @@ def _for_people(shown: Sequence[Table]) -> None:
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for heading, numeric in zip(table.header, table.numeric, strict=True):
             grid.add_column(Text(heading), justify="right" if numeric else "left", overflow="fold")
-        for row in table.rows:
-            grid.add_row(*(Text(printable(cell)) for cell in row))
+        for index, row in enumerate(table.rows):
+            looks = ("bold" * ((index, column) in table.best) for column in range(len(row)))
+            grid.add_row(*map(Text, map(printable, row), looks))
         console.print(Text(printable(table.title), style="bold"), grid, sep="\n")
         for note in table.notes:
             console.print(Text(printable(note), style="dim"))
@@ -66,8 +73,52 @@ def result(result: "Result", style: Style) -> None:
     _print(result, shown, style)
 
 
-def results(results: Sequence["Result"], title: str, style: Style) -> None:
-    _print(results, [tables.comparison_table(results, f"{title} on {results[0].dataset}")], style)
+def results(results: Sequence["Result"], title: str, style: Style, sessions: bool = False) -> None:
+    datasets = {result.dataset for result in results}
+    title += f" on {results[0].dataset}" * (len(datasets) == 1 and all(datasets))
+    make = tables.sessions_table if sessions else tables.comparison_table
+    _print(results, [make(results, title)], style)
+
+
+def tuning(tuning: "Tuning", style: Style) -> None:
+    rows = [
+        [*(show(each.settings.get(name, "–")) for name in tuning.tuned), percent(each.accuracy)]
+        for each in tuning.grid
+    ]
+    best = [each.settings for each in tuning.grid].index(tuning.best)
+    errors = [each.error for each in tuning.grid if each.error]
+    table = Table(
+        title=f"Accuracy (%) on {tuning.validation}",
+        header=[*tuning.tuned, "accuracy"],
+        rows=rows,
+        numeric=[True] * len(rows[0]),
+        notes=[
+            *(f"– cannot be fitted, as in: {error}" for error in errors[:1]),
+            f"Best: {tuning.flags}",
+            f"Next: `{tuning.command}`",
+        ],
+        best=frozenset({(best, len(tuning.tuned))}),
+    )
+    _print(tuning, [table], style)
+
+
+def inspection(found: "Inspection", style: Style) -> None:
+    rows = [
+        [name, *map(str, counts.values()), found.examples.get(name, "")]
+        for name, counts in found.counts.items()
+    ]
+    notes = [f"Domains: {some(found.domains, 20)}"] * bool(found.domains)
+    if style is Style.table and len(rows) > MOST_CLASSES_SHOWN:
+        notes.append(f"{len(rows) - MOST_CLASSES_SHOWN:,} more classes: --csv and --json list all.")
+        rows = rows[:MOST_CLASSES_SHOWN]
+    table = Table(
+        title=found.summary,
+        header=["class", *found.splits, "example"],
+        rows=rows,
+        numeric=[False, *[True] * len(found.splits), False],
+        notes=notes,
+    )
+    _print(found, [table], style)
 
 
 def predictions(predictions: Sequence["Prediction"], style: Style) -> None:

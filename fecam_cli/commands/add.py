@@ -19,7 +19,7 @@ from fecam_cli.errors import FecamError, UsageError, counted, some
 from fecam_cli.features.embedding import embed_samples
 from fecam_cli.records import Source
 from fecam_cli.run.contents import Contents
-from fecam_cli.run.networks import encoder_for, require
+from fecam_cli.run.networks import encoder_for, require, stem_setting
 from fecam_cli.run.plan import Plan, plan_to_write
 from fecam_cli.run.protocol import choose_formula, warn_of_class_sizes
 from fecam_cli.run.request import Request, differences
@@ -45,13 +45,13 @@ class Added:
     total: int
 
 
-def _gather(paths: Sequence[Path], label: str | None) -> Samples:
+def _gather(paths: Sequence[Path], label: str | None, settings: Settings) -> Samples:
     samples: list[Sample] = []
     if label is not None:
         if not label.strip():
             raise UsageError("--label is empty: give the class a name")
-        samples = [each._replace(label=class_name(label)) for each in find_images(paths)]
-        files, named = (Path(each.id) for each in samples), set(paths)
+        samples = [each._replace(label=class_name(label)) for each in find_images(paths, settings)]
+        files, named = (each.image for each in samples if isinstance(each.image, Path)), set(paths)
         if inner := sorted({f.parent for f in files if named.isdisjoint((f, f.parent))}):
             log.warning("'%s' also takes the images in the folders %s", label, some(inner))
         return Samples.of(samples)
@@ -60,7 +60,7 @@ def _gather(paths: Sequence[Path], label: str | None) -> Samples:
             raise UsageError(
                 f"{path} is a file: name its class with `fecam add --label NAME {path}`"
             )
-        found = labelled_images(path, "train")
+        found = labelled_images(path, "train", settings)
         if shared := {each.label for each in samples} & {each.label for each in found}:
             raise UsageError(
                 f"more than one of these folders has {some(sorted(shared))}: "
@@ -124,7 +124,7 @@ def _header(plan: Plan, encoder: "Encoder", features: Features) -> StatsHeader:
         return chosen.applied_to(old)
     resolved = Settings(
         backbone=plan.extract.choice.name or network.name, img_size=network.preprocessing.size
-    )
+    ).over(stem_setting(network))
     header = StatsHeader(
         settings=resolved.over(plan.extract.settings.only("network")).given(),
         formula=chosen.formula,
@@ -159,7 +159,8 @@ def _warn_of_lookalikes(name: str, images: set[int], known: Mapping[str, set[int
 
 
 def add(request: Request, paths: Sequence[Path], label: str | None = None) -> list[Added]:
-    samples = _gather(paths, label)
+    request.check_columns(paths)
+    samples = _gather(paths, label, request.settings)
     known: dict[str, set[int]] = defaultdict(set)  # the fingerprints of each class's images
     sizes, repeated = Counter[str](), Counter[str]()
 

@@ -20,6 +20,7 @@ from fecam_cli.run.outputs import Drawing, publish, to_json
 from fecam_cli.run.plan import Plan, plan_to_write
 from fecam_cli.run.protocol import choose_formula
 from fecam_cli.run.request import Request
+from fecam_cli.settings import COLUMNS
 from fecam_cli.store.files import replacing
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ def _on_test_split(plan: Plan, classifier: IncrementalClassifier) -> tuple[Resul
     # After `add` or `forget`, the settings alone no longer say how the classifier was made.
     fields["commands"] = [] if header.edited else [*fields["commands"], "fecam evaluate --report"]
     fields |= {"identity": stage.identity, "published": stage.published}
+    fields["pending_tasks"] = len(header.pending)
     backend = scoring_backend(plan.request.settings.device, features, len(classifier.names))
     return *Evaluation(header.tasks, test, features).score_classifier(
         classifier, backend, **fields
@@ -55,7 +57,7 @@ def _on_images(
     from fecam_cli.features.embedding import embed_samples
 
     header, settings = plan.evaluate.header, plan.request.settings
-    listed = Samples.of(labelled_images(path, "test"))
+    listed = Samples.of(labelled_images(path, "test", settings))
     test, features = embed_samples(
         listed, encoder_for(plan.request, header.source.network), settings
     )
@@ -83,8 +85,9 @@ def evaluate(
     run = request.run
     if images:
         request.refuse(["features", "preset"], "the images are scored instead: leave that out")
+        request.check_columns([images])
     elif not request.in_pipeline:
-        request.refuse(["checkpoint", "skip_broken"], "no image is read: leave that out")
+        request.refuse(["checkpoint", "skip_broken", *COLUMNS], "no image is read: leave that out")
     with plan_to_write(request, lambda blank: blank.held.require_stats()) as plan:
         held, stage = plan.held, plan.evaluate
         drawing.check(held)

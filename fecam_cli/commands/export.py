@@ -12,6 +12,7 @@ import torch
 from fecam_cli.errors import FecamError, MissingExtraError, UsageError, counted
 from fecam_cli.features.encoder import Encoder
 from fecam_cli.features.onnx_graph import Graph, serialize
+from fecam_cli.records import ONNX
 from fecam_cli.run.contents import Contents
 from fecam_cli.run.networks import reload_backbone, require
 from fecam_cli.run.request import Request
@@ -35,6 +36,11 @@ def export(request: Request, path: Path) -> None:
         stats = held.require_stats()
         held.check_output(path)
         network, names = require(stats.header.source.network), stats.header.class_names
+        if network.name == ONNX:
+            raise FecamError(
+                "the backbone is an ONNX file already, and export cannot join a classifier to one: "
+                "use `fecam predict`, or give its features to `fecam_cli.FeCAM.load`"
+            )
         backbone = reload_backbone(request, network)
         graph = Graph(backbone, stats.classifier)
         if graph.size > MAX_BYTES:

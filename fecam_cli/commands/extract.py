@@ -10,7 +10,7 @@ from fecam_cli.commands.import_features import import_features
 from fecam_cli.data import leaks
 from fecam_cli.errors import FecamError
 from fecam_cli.records import Source
-from fecam_cli.run.networks import reload_backbone, require
+from fecam_cli.run.networks import reload_backbone, require, stem_setting
 from fecam_cli.run.plan import Plan, plan
 from fecam_cli.run.protocol import plan_as_typed
 from fecam_cli.run.request import Request
@@ -30,6 +30,7 @@ def _prepare(current: Plan) -> "Extraction":
     request, held, stage = current.request, current.held, current.extract
     dataset = stage.fetch_data()
     settings = dataset.settings.over(stage.settings.without("data"))
+    log.info("%s", dataset.describe())
 
     import timm
     import torch
@@ -52,12 +53,13 @@ def _prepare(current: Plan) -> "Extraction":
     written = dict.fromkeys(set(request.from_file("tasks")) - {"scenario"})
     amp, size = network.precision != "float32", network.preprocessing.size
     resolved = replace(settings.without("machine"), amp=amp, img_size=size, **written)
+    resolved = resolved.over(stem_setting(network))
     gone = held.forgotten_among(dataset.train.class_names, aloud=True) if held.owns_store else ()
     splits = {name: split.without(gone)[0] for name, split in dataset.splits.items()}
     source = Source(
         dataset=dataset.name,
         samples=dataset.digest,
-        sizes={name: len(split) for name, split in splits.items()},
+        sizes={name: len(split) for name, split in splits.items() if name != "val"},
         network=network,
         width=encoder.feature_dim,
         non_negative=False,  # not known until the end
@@ -69,6 +71,8 @@ def _prepare(current: Plan) -> "Extraction":
         source=source,
         class_names=dataset.train.class_names,
         domain_names=dataset.train.domain_names,
+        val_samples=dataset.val_digest,
+        val_size=len(splits.get("val", ())),
         versions={"torch": str(torch.__version__), "timm": timm.__version__},
     )
     shards = int(settings.shard.split("/")[1]) if settings.shard else machine.world_size()
@@ -85,7 +89,8 @@ def _join(first: Plan, job: Job) -> bool:
         changed = now.extract.record != first.extract.record or held.job != first.held.job
         if changed and not now.extract.begin():
             return False
-        if not theirs or theirs.identity != job.header.identity:
+        same_val = theirs and theirs.val_samples in (None, job.header.val_samples)
+        if not (theirs and theirs.identity == job.header.identity and same_val):
             if theirs and job.shards > 1 and not now.request.force:
                 # Shards that began at the same moment may have chosen different precisions.
                 other = f"they use {require(theirs.source.network).precision}: run it again, or"
@@ -126,8 +131,8 @@ def extract(request: Request) -> bool:
 
         if not first.extract.begin():
             return machine.rank() == 0
-        if file := first.extract.imported_file:
-            import_features(request, file)
+        if files := first.extract.imported_files:
+            import_features(request, files)
             return True
         extraction = _prepare(first)
         index, count = map(int, (extraction.settings.shard or "0/1").split("/"))

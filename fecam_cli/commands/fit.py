@@ -5,9 +5,11 @@ from collections import Counter
 from dataclasses import replace
 
 from fecam_cli.classifier.backend import fitting_backend
+from fecam_cli.data.tasks import seed_matters
 from fecam_cli.run.plan import plan_to_write
 from fecam_cli.run.protocol import learn_tasks, warn_of_class_sizes
 from fecam_cli.run.request import Request
+from fecam_cli.settings import Settings
 from fecam_cli.store.stats import write_stats
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,8 @@ def fit(request: Request) -> None:
             return
         goal, done = stage.goal, len(stage.start.tasks)
         stage.chosen.announce(held.stats, goal.source.non_negative)
+        if request.flags.seed is not None and not seed_matters(Settings.recorded(goal.settings)):
+            log.warning("--seed does not change these tasks: add --class-order shuffled")
         old = classifier = goal.empty_classifier()
         if stage.keeps_added or not stage.is_anew:
             old = held.require_stats().classifier

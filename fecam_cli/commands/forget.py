@@ -60,8 +60,9 @@ def _purge_store(change: Transaction, folder: Path, gone: frozenset[str]) -> dic
         return {}
     with FeatureStore(folder) as store:
         if (header := store.header.without(gone)) is not store.header:
+            splits = {"train": store.train, "test": store.test, "val": store.val}
             write_store(
-                change, folder, header, {"train": rest(store.train), "test": rest(store.test)}
+                change, folder, header, {k: rest(each) for k, each in splits.items() if each}
             )
         return {store.header.identity: header.identity}
 

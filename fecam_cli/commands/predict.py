@@ -30,7 +30,8 @@ class Prediction:
 
 def predict(request: Request, paths: Sequence[Path], top: int) -> list[Prediction]:
     with open_stats(request.run) as stats:
-        listed, names = Samples.of(find_images(paths)), stats.header.class_names
+        request.check_columns(paths)
+        listed, names = Samples.of(find_images(paths, request.settings)), stats.header.class_names
         encoder = encoder_for(request, stats.header.source.network)
         samples, features = embed_samples(listed, encoder, request.settings)
         backend = scoring_backend(request.settings.device, features, len(names))

@@ -13,11 +13,12 @@ from platformdirs import user_cache_dir
 from fecam_cli.data.builtin import BUILTIN, builtin_name, locating
 from fecam_cli.data.builtin.base import Builtin, squeezed
 from fecam_cli.data.dataset import Dataset, assemble, split_samples
-from fecam_cli.data.folders import class_name, expecting, images_below, listing, split_folders
-from fecam_cli.data.readers import find_reader, read_samples
+from fecam_cli.data.folders import class_name, expecting, images_below, listing
+from fecam_cli.data.readers import find_reader, list_folder, read_samples
 from fecam_cli.data.samples import Sample
+from fecam_cli.data.splits import split_folders
 from fecam_cli.errors import FecamError, counted, some
-from fecam_cli.settings import Settings
+from fecam_cli.settings import COLUMNS, Settings
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +42,12 @@ def open_dataset(settings: Settings, download: bool = True) -> Dataset:
 
 def _open_builtin(known: Builtin, root: Path, settings: Settings) -> Dataset:
     with expecting(known.layout):
-        dataset = assemble(known.name, known.read(root), settings, partial(known.order, root))
+        samples, order = known.read(root), partial(known.order, root)
+        dataset = assemble(known.name, samples, settings.without(*COLUMNS), order)
     if (count := len(dataset.train.class_names)) != known.classes:
         found = counted(count, "class")
         log.warning("%s has %s, but all of %s has %d", root, found, known.name, known.classes)
-    return replace(dataset, builtin=True)
+    return replace(dataset, builtin=True, reader="a known data set")
 
 
 def _open_path(path: Path, settings: Settings) -> Dataset:
@@ -62,23 +64,32 @@ def _open_path(path: Path, settings: Settings) -> Dataset:
         inner = roots[1]  # may be the top folder that unpacking an archive leaves
         if class_name(inner.name) == name or split_folders(inner) or find_reader(inner):
             path = inner
-    return assemble(name, read_samples(path, settings), settings)
+    samples, reader = read_samples(path, settings)
+    used = settings if hasattr(reader, "TAKES") else settings.without(*COLUMNS)
+    return replace(assemble(name, samples, used), reader=reader.NAME)
 
 
-def labelled_images(path: Path, split: str) -> list[Sample]:
+def has_columns(path: Path) -> bool:
+    """Whether the path is read from tables, whose columns settings can name."""
+    return hasattr(find_reader(path), "TAKES")
+
+
+def labelled_images(path: Path, split: str, settings: Settings) -> list[Sample]:
     """The samples at a path: those of its "train" or "test" split, or all if it has just one."""
     if not path.exists():
         raise FecamError(f"{path} does not exist: check the path")
     known = locating.recognize(path)
     with expecting(known.layout if known else ""):
-        samples = known.read(path) if known else read_samples(path, Settings())
-    train, test = split_samples(path, samples)
+        samples = known.read(path) if known else read_samples(path, settings.only(*COLUMNS))[0]
+    train, test, _ = split_samples(path, samples)
+    if not (train or test):
+        raise FecamError(f"no image in {path} has a label: `fecam predict` takes such images")
     if train and test:
         log.info("%s has splits: taking its %s images", path, split)
     return (train or test) if split == "train" else (test or train)
 
 
-def find_images(paths: Sequence[Path]) -> list[Sample]:
+def find_images(paths: Sequence[Path], settings: Settings) -> list[Sample]:
     """The given images, those at any depth in the folders, and those that a reader lists.
 
     They have no label, and a file's id is its path.
@@ -87,8 +98,8 @@ def find_images(paths: Sequence[Path]) -> list[Sample]:
     for path in paths:
         if not os.path.lexists(path):
             raise FecamError(f"{path} does not exist: check the path")
-        if find_reader(path):
-            listed = read_samples(path, Settings())
+        if find_reader(path) not in (None, list_folder):  # its lists may lack images of the folder
+            listed = read_samples(path, settings.only(*COLUMNS))[0]
             found += [Sample(str(sample.image), sample.image, "") for sample in listed]
         else:
             found += [Sample(str(file), file, "") for file in images_below(path)]

@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from fecam_cli.data.samples import Sample, Samples, file_signature
-from fecam_cli.errors import FecamError
+from fecam_cli.data.splits import SPLITS
+from fecam_cli.errors import FecamError, counted
 from fecam_cli.limits import check_class_count
 from fecam_cli.records import digest
 from fecam_cli.settings import Settings
@@ -25,30 +26,55 @@ DEFAULT_TEST_FRACTION = 0.2
 class Dataset:
     name: str  # a built-in data set's name, else the name of the folder or file
     builtin: bool = False
+    reader: str = ""  # completes "read as …"
     settings: Settings  # those of the data that had an effect, with their defaults filled in
     train: Samples
     test: Samples
+    val: Samples | None = None  # for choosing settings, where there is a test split besides
 
     @cached_property
     def splits(self) -> dict[str, Samples]:
-        """Both splits as a feature store has them: signed, with the training rows by class."""
+        """The splits as a feature store has them: signed, with the training rows by class."""
 
         def signed(split: Samples) -> Samples:
             signatures = np.fromiter(map(file_signature, split.images_of()), np.uint64)
             return replace(split, file_signatures=signatures)
 
-        return {"train": signed(self.train.take(self.train.grouped())), "test": signed(self.test)}
+        splits = {
+            "train": self.train.take(self.train.grouped()),
+            "test": self.test,
+            "val": self.val,
+        }
+        return {name: signed(split) for name, split in splits.items() if split}
 
-    @cached_property
-    def digest(self) -> str:
-        """An identity that changes when any image, label or split does."""
+    def _digest(self, *splits: str) -> str:
         sums = [
             hashlib.sha256(column.tobytes()).hexdigest()
-            for split in self.splits.values()
+            for split in map(self.splits.__getitem__, splits)
             for column in (split.ids, split.labels, split.domains, split.file_signatures)
             if column is not None
         ]
         return digest(self.train.class_names, self.train.domain_names, sums)
+
+    @cached_property
+    def digest(self) -> str:
+        """An identity that changes when any training or test image, label or split does."""
+        return self._digest("train", "test")
+
+    @cached_property
+    def val_digest(self) -> str | None:
+        return self._digest("val") if self.val else None
+
+    def describe(self) -> str:
+        fraction, domains = self.settings.test_fraction, self.train.domain_names
+        return (
+            f"{self.name}, read as {self.reader}: {counted(len(self.train.class_names), 'class')}"
+            + f" in {counted(len(domains), 'domain')}" * bool(domains)
+            + f", with {len(self.train):,} training"
+            + (f", {len(self.val):,} validation" if self.val else "")
+            + f" and {len(self.test):,} test images"
+            + (f" ({fraction:.0%} held out)" if fraction else "")
+        )
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
@@ -66,12 +92,12 @@ def label_order(names: Iterable[str]) -> list[str]:
     return ordered
 
 
-def split_samples(name: object, samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
-    """The training samples, and the test samples or else the validation ones."""
-    train, test, val = ([s for s in samples if s.split == k] for k in ("train", "test", "val"))
-    if test and val:
-        log.info("testing on the test rows of %s, and leaving out its validation rows", name)
-    return train, test or val
+def split_samples(name: object, samples: Sequence[Sample]) -> list[list[Sample]]:
+    """The labelled training, test and validation samples. Validation ones stand in for test ones."""
+    train, test, val = ([s for s in samples if s.split == k and s.label] for k in SPLITS)
+    if unlabelled := len(samples) - len(train) - len(test) - len(val):
+        log.warning("leaving out %s of %s with no label", counted(unlabelled, "image"), name)
+    return [train, test, val] if test else [train, val, []]
 
 
 def hold_out(samples: Sequence[Sample], fraction: float, seed: int) -> list[Sample]:
@@ -97,16 +123,18 @@ def assemble(
     order: Callable[[Iterable[str]], list[str]] = label_order,
 ) -> Dataset:
     """Number the classes by name over both splits, and hold out a test split if there is none."""
-    train, test = split_samples(name, samples)
+    train, test, val = split_samples(name, samples)
     if not train:
         raise FecamError(f"{name} has no training images: check that it is complete")
-    classes = order({sample.label for sample in train + test})
+    numbers = {sample.label: sample.number for sample in train + test}
+    classes = sorted(order(numbers), key=lambda name: numbers[name] or 0)
+    val = [sample for sample in val if sample.label in numbers]
     check_class_count(len(classes), name)
     used = replace(settings.only("data"), test_fraction=None, split_seed=None)
     if not test:
         fraction = settings.test_fraction or DEFAULT_TEST_FRACTION
         seed = settings.seed_or_default if settings.split_seed is None else settings.split_seed
-        train, test = split_samples(name, hold_out(train, fraction, seed))
+        train, test, _ = split_samples(name, hold_out(train, fraction, seed))
         used = replace(used, test_fraction=fraction, split_seed=seed)
     if not test:
         raise FecamError(f"{name} has no images to test on: give each class at least two")
@@ -117,4 +145,5 @@ def assemble(
         settings=used,
         train=Samples.of(train, classes, domains),
         test=Samples.of(test, classes, domains),
+        val=replace(Samples.of(val, classes), domain_names=domains) if val else None,
     )

@@ -1,6 +1,7 @@
 """Finding images in folders. A folder that directly holds images is a class."""
 
 import logging
+import math
 import os
 import textwrap
 import unicodedata
@@ -18,15 +19,10 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp", ".tif", ".tiff", ".bmp"),
     *(".heic", ".heif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
-SIDECAR_SUFFIXES = (".txt", ".md", ".csv", ".json", ".xml", ".xmp", ".aae")
+SIDECAR_SUFFIXES = (".txt", ".md", ".csv", ".json", ".jsonl", ".xml", ".xmp", ".aae")
 JUNK = {
     *("__macosx", ".ds_store", "thumbs.db", "desktop.ini", "$recycle.bin"),
     *(".ipynb_checkpoints", "lost+found", "@eadir"),
-}
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
 }
 
 
@@ -83,24 +79,13 @@ def listing(folder: Path) -> Entries:
     return found
 
 
-def split_folders(root: Path) -> dict[str, Path]:
-    """The "train", "test" and "val" folders of `root`; none if it is not laid out that way."""
-    folders = listing(root).folders
-    splits = {role: path for path in folders if (role := SPLIT_NAMES.get(path.name.lower()))}
-    if "train" not in splits:
-        return {}
-    # Among other folders, "train" may well be a class, as it is in CIFAR-100.
-    signs = [len(splits) == len(folders), len(splits) > 1, bool(listing(splits["train"]).folders)]
-    return splits if sum(signs) >= 2 else {}
-
-
 def images_below(path: Path) -> list[Path]:
     """The file itself, or the images at any depth in the folder."""
     if _is_junk(path.name):  # as a shell's * brings in
         return []
     if not path.is_dir():
         return [path]
-    folders = [found for _, found in _walk(path)]
+    folders = [found for _, found in walk(path)]
     _note_passed_over([file for found in folders for file in found.others])
     return [file for found in folders for file in found.images]
 
@@ -115,7 +100,7 @@ def class_folders(root: Path) -> dict[str, list[Path]]:
     """The images of each folder below `root`, named by its path from there."""
     classes: dict[str, list[Path]] = {}
     empty, passed_over = [], []
-    for parts, found in _walk(root):
+    for parts, found in walk(root):
         name = class_name("/".join(parts))
         passed_over += found.others
         if found.images and parts:
@@ -148,8 +133,8 @@ def _is_junk(name: str) -> bool:
     return name.startswith("._") or name.lower() in JUNK
 
 
-def _walk(
-    folder: Path, parts: tuple[str, ...] = (), above: tuple[Path, ...] = ()
+def walk(
+    folder: Path, depth: float = math.inf, parts: tuple[str, ...] = (), above: tuple[Path, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], Entries]]:
     """Each folder from this one down, with its path from the start. Links are followed."""
     real = folder.resolve()
@@ -157,5 +142,5 @@ def _walk(
         return
     found = listing(folder)
     yield parts, found
-    for child in found.folders:
-        yield from _walk(child, (*parts, child.name), (*above, real))
+    for child in found.folders if depth else ():
+        yield from walk(child, depth - 1, (*parts, child.name), (*above, real))

@@ -3,11 +3,12 @@
 import hashlib
 import math
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from fecam_cli.data.samples import ImageFile, ImageSource, Pixels
 from fecam_cli.errors import FecamError, MissingExtraError, first_line
@@ -17,48 +18,75 @@ from fecam_cli.records import Preprocessing
 # Pillow knows more formats, but some are read by other programs, as EPS is by Ghostscript.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF")
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
+UNREADABLE_TIFF = (
+    "it is a damaged TIFF, or one with more than four bands or with colours in floats: "
+    "save the bands to use as an RGB or gray image"
+)
+FEWEST_LEVELS = 32  # of 256, below which a deep image counts as nearly flat
 LONGEST_RATIO = 32  # of an image that is resized in full before it is cropped
 
 # Pillow warns above its limit and refuses, from the header, above twice its limit.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # editors write megabytes of XMP
+
+Warn = Callable[[str], object]
 
 
 class BrokenImageError(FecamError):
     """A file cannot be read as an image."""
 
 
-def open_image(source: ImageSource) -> Image.Image:
+def open_image(source: ImageSource, levels: str | None = None, warn: Warn = len) -> Image.Image:
     """The image as a viewer shows it: upright, in RGB, on white where it is transparent."""
     if isinstance(source, np.ndarray):
         return Image.fromarray(source)
     try:
-        return _to_rgb(_decode(source))
+        image, is_deep = _decode(source)
+        remedy = "name their black and white with --levels, or use --levels stretch"
+        if is_deep and not image.mode.startswith(("I", "F")):  # Pillow has dropped the low bytes
+            remedy = "save them with 8 bits for each colour, or as 16-bit gray"
+            if levels:
+                raise ValueError(f"--levels does not apply to 16-bit colours, so {remedy}")
+        image = _to_rgb(image, levels)
     except (MissingExtraError, MemoryError):
         raise
     except Exception as error:  # damaged files make decoders raise errors of every kind
         raise BrokenImageError(f"cannot read the image {source}: {_reason(error)}") from error
+    if is_deep and not levels and np.ptp(np.asarray(image)) < FEWEST_LEVELS:
+        warn(
+            f"{source} uses so few of its levels that it is nearly flat. For such images, {remedy}"
+        )
+    return image
 
 
-def prepare(source: ImageSource, preprocessing: Preprocessing) -> Pixels:
+def prepare(source: ImageSource, preprocessing: Preprocessing, warn: Warn = len) -> Pixels:
     """The network's input, (size, size, 3), as torchvision's Resize and CenterCrop make it."""
-    image, size, side = open_image(source), preprocessing.size, preprocessing.resize
+    image = open_image(source, preprocessing.levels, warn)
+    size, side, fill = preprocessing.size, preprocessing.resize, (0, 0, 0)
     resample = Image.Resampling[preprocessing.interpolation.upper()]
     if image.width == image.height <= preprocessing.whole_up_to:
         return np.array(image.resize((size, size), resample))
     if preprocessing.squash:
         width = height = side
+    elif preprocessing.pad:
+        width, height = (max(1, round(side * length / max(image.size))) for length in image.size)
+        fill = tuple(round(255 * value) for value in preprocessing.mean)  # type: ignore[assignment]
     else:
         image = _trim(image)
         width, height = (int(side * length / min(image.size)) for length in image.size)
-    left, top = _margin(width, size), _margin(height, size)
-    image = image.resize((width, height), resample)
-    return np.array(image.crop((left, top, left + size, top + size)))
+    canvas = Image.new("RGB", (size, size), fill)
+    canvas.paste(
+        image.resize((width, height), resample), (-_margin(width, size), -_margin(height, size))
+    )
+    return np.array(canvas)
 
 
-def random_crop(source: ImageSource, size: int, rng: np.random.Generator) -> Pixels:
+def random_crop(
+    source: ImageSource, size: int, rng: np.random.Generator, levels: str | None = None
+) -> Pixels:
     """A random part of the image, resized to (size, size, 3) and mirrored half of the time."""
-    image = open_image(source)
+    image = open_image(source, levels)
     image = image.crop(_random_box(*image.size, rng))
     image = image.resize((size, size), Image.Resampling.BILINEAR)
     return np.array(ImageOps.mirror(image) if rng.random() < 0.5 else image)
@@ -80,19 +108,34 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in Image.OPEN)
 
 
-def _decode(path: ImageFile) -> Image.Image:
+def _decode(path: ImageFile) -> tuple[Image.Image, bool]:
+    """The upright image, and whether its file has more than 8 bits for a level."""
     with path.open("rb") as file:
         try:
             image = Image.open(file, formats=_formats())
         except UnidentifiedImageError:
-            file.seek(4)
-            if "HEIF" not in _formats() and file.read(8) in HEIC_BRANDS:
+            file.seek(0)
+            start = file.read(12)
+            if "HEIF" not in _formats() and start[4:] in HEIC_BRANDS:
                 raise MissingExtraError("Reading HEIC images", "heic") from None
+            if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
+                raise ValueError(UNREADABLE_TIFF) from None
             raise
+        is_deep = (
+            image.mode.startswith(("I", "F"))
+            or ";16" in str(image.tile[:1])
+            and image.format != "BMP"
+        )
+        if (
+            isinstance(image, TiffImagePlugin.TiffImageFile)
+            and image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > 4
+            and image.mode not in ("RGB", "RGBA", "CMYK")
+        ):
+            raise ValueError(UNREADABLE_TIFF)
         image.load()
     with suppress(Exception):  # damaged EXIF data does not spoil the picture
         ImageOps.exif_transpose(image, in_place=True)
-    return image
+    return image, is_deep
 
 
 def _reason(error: Exception) -> str:
@@ -105,9 +148,9 @@ def _reason(error: Exception) -> str:
     return getattr(error, "strerror", None) or first_line(error)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image, levels: str | None) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        deep, image = image, _to_eight_bits(image)
+        deep, image = image, _to_eight_bits(image, levels)
         if (clear := deep.info.get("transparency")) is not None:
             image.paste(255, mask=Image.fromarray(np.asarray(deep) == clear))
     if image.has_transparency_data:
@@ -116,16 +159,20 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _to_eight_bits(image: Image.Image, levels: str | None) -> Image.Image:
     """Rescale deep gray levels, which Pillow would clip."""
-    levels = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
-    levels -= min(levels.min(), 0)
-    # Floats and 32-bit integers do not say what white is: take the first usual value that fits.
-    # Filters overshoot a little, so that floats just above 1 still count as on a scale to 1.
-    whites = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
-    top = float(levels.max())
-    white = next((value for value in whites if top < 1.5 * value), top)
-    return Image.fromarray(np.rint(levels * (255 / white)).clip(0, 255).astype(np.uint8))
+    values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
+    black, white = float(values.min()), float(values.max())
+    if levels is None:
+        # Floats and 32-bit integers do not say what white is: take the first usual value that fits.
+        # Filters overshoot a little, so that floats just above 1 still count as on a scale to 1.
+        whites = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+        black = min(black, 0)
+        white = next((black + each for each in whites if white - black < 1.5 * each), white)
+    elif levels != "stretch":
+        black, white = map(float, levels.split(":"))
+    scaled = (values - black) * (255 / (white - black or 1))
+    return Image.fromarray(np.rint(scaled).clip(0, 255).astype(np.uint8))
 
 
 def _trim(image: Image.Image) -> Image.Image:

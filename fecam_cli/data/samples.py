@@ -33,9 +33,10 @@ ImageSource = ImageFile | Pixels
 class Sample(NamedTuple):
     id: str  # a path from the data set's root with "/", or the row number in an array
     image: ImageSource
-    label: str
+    label: str  # empty where the data gives none
     split: str = "train"  # or "test" or "val"
     domain: str | None = None
+    number: int | None = None  # of the class, where the data numbers its classes
 
 
 def file_signature(image: ImageSource) -> int:

@@ -33,8 +33,8 @@ def task_sizes(classes: int, first: int | None, increment: int | None) -> list[i
     return [first] + [min(increment, classes - seen) for seen in range(first, classes, increment)]
 
 
-def _order_from_file(path: Path, names: list[str]) -> list[str]:
-    """Class names or label numbers: one to a line, or a list with commas or spaces."""
+def _order_from_file(path: Path, names: list[str], noun: str) -> list[str]:
+    """Names or their numbers: one to a line, or a list with commas or spaces."""
     if not path.is_file():
         raise UsageError(f"--class-order must be shuffled, natural or a file, not '{path}'")
     known = set(names)
@@ -46,39 +46,40 @@ def _order_from_file(path: Path, names: list[str]) -> list[str]:
     if not known.issuperset(entries):
         entries = [names[int(e)] if e.isdecimal() and int(e) < len(names) else e for e in entries]
     faults = {
-        "names unknown classes": [entry for entry in entries if entry not in known],
+        f"names unknown {noun}": [entry for entry in entries if entry not in known],
         "repeats": [entry for entry, count in Counter(entries).items() if count > 1],
         "lacks": sorted(known.difference(entries)),
     }
     for fault, culprits in faults.items():
         if culprits:
             raise FecamError(
-                f"{path} {fault} {some(culprits)}: list each of the {len(names)} classes once, "
+                f"{path} {fault} {some(culprits)}: list each of the {len(names)} {noun} once, "
                 "by name or by its number from 0, with no heading"
             )
     return entries
 
 
-def class_order(names: list[str], order: str, seed: int) -> list[str]:
+def class_order(names: list[str], order: str, seed: int, noun: str = "classes") -> list[str]:
     if order == "natural":
         return names
     if order == "shuffled":  # the legacy generator gives the order that the field uses
         return [names[label] for label in np.random.RandomState(seed).permutation(len(names))]
-    return _order_from_file(Path(order), names)
+    return _order_from_file(Path(order), names, noun)
 
 
-def _domain_tasks(train: Samples) -> list[Task]:
+def _domain_tasks(train: Samples, settings: Settings) -> list[Task]:
     if train.domains is None:
         raise FecamError(
             "--scenario domain needs data with domains: extract <domain>/<class>/ folders with "
             "--scenario domain, or import a file that has domain_train"
         )
+    numbers = {train.domain_names[index]: index for index in np.unique(train.domains)}
+    order = class_order(
+        list(numbers), settings.class_order or "natural", settings.seed_or_default, "domains"
+    )
+    labels = {name: np.unique(train.labels[train.domains == numbers[name]]) for name in order}
     return [
-        Task(
-            classes=[train.class_names[k] for k in np.unique(train.labels[train.domains == index])],
-            domain=train.domain_names[index],
-        )
-        for index in np.unique(train.domains)
+        Task(classes=[train.class_names[k] for k in labels[name]], domain=name) for name in order
     ]
 
 
@@ -97,16 +98,19 @@ def _class_tasks(train: Samples, settings: Settings) -> list[Task]:
     return [Task(classes=[next(names) for _ in range(size)]) for size in sizes]
 
 
+def seed_matters(resolved: Settings) -> bool:
+    """Whether another seed would give other tasks."""
+    return resolved.class_order == "shuffled" or bool(resolved.shots and not resolved.shot_lists)
+
+
 def plan_tasks(train: Samples, settings: Settings) -> tuple[list[Task], Settings]:
     """The tasks, and the task settings that had an effect, with their defaults filled in."""
     seed = settings.seed_or_default
     resolved = settings.only("tasks").over(Settings(seed=seed, scenario="class"))
     resolved = replace(resolved, shots=settings.shots or None)
     if settings.scenario == "domain":
-        tasks = _domain_tasks(train)
-        resolved = replace(
-            resolved, init_cls=None, increment=None, class_order=None, shot_lists=None
-        )
+        tasks = _domain_tasks(train, settings)
+        resolved = replace(resolved, init_cls=None, increment=None, shot_lists=None)
     else:
         tasks = _class_tasks(train, settings)
         increment = None if settings.shot_lists else settings.increment

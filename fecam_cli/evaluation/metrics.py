@@ -101,31 +101,43 @@ def most_confused(
     ]
 
 
-def over_seeds(results: Sequence[Result], seeds: Sequence[int]) -> Result:
-    """One method's results on several class orders, as their means and deviations."""
+def over_seeds(results: Sequence[Result]) -> Result:
+    """One method's results with several seeds, as their means and deviations."""
 
     def means(items: Sequence[object], keys: Iterable[str]) -> dict[str, Any]:
         return {key: _mean(getattr(item, key) for item in items) for key in keys}
 
-    def deviation(key: str) -> float | None:
-        values = [value for result in results if (value := getattr(result, key)) is not None]
+    def deviation(items: Sequence[object], key: str) -> float | None:
+        values = [value for item in items if (value := getattr(item, key)) is not None]
         return stdev(values) if len(values) > 1 else None
 
     steps = [
         replace(
             same[0],
             per_task=[_mean(column) for column in zip(*(s.per_task for s in same), strict=True)],
+            domain=same[0].domain if len({step.domain for step in same}) == 1 else None,
+            deviation=deviation(same, "accuracy"),
             **means(same, ("accuracy", "top5", "old", "new")),
         )
         for same in zip(*(result.steps for result in results), strict=True)
     ]
     shots = [result.few_shot for result in results if result.few_shot]
+    orders = {result.order for result in results}
+    spread = Spread(
+        seeds=[result.seed for result in results if result.seed is not None],
+        orders=len(orders) if all(orders) else None,
+        **{key: deviation(results, key) for key in HEADLINE},
+    )
     return replace(
         results[0],
         steps=steps,
         few_shot=FewShot(**means(shots, vars(shots[0]))) if shots else None,
-        spread=Spread(seeds=list(seeds), **{key: deviation(key) for key in HEADLINE}),
+        seed=None,
+        spread=spread,
+        per_seed=list(results),
+        sources=list(dict.fromkeys(source for result in results for source in result.sources)),
         confusions=[],
         tasks=[],
+        class_order=[],
         **means(results, (*HEADLINE, "seconds")),
     )

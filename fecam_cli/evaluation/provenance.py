@@ -21,7 +21,7 @@ from fecam_cli.version import __version__
 def _commands(source: Source, settings: Settings, last: str) -> list[str]:
     network = source.network
     if network is None:
-        first = [f"fecam import {shlex.quote(source.dataset)}"]
+        first = [f"fecam import {shlex.quote(source.dataset)}"]  # a file, or the files' folder
     else:
         exact = replace(
             settings.only("data", "network"),
@@ -45,6 +45,8 @@ def shared_fields(
     return {
         "dataset": source.dataset,
         "backbone": network.describe() if network else "imported",
+        "seed": settings.get("seed"),
+        "pending_tasks": 0,
         "bound": is_upper_bound(network),
         "settings": dict(settings) | ({"backbone": network.name} if network else {}),
         "versions": own | {"numpy": np.__version__, "h5py": h5py.__version__} | dict(versions),
@@ -70,7 +72,7 @@ def _departures(preset: Preset, source: Source, settings: Mapping[str, Any]) -> 
         own = Settings.recorded(network.training).only("training").given()
         ours |= own | {"backbone": network.training.get("backbone", network.name)}
         ours["batch_size"] = network.training.get("batch_size")
-        unchanged = dict.fromkeys(("resize", "interpolation", "pixel_norm"))
+        unchanged = dict.fromkeys(("resize", "interpolation", "pixel_norm", "levels"))
         paper |= unchanged | preset.settings.given("network", "training") | preset.implied
         if network.training.get("pretrained") or network.training.get("checkpoint"):
             found.append("its backbone started from pretrained weights")

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,8 @@ class Evaluation:
             for name in task.classes:
                 self.columns.setdefault(name, len(self.columns))
             self.known.append(len(self.columns))
+        labels = {name: label for label, name in enumerate(test.class_names)}
+        self.class_order = [labels[name] for name in self.columns if name in labels]
         # Each row's column; past the last for a class that is never learned.
         by_label = [self.columns.get(name, len(self.columns)) for name in test.class_names]
         self.truth = np.array(by_label, dtype=np.int64)[test.labels]
@@ -73,13 +76,15 @@ class Evaluation:
                 ranks[:], counted_in, start = 0, matrix, 0
             classes = self.known[step]
             ranks += metrics.count_closer(matrix, self.truth, start, start := classes)
-            steps.append(metrics.score_step(ranks, self.truth, classes, self.task_rows[: step + 1]))
+            scored = metrics.score_step(ranks, self.truth, classes, self.task_rows[: step + 1])
+            steps.append(replace(scored, domain=self.tasks[step].domain))
         few_shot = any(task.shots for task in self.tasks)
         result = Result(
             steps=steps,
             few_shot=metrics.few_shot(steps, ranks, self.task_rows) if few_shot else None,
             confusions=metrics.most_confused(matrix.argmin(axis=1), self.truth, list(self.columns)),
             tasks=[task.classes for task in self.tasks],
+            class_order=self.class_order,
             **metrics.headline(steps),
             **fields,
         )

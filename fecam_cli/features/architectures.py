@@ -2,6 +2,7 @@
 
 import difflib
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import timm
@@ -11,19 +12,29 @@ from torch import Tensor, nn
 
 from fecam_cli.errors import FecamError, UsageError, first_line, some
 from fecam_cli.limits import check_feature_dim
-from fecam_cli.records import PAPER_VIT_ALIAS, Preprocessing
-from fecam_cli.settings import Settings
+from fecam_cli.records import GOOGLE_VIT, PAPER_VIT, PAPER_VIT_ALIAS, Preprocessing
+from fecam_cli.settings import Settings, pixel_norm
 
 SMALL_IMAGE = 128  # square images up to this side have no margin worth cropping
-PIXEL_NORMS = {
-    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    "cifar": ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
-    "none": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
-}
+MAX_UNPOOLED = 64  # the paper's stem has no max-pool up to this side
+
+
+def resolve_alias(name: str) -> str:
+    """The timm name for our own alias, and for the older names that papers use."""
+    return (
+        PAPER_VIT
+        if name == PAPER_VIT_ALIAS
+        else timm.models.get_deprecated_models().get(name) or name
+    )
+
+
+def paper_stem(size: int) -> str:
+    return "small" if size <= MAX_UNPOOLED else "small-pool"
 
 
 def timm_config(name: str) -> Any:
     """The configuration of a timm name, which may end in a weights tag."""
+    name = resolve_alias(name)
     try:
         if config := timm.models.get_pretrained_cfg(name):
             return config
@@ -48,8 +59,10 @@ def build(
     name: str, size: int, stem: str = "standard", pretrained: bool = False, **options: Any
 ) -> nn.Module:
     """A network from images of side `size` to pooled features."""
-    config = timm_config(name)
-    if config.fixed_input_size and size != config.input_size[-1]:
+    if name == GOOGLE_VIT:
+        name, options["norm_layer"] = PAPER_VIT, partial(nn.LayerNorm, eps=1e-12)
+    config = timm_config(name := resolve_alias(name))
+    if config.fixed_input_size and (size, size) != tuple(config.input_size[1:]):
         options["img_size"] = size
     if stem != "standard":
         options["zero_init_last"] = False  # as in the paper's ResNet
@@ -88,13 +101,19 @@ def measure_feature_dim(model: nn.Module, name: str, size: int) -> int:
     return int(features.shape[1])
 
 
-def timm_preprocessing(name: str) -> Preprocessing:
+def timm_preprocessing(name: str, settings: Settings) -> Preprocessing:
     config = timm_config(name)
-    size = config.input_size[-1]
+    height, size = config.input_size[1:]
+    if height != size and not settings.img_size:
+        raise UsageError(
+            f"{name} is made for images of {height} x {size} pixels, and fecam gives a network "
+            "squares: choose another backbone, or a side with --img-size"
+        )
     return Preprocessing(
         size=size,
-        resize=max(size, int(size / config.crop_pct)),
+        resize=int(size / config.crop_pct),
         squash=config.crop_mode == "squash",
+        pad=config.crop_mode == "border" or None,
         interpolation=config.interpolation,
         mean=tuple(config.mean),
         std=tuple(config.std),
@@ -109,9 +128,10 @@ def adjusted(own: Preprocessing, settings: Settings) -> Preprocessing:
         size=size,
         resize=round(own.resize * size / own.size),
         interpolation=settings.interpolation or own.interpolation,
+        levels=settings.levels or own.levels,
     )
     if settings.pixel_norm:
-        mean, std = PIXEL_NORMS[settings.pixel_norm]
+        mean, std = pixel_norm(settings.pixel_norm)
         chosen = replace(chosen, mean=mean, std=std)
     if settings.resize:
         side, squash, _ = settings.resize.partition("x")
@@ -120,7 +140,7 @@ def adjusted(own: Preprocessing, settings: Settings) -> Preprocessing:
                 f"--resize {settings.resize} is smaller than the network's input of {size}: "
                 "raise it, or lower --img-size"
             )
-        chosen = replace(chosen, resize=int(side), squash=bool(squash), whole_up_to=0)
+        chosen = replace(chosen, resize=int(side), squash=bool(squash), whole_up_to=0, pad=None)
     return chosen
 
 
@@ -136,8 +156,10 @@ class Normalize(nn.Module):
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
+        self.bgr = preprocessing.bgr
         self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+        images = (pixels.float() - self.mean) / self.std
+        return (images.flip(3) if self.bgr else images).permute(0, 3, 1, 2)

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from fecam_cli.records import PAPER_VIT_ALIAS, TRAINED
+from fecam_cli.records import ONNX, PAPER_VIT_ALIAS, TRAINED, Network
 from fecam_cli.settings import Settings
 from fecam_cli.store.checkpoint import CheckpointHeader, is_checkpoint, read_checkpoint_header
 
-_WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+_WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar", ".onnx")
 
 
 @dataclass(frozen=True)
 class Choice:
     name: str | None  # none where only the file can tell
     file: Path | None = None
+    recorded: Network | None = None  # what it was, if a run has used it
 
     @cached_property
     def checkpoint(self) -> CheckpointHeader | None:
@@ -29,8 +30,12 @@ class Choice:
             return self.checkpoint.weights
         if not (self.file and self.file.is_file()):
             return None
-        with self.file.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+        total, name = hashlib.sha256(), self.file.name
+        beside = (f"{name}.data", f"{name}_data") if self.name == ONNX else ()  # its tensors
+        for file in filter(Path.is_file, [self.file, *map(self.file.with_name, beside)]):
+            with file.open("rb") as stream:
+                hashlib.file_digest(stream, lambda: total)
+        return total.hexdigest()[:16]
 
 
 def choose_backbone(settings: Settings, trained: Path) -> Choice:
@@ -40,6 +45,8 @@ def choose_backbone(settings: Settings, trained: Path) -> Choice:
         name, file = None, name
     if name == TRAINED:
         return Choice(TRAINED, trained)
+    if file and file.lower().endswith(".onnx"):
+        return Choice(ONNX, Path(file))
     if file:
         ours = Path(file).is_file() and is_checkpoint(Path(file))
         return Choice(TRAINED if ours else name, Path(file))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fecam_cli import interrupts, machine, progress
+from fecam_cli.data.containers import fetched
 from fecam_cli.data.images import BrokenImageError, fingerprint, prepare
 from fecam_cli.data.samples import ImageSource, Pixels, Samples
 from fecam_cli.errors import FecamError, counted
@@ -50,16 +51,23 @@ def list_skipped(faults: Sequence[str]) -> None:
 def decode(
     images: Iterable[ImageSource], how: Preprocessing, batch_size: int, settings: Settings
 ) -> Iterator[Batch]:
+    warned: list[str] = []
+
+    def warn_once(text: str) -> None:
+        if not warned:
+            warned.append(text)
+            log.warning("%s", text)
+
     def load(image: ImageSource) -> tuple[Pixels, int, str]:
         try:
-            pixels = prepare(image, how)
+            pixels = prepare(image, how, warn_once)
         except BrokenImageError as error:
             if not settings.skip_broken:
                 raise refusal(error) from error
             return np.zeros((how.size, how.size, 3), dtype=np.uint8), 0, str(error)
         return pixels, fingerprint(pixels), ""
 
-    loaded = machine.in_threads(load, images, workers(settings), ahead=2 * batch_size)
+    loaded = machine.in_threads(load, fetched(images), workers(settings), ahead=2 * batch_size)
     while batch := list(islice(loaded, batch_size)):
         interrupts.check()
         pixels, fingerprints, faults = zip(*batch, strict=True)

@@ -27,7 +27,7 @@ class Encoder:
     def __init__(self, backbone: Backbone, settings: Settings) -> None:
         preprocessing = backbone.network.preprocessing
         size = preprocessing.size
-        self.hardware = hardware = choose_hardware(settings)
+        self.hardware = hardware = choose_hardware(backbone.needs.over(settings))
         self.network = replace(backbone.network, precision=hardware.precision)
         self.feature_dim = measure_feature_dim(backbone.module, backbone.network.name, size)
         fitting = PIXELS_PER_BATCH[hardware.device.type] // size**2

@@ -1,20 +1,24 @@
 """Computing a feature store in parts, alone or as one of several shards."""
 
 import logging
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from fecam_cli import interrupts, progress
-from fecam_cli.data.samples import Samples
+from fecam_cli.data.containers import reading_order
+from fecam_cli.data.samples import Indices, Samples
 from fecam_cli.errors import FecamError, counted
-from fecam_cli.features.embedding import embed
+from fecam_cli.features.embedding import embed, list_skipped
 from fecam_cli.features.encoder import Encoder
 from fecam_cli.settings import Settings
-from fecam_cli.store.features import Features, FeaturesHeader, Skipped, Splits
+from fecam_cli.store.features import BLOCK_ROWS, Features, FeaturesHeader, Skipped, Splits
 from fecam_cli.store.parts import Job, Parts
 
 log = logging.getLogger(__name__)
@@ -43,8 +47,19 @@ class Extraction:
             for gap in gaps:
                 self._fill(gap, advance)
 
+    @cached_property
+    def _orders(self) -> dict[str, Indices]:
+        """Each split's rows in the order of the job, which is that in which their images lie."""
+        return {name: reading_order(split.images_of()) for name, split in self.splits.items()}
+
+    def _batches(self, gap: range) -> Iterator[Any]:
+        images = [i for name, s in self.splits.items() for i in s.images_of(self._orders[name])]
+        edge = min(max(gap.start, self.job.rows - self.job.header.val_size), gap.stop)
+        yield from embed(images[gap.start : edge], self.encoder, self.settings, None)
+        lenient = replace(self.settings, skip_broken=True)  # no result rests on validation images
+        yield from embed(images[edge : gap.stop], self.encoder, lenient, None)
+
     def _fill(self, gap: range, advance: Callable[[int], None]) -> None:
-        images = [image for split in self.splits.values() for image in split.images_of()]
         done: list[Any] = []
         start, saved = gap.start, time.monotonic()
 
@@ -57,7 +72,7 @@ class Extraction:
                 start, saved = start + len(features), time.monotonic()
 
         try:
-            for batch in embed(images[gap.start : gap.stop], self.encoder, self.settings, None):
+            for batch in self._batches(gap):
                 done.append(batch)
                 advance(len(batch[0]))
                 rows = len(done) * len(batch[0])
@@ -67,36 +82,47 @@ class Extraction:
             if done:
                 save()
 
+    def _in_store_order(self, rows: range, order: Indices, kept: Any) -> Iterator[Features]:
+        """The `kept` features of one split. If the job had another order, a file sorts them."""
+        blocks: Iterator[Features] = self.parts.read(self.job, "features", rows)
+        with tempfile.TemporaryFile(dir=self.parts.folder) as file:
+            if (np.diff(order) < 0).any():
+                width = self.job.header.source.width
+                for place, row in zip(order.tolist(), chain.from_iterable(blocks), strict=True):
+                    file.seek(place * row.nbytes)
+                    file.write(row.tobytes())
+                file.seek(0)
+                pieces = iter(partial(file.read, 4 * width * BLOCK_ROWS), b"")
+                blocks = (np.frombuffer(each, np.float32).reshape(-1, width) for each in pieces)
+            reached = 0
+            for block in blocks:
+                yield block[kept[reached : (reached := reached + len(block))]]
+
     def assemble(self) -> tuple[FeaturesHeader, Splits]:
         """The store that the finished parts make, less any broken images."""
         header = self.job.header
         faults, fingerprints, least = (
             self.parts.column(self.job, name) for name in ("faults", "fingerprints", "least")
         )
-        whole = faults == b""
-
-        def blocks(rows: range) -> Iterator[Features]:
-            reached = rows.start
-            for block in self.parts.read(self.job, "features", rows):
-                yield block[whole[reached : reached + len(block)]]
-                reached += len(block)
-
-        splits, skipped, start = {}, [], 0
+        splits, skipped, start, non_negative = {}, [], 0, True
         for name, samples in self.splits.items():
             rows = range(start, start := start + len(samples))
-            kept = whole[rows.start : rows.stop]
+            places = rows.start + np.argsort(self._orders[name])
+            kept = faults[places] == b""
+            whole = replace(samples, fingerprints=fingerprints[places]).take(kept)
+            splits[name] = whole, self._in_store_order(rows, self._orders[name], kept)
+            if name == "val":
+                list_skipped([fault.decode() for fault in faults[places][~kept]])
+                continue
             if not kept.any():
                 raise FecamError(f"none of the {name} images can be read: check the files")
+            non_negative &= bool(least[places][kept].min() >= 0)
             broken = samples.take(~kept)
             skipped += [
                 Skipped(id=sample, label=header.class_names[label], reason=fault.decode())
                 for sample, label, fault in zip(
-                    broken.ids_of(), broken.labels, faults[rows][~kept], strict=True
+                    broken.ids_of(), broken.labels, faults[places][~kept], strict=True
                 )
             ]
-            splits[name] = (
-                replace(samples, fingerprints=fingerprints[rows]).take(kept),
-                blocks(rows),
-            )
-        source = replace(header.source, non_negative=bool(least[whole].min() >= 0))
+        source = replace(header.source, non_negative=non_negative)
         return replace(header, source=source, skipped=skipped), splits

@@ -20,11 +20,15 @@ SHADES = LinearSegmentedColormap.from_list("accuracy", ["#e3eef6", "#6fb1d8", "#
 
 def _by_task(results: Sequence[Result]) -> bool:
     """Whether some task brings no class, as with domains, so that class counts cannot be x."""
-    return any(len({s.classes for s in result.steps}) < len(result.steps) for result in results)
+    return any(
+        len({s.classes for s in result.steps} - {0}) < len(result.steps) for result in results
+    )
 
 
 def accuracy_curves(results: Sequence[Result]) -> Figure:
     caption = "Top-1 accuracy after each task, over the test samples of all classes seen so far."
+    if any(result.spread for result in results):
+        caption += " A band is one standard deviation over seeds."
     figure = new_figure(3.0, caption)
     axes = figure.add_subplot()
     by_task = _by_task(results)
@@ -35,12 +39,15 @@ def accuracy_curves(results: Sequence[Result]) -> Figure:
         stride = ceil(len(x) / MOST_MARKERS)
         # Staggered, so that curves that coincide still show their markers.
         axes.plot(x, y, markevery=(index % stride, stride), clip_on=False, **look)
+        if result.spread:
+            band = np.array([step.deviation for step in result.steps], dtype=float)
+            axes.fill_between(x, y - band, y + band, color=look["color"], alpha=0.18, lw=0)
     low, high = axes.get_ylim()
     axes.set_ylim(max(low - 1, 0), min(high + 1, 100))
     axes.set(xlabel="Task" if by_task else "Classes seen", ylabel="Top-1 accuracy (%)")
     axes.grid(axis="y")
     whole_ticks(axes.xaxis)
-    if len(x) == 1:
+    if all(len(result.steps) == 1 for result in results):
         axes.set_xticks(x)  # its neighbours are counts that never occurred
     whole_ticks(axes.yaxis)
     add_legend(figure, list(axes.lines), [name_of(result) for result in results])

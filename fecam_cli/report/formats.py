@@ -1,12 +1,10 @@
-"""A table of text, and how it is written as CSV, Markdown and LaTeX."""
+"""A table of text, and how it is written as CSV and Markdown."""
 
 import csv
 import io
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-
-from fecam_cli.errors import UsageError, some
 
 Value = str | int | float | None
 
@@ -23,6 +21,7 @@ class Table:
     numeric: list[bool]  # the right-aligned columns
     notes: list[str] = field(default_factory=list)
     records: list[dict[str, Value]] = field(default_factory=list)  # the rows as values, for CSV
+    best: frozenset[tuple[int, int]] = frozenset()  # the cells to set in bold, by row and column
 
 
 # Controls, line separators and direction overrides; then what UTF-8 or XML cannot hold, such as
@@ -59,7 +58,7 @@ def _values(table: Table) -> list[Sequence[Value]]:
     ]
 
 
-def _csv(tables: Sequence[Table]) -> str:
+def to_csv(tables: Sequence[Table]) -> str:
     """Only the first table, as a second header would break any program that reads the file."""
     text = io.StringIO()
     for table in tables[:1]:
@@ -67,9 +66,11 @@ def _csv(tables: Sequence[Table]) -> str:
     return text.getvalue()
 
 
-def _aligned(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
+def aligned(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
     """The header and the rows, escaped, and padded so that the source reads as a table too."""
     rows = [[escape(cell) for cell in row] for row in (table.header, *table.rows)]
+    for row, column in table.best:
+        rows[row + 1][column] = bold % rows[row + 1][column]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     return [
         [
@@ -84,8 +85,8 @@ def _markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text))
 
 
-def _markdown(table: Table) -> str:
-    header, *rows = _aligned(table, _markdown_text)
+def to_markdown(table: Table) -> str:
+    header, *rows = aligned(table, _markdown_text, "**%s**")
     rule = [
         "-" * (len(cell) - 1) + (":" if number else "-")
         for cell, number in zip(header, table.numeric, strict=True)
@@ -93,64 +94,3 @@ def _markdown(table: Table) -> str:
     grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
     title = [f"### {_markdown_text(table.title)}"] if table.title else []
     return "\n\n".join([*title, grid, *map(_markdown_text, table.notes)]) + "\n"
-
-
-_LATEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    # At the start of a row, these would be read as arguments of the line break before it.
-    | {sign: f"{{{sign}}}" for sign in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "`": r"\textasciigrave{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-        "×": r"$\times$",
-        "γ": r"$\gamma$",
-        "λ": r"$\lambda$",
-        MISSING: "--",
-    }
-)
-
-
-def _latex_text(text: str) -> str:
-    # Two hyphens in a name must not join into a dash, and one before a number is a minus.
-    escaped = "-{}".join(part.translate(_LATEX) for part in re.split("-(?=-)", printable(text)))
-    return re.sub(r"^-(?=\d)", "$-$", escaped)
-
-
-def _latex(table: Table) -> str:
-    header, *rows = ("    " + " & ".join(row) + r" \\" for row in _aligned(table, _latex_text))
-    columns = "".join("r" if number else "l" for number in table.numeric)
-    lines = [
-        r"\begin{table}  % needs \usepackage{booktabs}",
-        r"  \centering",
-        rf"  \caption{{{_latex_text(table.title)}}}",
-        rf"  \begin{{tabular}}{{{columns}}}",
-        r"    \toprule",
-        header,
-        r"    \midrule",
-        *rows,
-        r"    \bottomrule",
-        r"  \end{tabular}",
-        *(rf"  \par\smallskip{{\footnotesize {_latex_text(note)}\par}}" for note in table.notes),
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-_WRITERS: dict[str, Callable[[Sequence[Table]], str]] = {
-    "csv": _csv,
-    "markdown": lambda tables: "\n".join(map(_markdown, tables)),
-    "latex": lambda tables: "\n".join(map(_latex, tables)),
-}
-
-
-def render(tables: Sequence[Table], style: str) -> str:
-    """The tables as "csv", "markdown" or "latex", ending in a newline."""
-    if style not in _WRITERS:
-        raise UsageError(f"there is no table format '{style}': choose from {some(_WRITERS)}")
-    return _WRITERS[style](tables)

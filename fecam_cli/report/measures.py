@@ -27,6 +27,11 @@ class Measure:
         """The published figure, only where it may stand beside ours."""
         return self.published(result) if result.published and result.published.comparable else None
 
+    def merit(self, result: Result) -> float | None:
+        """The figure, with the sign under which more is better."""
+        value = self.of(result)
+        return value and (-value if self.key in ("forgetting", "drop") else value)
+
     def text(self, result: Result) -> str:
         mean, deviation = percent(self.of(result)), self.deviation(result)
         return mean if deviation is None else f"{mean} ± {percent(deviation)}"
@@ -59,7 +64,13 @@ def measures_of(result: Result) -> tuple[Measure, ...]:
 
 def name_of(result: Result) -> str:
     """The classifier's name wherever its numbers appear."""
-    return f"{result.label} (upper bound)" if result.bound else result.label
+    done = len(result.steps)
+    stopped = (
+        f" (stopped early: {done} of {done + result.pending_tasks} tasks)"
+        if result.pending_tasks and result.sources
+        else ""
+    )
+    return result.label + " (upper bound)" * result.bound + stopped
 
 
 def percent(value: float | None) -> str:

@@ -16,6 +16,8 @@ class Step:
     old: float | None  # on the classes of earlier tasks
     new: float | None  # on this task's
     per_task: list[float | None]  # on each task's, from task 0 to this one
+    domain: str | None = None  # that this task brought
+    deviation: float | None = None  # of `accuracy` over seeds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +59,10 @@ class Published:
 
 @dataclass(frozen=True, kw_only=True)
 class Spread:
-    """Sample standard deviations over class orders. The result's own figures are the means."""
+    """Sample standard deviations over seeds. The result's own figures are the means."""
 
     seeds: list[int]
+    orders: int | None = None  # how many different orders of classes or domains they gave
     average_accuracy: float | None
     last_accuracy: float | None
     forgetting: float | None
@@ -84,12 +87,23 @@ class Result:
     bound: bool = False  # it saw what the protocol forbids: an upper bound, not a method
     seconds: float | None = None  # to fit and score, in a comparison
     stored_bytes: int | None = None  # what the method keeps between tasks, in a comparison
+    seed: int | None = None
     spread: Spread | None = None
+    per_seed: list["Result"] = field(default_factory=list)  # the results that `spread` is over
+    pending_tasks: int | None = None  # those that were planned and not reached, if that is known
+    sources: list[str] = field(default_factory=list)  # in `table`, the runs and logs of the row
     published: Published | None = None
     dataset: str = ""
     backbone: str = ""  # the weights really used, or "imported"
     tasks: list[list[str]] = field(default_factory=list)  # each task's class names
+    class_order: list[int] = field(default_factory=list)  # their original labels, in that order
     settings: dict[str, Any] = field(default_factory=dict)  # resolved, named as in fecam.toml
     identity: dict[str, str] = field(default_factory=dict)  # digests of the inputs
     versions: dict[str, str] = field(default_factory=dict)
     commands: list[str] = field(default_factory=list)  # shell lines that repeat the run
+
+    @property
+    def order(self) -> tuple[object, ...]:
+        """The order of the domains or of the classes; empty if it is not known."""
+        domains = tuple(step.domain for step in self.steps if step.domain)
+        return domains or tuple(self.class_order or (n for task in self.tasks for n in task))

@@ -21,13 +21,14 @@ from fecam_cli.report.measures import (
     percent,
     size,
 )
-from fecam_cli.report.results import Result
+from fecam_cli.report.results import Result, Spread
 
 
 class _Column(NamedTuple):
     heading: str
     cells: list[str]
     numeric: bool = True
+    best: Sequence[int] = ()  # the rows to set in bold
 
     @property
     def filled(self) -> bool:
@@ -44,7 +45,22 @@ def _table(
         numeric=[column.numeric for column in columns],
         notes=notes,
         records=records,
+        best=frozenset((row, k) for k, column in enumerate(columns) for row in column.best),
     )
+
+
+def _best(results: Sequence[Result], merits: Sequence[float | None]) -> list[int]:
+    """The best rows among those with the same tasks. Bounds and unfinished runs do not compete."""
+    fields = defaultdict[object, dict[int, float]](dict)
+    for row, (result, merit) in enumerate(zip(results, merits, strict=True)):
+        if merit is not None and not (result.bound or result.pending_tasks):
+            fields[result.dataset, len(result.steps)][row] = round(merit, 2)
+    return [
+        row
+        for own in fields.values()
+        for row, merit in own.items()
+        if len(own) > 1 and merit == max(own.values())
+    ]
 
 
 def steps_table(result: Result) -> Table:
@@ -60,6 +76,12 @@ def steps_table(result: Result) -> Table:
         for headings, write in ((counts, "{}".format), (scores, percent))
         for key, heading in headings.items()
     ]
+    if any(step.domain for step in result.steps):
+        domains = [step.domain or MISSING for step in result.steps]
+        columns.insert(1, _Column("Domain", domains, numeric=False))
+        records = [
+            each | {"domain": step.domain} for each, step in zip(records, result.steps, strict=True)
+        ]
     notes = ["Old: top-1 on the earlier tasks. New: top-1 on this task."]
     return _table(f"{name_of(result)}: accuracy after each task (%)", columns, notes, records)
 
@@ -77,6 +99,46 @@ def summary_table(result: Result) -> Table:
     return _table(f"{name_of(result)}: summary (%)", columns, _notes([result]), _records([result]))
 
 
+def _naming_columns(results: Sequence[Result]) -> list[_Column]:
+    """What tells the rows apart: the classifier, and the data and the seeds if they differ."""
+    seeds = [str(len(result.spread.seeds) if result.spread else 1) for result in results]
+    others = [_Column("Data", [r.dataset for r in results], numeric=False), _Column("Seeds", seeds)]
+    return [
+        _Column("Classifier", list(map(name_of, results)), numeric=False),
+        *(column for column in others if len(set(column.cells)) > 1),
+    ]
+
+
+def sessions_table(results: Sequence[Result], title: str) -> Table:
+    """A row for each result, and a column for its accuracy after each task."""
+    longest = max(results, key=lambda result: len(result.steps)).steps
+    counts = [step.classes for step in longest]
+    by_classes = len(set(counts)) == len(counts) and all(
+        [step.classes for step in result.steps] == counts[: len(result.steps)] for result in results
+    )
+    scores = {
+        str(step.classes if by_classes else step.task): [
+            result.steps[k].accuracy if k < len(result.steps) else None for result in results
+        ]
+        for k, step in enumerate(longest)
+    }
+    scores["Average"] = [result.average_accuracy for result in results]
+    ends = [(result.steps[0].accuracy, result.last_accuracy) for result in results]
+    drops = [None if first is None or last is None else first - last for first, last in ends]
+    columns = [
+        *_naming_columns(results),
+        *(
+            _Column(k, list(map(percent, own)), best=_best(results, own))
+            for k, own in scores.items()
+        ),
+        _Column("Drop", list(map(percent, drops)), best=_best(results, [d and -d for d in drops])),
+    ]
+    heads = "by the number of classes seen" if by_classes else "from task 0"
+    key = f"Top-1 accuracy in percent after each session, {heads}. Drop: the first less the last."
+    notes = [note.replace(" ± standard deviation", "") for note in _notes(results)]
+    return _table(title, columns, [key, *notes], [])
+
+
 def comparison_table(results: Sequence[Result], title: str) -> Table:
     """A row for each result, without the columns that are empty for all."""
     shown = [
@@ -85,14 +147,21 @@ def comparison_table(results: Sequence[Result], title: str) -> Table:
         if any(measure.of(result) is not None for result in results)
     ]
     figures = [
-        *(_Column(m.short, [m.text(result) for result in results]) for m in shown),
+        *(
+            _Column(
+                m.short,
+                list(map(m.text, results)),
+                best=_best(results, list(map(m.merit, results))),
+            )
+            for m in shown
+        ),
         _Column("Paper avg", [percent(AVERAGE.beside(result)) for result in results]),
         _Column("Paper last", [percent(LAST.beside(result)) for result in results]),
         _Column("Time", [duration(result.seconds) for result in results]),
         _Column("Stored", [size(result.stored_bytes) for result in results]),
     ]
     columns = [
-        _Column("Classifier", [name_of(result) for result in results], numeric=False),
+        *_naming_columns(results),
         *(column for column in figures if column.filled),
     ]
     key = " ".join(["In percent.", *(f"{m.short}: {m.meaning}." for m in shown)])
@@ -131,6 +200,8 @@ def _record(result: Result) -> dict[str, Value]:
         **{f"paper_{measure.key}": measure.beside(result) for measure in (AVERAGE, LAST)},
         "seconds": result.seconds,
         "stored_bytes": result.stored_bytes,
+        "dataset": result.dataset if result.sources else None,
+        "pending_tasks": result.pending_tasks if result.sources else None,
     }
 
 
@@ -140,12 +211,25 @@ def _records(results: Sequence[Result]) -> list[dict[str, Value]]:
     return [{key: value for key, value in record.items() if key in known} for record in records]
 
 
+def _spread_note(result: Result, spread: Spread) -> str:
+    seeds, noun = (
+        len(spread.seeds),
+        "domain order" if result.per_seed and result.per_seed[0].steps[0].domain else "class order",
+    )
+    if spread.orders == seeds:
+        return f"Mean ± standard deviation over {counted(seeds, noun)}."
+    orders = (
+        ""
+        if not spread.orders
+        else f", which all give the same {noun}"
+        if spread.orders == 1
+        else f", which give {counted(spread.orders, noun)}"
+    )
+    return f"Mean ± standard deviation over {counted(seeds, 'seed')}{orders}."
+
+
 def _notes(results: Sequence[Result]) -> list[str]:
-    notes = [
-        f"Mean ± standard deviation over {counted(len(result.spread.seeds), 'class order')}."
-        for result in results
-        if result.spread
-    ]
+    notes = [_spread_note(result, result.spread) for result in results if result.spread]
     if any(result.bound for result in results):
         notes.append("An upper bound saw data that the protocol forbids: it is not a method.")
     notes += [

@@ -16,7 +16,7 @@ from fecam_cli.classifier.methods import method_named
 from fecam_cli.data.leaks import LeakError
 from fecam_cli.errors import FecamError
 from fecam_cli.evaluation import provenance
-from fecam_cli.evaluation.baselines import baseline_named
+from fecam_cli.evaluation.baselines import Baseline
 from fecam_cli.evaluation.metrics import over_seeds
 from fecam_cli.evaluation.replay import Evaluation, warn_of_unlearned_classes
 from fecam_cli.report.results import Result
@@ -71,9 +71,9 @@ class Comparison:
             published=provenance.published(self.preset, source, self.settings, label, formula),
         )
 
-    def score_baseline(self, name: str) -> Result:
+    def score_baseline(self, name: str, make: Callable[[int, int, int], Baseline]) -> Result:
         source, evaluation, train = self.store.header.source, self.evaluation, self.store.train
-        head = baseline_named(name)(source.width, len(evaluation.columns), self.settings["seed"])
+        head = make(source.width, len(evaluation.columns), self.settings["seed"])
         began = time.perf_counter()
 
         def step(index: int) -> Floats:
@@ -117,7 +117,17 @@ def run_comparison(
         old = None if current.fit.is_outdated else held.stats
         preset = request.settings.preset or (old.settings.get("preset") if old else None)
         given = request.resolve("classifier", "device", earlier=old).without("method")
-        requests = [request.with_flags(seed=seed) for seed in seeds] or [request]
+        # Domains come in their natural order unless one is named, and seeds are to change it.
+        order = request.resolve("class_order", earlier=old).class_order
+        order = order or store.header.settings.get("class_order") or "shuffled"
+        by_domain = (
+            request.resolve("scenario", earlier=old)
+            .over(Settings.recorded(store.header.settings))
+            .scenario
+            == "domain"
+        )
+        shuffled = {"class_order": order} if by_domain else {}
+        requests = [request.with_flags(seed=seed, **shuffled) for seed in seeds] or [request]
         try:
             protocols = [choose_tasks(each, held, store, old) for each in requests]
         except LeakError as error:
@@ -148,7 +158,7 @@ def run_comparison(
         ]
         results = rounds[0]
         if seeds:
-            results = [over_seeds(same, seeds) for same in zip(*rounds, strict=True)]
+            results = [over_seeds(same) for same in zip(*rounds, strict=True)]
         page = drawing.draw(f"fecam {name} on {results[0].dataset}", results, store)
         with sole_writer(run.root):
             publish(

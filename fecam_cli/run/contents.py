@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fecam_cli.data.splits import SPLITS
 from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.run import history
 from fecam_cli.run.directory import Run
@@ -15,7 +16,6 @@ from fecam_cli.run.forgotten import Forgotten, read_forgotten
 from fecam_cli.run.request import Request, relocated
 from fecam_cli.store.checkpoint import read_checkpoint_header
 from fecam_cli.store.features import (
-    SPLITS,
     FeaturesHeader,
     FeatureStore,
     Splits,
@@ -88,7 +88,7 @@ class Contents(ExitStack):
     def check_output(self, path: Path) -> None:
         """Refuse an output that would land on a file of the run, or on one of its inputs."""
         inputs = list(self.stats.settings.values()) if self.stats else []
-        inputs += [self.stats.source.file] if self.stats else []
+        inputs += [self.stats.source.file, *self.stats.source.other_files] if self.stats else []
         is_input = path.is_file() and str(path.resolve()) in inputs
         if is_input or self.run.is_reserved(path):
             raise UsageError(f"{path} belongs to the run: choose another name for the output")

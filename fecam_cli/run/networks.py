@@ -1,6 +1,7 @@
 """Loading the very network that a file was made with."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,11 @@ def require(network: Network | None) -> Network:
             "images in another --run-dir"
         )
     return network
+
+
+def stem_setting(network: Network) -> Settings:
+    """The `--stem-pool` that a network was given, by a flag or by default."""
+    return Settings(stem_pool={"small": "none", "small-pool": "max"}.get(network.stem or ""))
 
 
 def _find_weights(request: Request, network: Network) -> Choice:
@@ -62,9 +68,11 @@ def _find_weights(request: Request, network: Network) -> Choice:
 def reload_backbone(request: Request, network: Network) -> "Backbone":
     choice = _find_weights(request, network)
 
+    settings = Settings(img_size=network.preprocessing.size, checkpoint_key=network.key)
+    settings = settings.over(stem_setting(network))
     from fecam_cli.features.backbones import load_backbone
 
-    backbone = load_backbone(choice, Settings(img_size=network.preprocessing.size))
+    backbone = load_backbone(replace(choice, recorded=network), settings)
     if backbone.network.weights != network.weights:
         raise FecamError(
             f"the weights of {network.name} have changed since this run was made: restore the "

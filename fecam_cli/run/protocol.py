@@ -119,8 +119,9 @@ def learn_tasks(
     tasks: Sequence[Task],
     backend: Backend,
     taught: Mapping[str, Summary],
+    held_out: Indices | None = None,
 ) -> IncrementalClassifier:
-    """The classifier after these tasks of a store, less the images that were `taught` already.
+    """The classifier after these tasks of a store, less what was `taught` or is `held_out`.
 
     Moments are measured only when they are loaded, a block of rows at a time.
     """
@@ -128,6 +129,7 @@ def learn_tasks(
 
     def rows_of(task: Task, name: str) -> Indices:
         rows = train.rows(task, name)
+        rows = rows if held_out is None else rows[~np.isin(rows, held_out)]
         if name in taught and train.fingerprints is not None:
             return rows[~np.isin(train.fingerprints[rows], taught[name].fingerprints)]
         return rows

@@ -13,7 +13,7 @@ from typing import Any, Protocol, Self
 from fecam_cli.errors import UsageError
 from fecam_cli.presets import find_preset
 from fecam_cli.run.directory import Run
-from fecam_cli.settings import Settings, flag, show
+from fecam_cli.settings import COLUMNS, Settings, flag, show
 from fecam_cli.store.config import read_config
 
 _PATHS = ("features", "data_dir", "checkpoint", "shot_lists")
@@ -115,6 +115,21 @@ class Request:
             if getattr(asked, leader) not in (None, earlier.settings.get(leader)):
                 kept = kept.without(*followers).over(kept.only("data_dir"))
         return asked.over(kept)
+
+    def check_columns(self, paths: Iterable[Path]) -> None:
+        """Refuse flags that name columns, if none of these inputs has any."""
+        from fecam_cli.data.catalog import has_columns
+
+        if self.flags.given(*COLUMNS) and not any(map(has_columns, paths)):
+            self.refuse(COLUMNS, "the images are not read from a table: leave that out")
+
+    def check_dataset_flags(self, used: Settings) -> None:
+        """Refuse the flags that a data set has not `used`."""
+        if not used.test_fraction:
+            reason = "the data has a test split of its own: leave that out"
+            self.refuse(("test_fraction", "split_seed"), reason)
+        if not used.given(*COLUMNS):
+            self.check_columns([])
 
     def refuse(self, names: Iterable[str], reason: str, zeros: bool = False) -> None:
         """Refuse any of these settings that was typed as a flag, since it would be ignored.

@@ -17,7 +17,7 @@ from fecam_cli.records import Preprocessing, Task, digest
 from fecam_cli.store.files import DamagedFileError, check_version
 
 FORMAT = "fecam-checkpoint"
-VERSION = 1
+VERSION = 2  # the newest; a file has the oldest that can hold it
 
 Tensors = Mapping[str, NDArray[Any]]
 
@@ -30,6 +30,7 @@ class CheckpointHeader:
     samples: str  # digest of the list of training samples
     trained_on: Task
     preprocessing: Preprocessing
+    architecture: str | None = None  # if another stood in for the one that `backbone` names
     steps: int = 0  # optimizer steps taken
     epochs: int = 0  # whole epochs among them
     head_accuracy: float | None = None
@@ -49,7 +50,8 @@ def encode_checkpoint(header: CheckpointHeader, tensors: Tensors) -> bytes:
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     fields = msgspec.to_builtins(header) | {"weights": _digest_tensors(tensors)}
     text = msgspec.json.encode(fields).decode()
-    metadata = {"format": FORMAT, "version": str(VERSION), "header": text, "sum": digest(text)}
+    version = str(header.preprocessing.format_version)
+    metadata = {"format": FORMAT, "version": version, "header": text, "sum": digest(text)}
     return save(tensors, metadata)
 
 

@@ -1,4 +1,4 @@
-"""The feature store: `train.h5` and `test.h5`, which are replaced together or not at all."""
+"""The feature store: `train.h5`, `test.h5` and any `val.h5`, which are replaced together or not at all."""
 
 import time
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -20,7 +20,7 @@ from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.transaction import NEXT, Transaction
 
 FORMAT = "fecam-features"
-VERSION = 1
+VERSION = 2  # the newest; a file has the oldest that can hold it
 SPLITS = ("train", "test")
 PARTS = ".parts"  # the folder of an unfinished extraction
 BLOCK_ROWS = 8192
@@ -47,6 +47,8 @@ class FeaturesHeader:
     source: Source
     class_names: list[str] = field(default_factory=list)
     domain_names: list[str] = field(default_factory=list)
+    val_samples: str | None = None  # digest of the validation split, which is not in `identity`
+    val_size: int = 0
     skipped: list[Skipped] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
 
@@ -65,7 +67,8 @@ class FeaturesHeader:
 
     def describe(self) -> str:
         train, test = self.source.sizes.values()
-        return f"{train:,} training and {test:,} test samples of width {self.source.width}"
+        val = f", {self.val_size:,} validation" * bool(self.val_size)
+        return f"{train:,} training{val} and {test:,} test samples of width {self.source.width}"
 
 
 def write_store(
@@ -73,10 +76,14 @@ def write_store(
 ) -> FeaturesHeader:
     """Replace the store and any unfinished extraction. Returns the header, with its sizes."""
     sizes = {split: len(samples) for split, (samples, _) in splits.items()}
-    header = replace(header, source=replace(header.source, sizes=sizes))
+    val_size = sizes.pop("val", 0)
+    header = replace(header, source=replace(header.source, sizes=sizes), val_size=val_size)
+    version = header.source.format_version
     change.remove(folder / PARTS)
+    if "val" not in splits:
+        change.remove(folder / "val.h5")
     for split, (samples, blocks) in splits.items():
-        with hdf5.creating(change.stage(folder / f"{split}.h5"), FORMAT, VERSION, header) as file:
+        with hdf5.creating(change.stage(folder / f"{split}.h5"), FORMAT, version, header) as file:
             hdf5.put(file, "class_names", encode(header.class_names))
             for name, dataset in DATASETS.items():
                 if (column := getattr(samples, name)) is not None:
@@ -138,9 +145,10 @@ def _open_split(folder: Path, split: str) -> SplitFile:
 
 
 class FeatureStore:
-    """Both splits of one store. Open files stay readable even if a writer replaces them."""
+    """The splits of one store. Open files stay readable even if a writer replaces them."""
 
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         for pause in (0.1, 0.5, 0):  # a writer may replace the store between the two openings
             self.train, self.test = (_open_split(folder, split) for split in SPLITS)
             self.header = self.train.header
@@ -149,12 +157,23 @@ class FeatureStore:
             time.sleep(pause)
         raise DamagedFileError(folder, "its train.h5 and test.h5 do not belong together")
 
+    @cached_property
+    def val(self) -> SplitFile | None:
+        """The validation split. A store is whole without it, as only `tune` reads it."""
+        if not (
+            self.header.val_size and any((p / "val.h5").exists() for p in _places(self.folder))
+        ):
+            return None
+        if (val := _open_split(self.folder, "val")).header != self.header:
+            raise DamagedFileError(self.folder, "its train.h5 and val.h5 do not belong together")
+        return val
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.train.file.close()
-        self.test.file.close()
+        for split in filter(None, (self.train, self.test, vars(self).get("val"))):
+            split.file.close()
 
 
 def store_exists(folder: Path) -> bool:

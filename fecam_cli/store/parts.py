@@ -19,7 +19,7 @@ from fecam_cli.store.features import PARTS, Features, FeaturesHeader
 from fecam_cli.store.files import DamagedFileError, explained_writing, remove, replacing
 
 FORMAT = "fecam-part"
-VERSION = 1
+VERSION = 2  # the newest; a job has the oldest that can hold it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +31,8 @@ class Job:
 
     @property
     def rows(self) -> int:
-        """Rows are numbered through the training split and on through the test split."""
-        return sum(self.header.source.sizes.values())
+        """Rows are numbered through the training split and on through the test and validation ones."""
+        return sum(self.header.source.sizes.values()) + self.header.val_size
 
     def shard(self, index: int, count: int) -> range:
         return range(
@@ -62,7 +62,7 @@ class Parts:
     def begin(self, job: Job) -> None:
         with (
             replacing(self.job_file) as temporary,
-            hdf5.creating(temporary, FORMAT, VERSION, job),
+            hdf5.creating(temporary, FORMAT, job.header.source.format_version, job),
         ):
             pass
 
@@ -80,7 +80,7 @@ class Parts:
         faults: list[str],
     ) -> None:
         path = self.folder / f"{job.header.identity}-{start}-{start + len(features)}.h5"
-        with replacing(path) as temporary, hdf5.creating(temporary, FORMAT, VERSION, {}) as file:
+        with replacing(path) as temporary, hdf5.creating(temporary, FORMAT, 1, {}) as file:
             hdf5.put(file, "features", features)
             hdf5.put(file, "least", features.min(axis=1))
             hdf5.put(file, "fingerprints", fingerprints)

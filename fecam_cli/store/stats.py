@@ -25,7 +25,7 @@ from fecam_cli.settings import Settings
 from fecam_cli.store import hdf5
 
 FORMAT = "fecam-stats"
-VERSION = 1
+VERSION = 2  # the newest; a file has the oldest that can hold it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,7 +210,7 @@ def write_stats(
     apart = {
         (0, numbers[n]): s for n, s in classifier.taught.items() if s is not classifier.summary(n)
     }
-    with hdf5.creating(target, FORMAT, VERSION, header) as file:
+    with hdf5.creating(target, FORMAT, header.source.format_version, header) as file:
         hdf5.put(file, "class_names", encode(numbers))
         written = _put_summaries(file, "moments", summaries, classifier.feature_dim)
         if apart:

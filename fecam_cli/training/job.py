@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from fecam_cli import machine
+from fecam_cli.data.containers import in_any_order, reading_order
 from fecam_cli.data.dataset import Dataset
 from fecam_cli.data.images import BrokenImageError, open_image, random_crop
 from fecam_cli.data.samples import ImageSource, Indices, Pixels, Samples
@@ -19,8 +20,8 @@ from fecam_cli.features import architectures, embedding
 from fecam_cli.features.backbones import load_backbone
 from fecam_cli.features.choice import Choice
 from fecam_cli.features.hardware import Hardware, choose_hardware
-from fecam_cli.records import PAPER_VIT, PAPER_VIT_ALIAS, TRAINED, Preprocessing, Task
-from fecam_cli.settings import Settings
+from fecam_cli.records import GOOGLE_VIT, TRAINED, Preprocessing, Task
+from fecam_cli.settings import PIXEL_NORMS, Settings
 from fecam_cli.store.checkpoint import CheckpointHeader, Tensors
 from fecam_cli.training import batches, distributed
 from fecam_cli.training.trainer import CosineClassifier, Schedule, Trainer
@@ -31,7 +32,6 @@ PAPER = Settings(backbone="resnet18", epochs=200, lr=0.1, weight_decay=5e-4, bat
 # A mirrored digit is no digit, and at 8 pixels 16 bits save nothing.
 DIGITS = Settings(epochs=2, batch_size=64, augment="shift", amp=False)
 LARGE_INPUT = 224
-MAX_UNPOOLED = 64  # the paper's stem has no max-pool up to this side
 MAX_RESIDENT_BYTES = 8 << 30
 
 Images = list[ImageSource]
@@ -72,44 +72,42 @@ def _from_scratch(
     if not name.startswith("resnet"):
         side = max(side, 32)  # most other architectures halve their input five times
     is_cifar = dataset.builtin and dataset.name.startswith("cifar")
-    mean, std = architectures.PIXEL_NORMS["cifar" if is_cifar else "imagenet"]
+    mean, std = PIXEL_NORMS["cifar" if is_cifar else "imagenet"]
     resize = round(side / 0.875) if side == LARGE_INPUT else side
     own = Preprocessing(size=side, resize=resize, mean=mean, std=std)
     return architectures.adjusted(architectures.keeping_small_images_whole(own), settings)
 
 
 def _build(
-    dataset: Dataset, example: ImageSource, settings: Settings
-) -> tuple[nn.Module, Preprocessing, Settings]:
-    """The network to start from, and the settings with all defaults filled in."""
-    name = str(settings.backbone)
+    name: str, dataset: Dataset, example: ImageSource, settings: Settings
+) -> tuple[nn.Module, str, Preprocessing, Settings]:
+    """The network to start from, its exact name, and the settings with all defaults filled in."""
     if name == TRAINED or name.startswith("hf:") or Path(name).is_file():
         raise UsageError(
             f"train-base trains timm architectures, not '{name}': name one with --backbone, "
             "and any weights to start from with --checkpoint"
         )
-    name = PAPER_VIT if name == PAPER_VIT_ALIAS else name
-    pretrained = "." in name if settings.pretrained is None else settings.pretrained
+    has_tag = "." in architectures.resolve_alias(name) or name == GOOGLE_VIT
+    pretrained = has_tag if settings.pretrained is None else settings.pretrained
     if pretrained or settings.checkpoint:
-        if settings.stem not in (None, "standard"):
-            raise UsageError(f"pretrained weights do not fit --stem {settings.stem}: leave it out")
         file = Path(settings.checkpoint) if settings.checkpoint else None
-        start = load_backbone(Choice(name, file), settings)
-        module, preprocessing, stem = start.module, start.network.preprocessing, "standard"
+        module, network, _ = load_backbone(Choice(name, file), settings)
+        name, preprocessing, stem = network.name, network.preprocessing, network.stem or "standard"
+        if settings.stem not in (None, stem):
+            raise UsageError(f"pretrained weights do not fit --stem {settings.stem}: leave it out")
     else:
         preprocessing = _from_scratch(name, dataset, example, settings)
-        paper_stem = "small" if preprocessing.size <= MAX_UNPOOLED else "small-pool"
         plain_resnet = name.startswith("resnet") and name.removeprefix("resnet").isdecimal()
-        stem = settings.stem or (paper_stem if plain_resnet else "standard")
-        module = architectures.build(name, preprocessing.size, stem)
+        stem = architectures.paper_stem(preprocessing.size) if plain_resnet else "standard"
+        module = architectures.build(name, preprocessing.size, stem := settings.stem or stem)
     defaults = Settings(
         pretrained=pretrained,
         stem=stem,
         img_size=preprocessing.size,
         train_size=preprocessing.size,
-        augment="cifar" if preprocessing.size <= MAX_UNPOOLED else "imagenet",
+        augment="cifar" if preprocessing.size <= architectures.MAX_UNPOOLED else "imagenet",
     )
-    return module, preprocessing, settings.over(defaults)
+    return module, name, preprocessing, settings.over(defaults)
 
 
 def _batches(
@@ -118,7 +116,7 @@ def _batches(
     size = settings.train_size or preprocessing.size
     if settings.augment == "imagenet":
         return batches.streamed(
-            lambda row, rng: random_crop(images[row], size, rng),
+            lambda row, rng: random_crop(images[row], size, rng, preprocessing.levels),
             embedding.workers(settings),
             hardware,
         )
@@ -139,6 +137,8 @@ def _head_accuracy(
     trainer: Trainer, dataset: Dataset, header: CheckpointHeader, settings: Settings
 ) -> float | None:
     images, labels = _select(dataset.test, replace(header.trained_on, domain=None))
+    order = reading_order(images)
+    images, labels = [images[row] for row in order], labels[order]
     lenient = replace(settings, skip_broken=True)  # `extract` names them; the weights come first
     whole: list[bool] = []
 
@@ -166,16 +166,18 @@ def train_backbone(
     settings = settings.over(DIGITS.over(PAPER) if is_digits else PAPER)
     hardware = choose_hardware(settings)
     images, labels = _select(dataset.train, base)
+    images = in_any_order(images)
     if settings.skip_broken:
         images, labels = _without_broken(images, labels, settings)
     if not images:
         raise FecamError("none of the base task's images can be read: check the files")
 
     torch.manual_seed(settings.seed_or_default)
-    module, preprocessing, settings = _build(dataset, images[0], settings)
+    name = (begun and begun[0].architecture) or str(settings.backbone)
+    module, name, preprocessing, settings = _build(name, dataset, images[0], settings)
     preprocessing = begun[0].preprocessing if begun else preprocessing
     values = settings.given()
-    schedule = Schedule(**{name: values[name] for name in Schedule.__annotations__})
+    schedule = Schedule(**{key: values[key] for key in Schedule.__annotations__})
     if min(schedule.batch_size, len(images)) < 2 * machine.world_size():
         raise UsageError("each process needs 2 images per step: raise --batch-size")
     feature_dim = architectures.measure_feature_dim(
@@ -190,6 +192,7 @@ def train_backbone(
         samples=samples,
         trained_on=base,
         preprocessing=preprocessing,
+        architecture=name if name == GOOGLE_VIT else None,
     )
     if begun:
         saved, state = begun

@@ -12,48 +12,25 @@ from numpy.typing import NDArray
 
 from fecam_cli.data.builtin.base import Archive, Builtin
 from fecam_cli.data.folders import LayoutError
+from fecam_cli.data.pickles import InertUnpickler, to_array
 from fecam_cli.data.samples import Pixels, Sample
 from fecam_cli.errors import FecamError, first_line, some
 
 
-class _Recipe:
-    """Stands in for a call into NumPy, and only keeps what the call was given."""
+class _ArrayUnpickler(InertUnpickler):
+    """Takes nothing for granted in a file that should hold only arrays, lists and strings."""
 
-    arguments: tuple[Any, ...] = ()
-    state: tuple[Any, ...] = ()
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.state = state
-
-
-class _InertUnpickler(pickle.Unpickler):
-    """Builds lists, dicts, numbers and strings, and recipes in place of arrays."""
-
-    def find_class(self, module: str, name: str) -> type[_Recipe]:
+    def find_class(self, module: str, name: str) -> Any:
         array_part = name in ("_reconstruct", "_frombuffer", "ndarray", "dtype")
         if (module.startswith("numpy") and array_part) or (module, name) == ("_codecs", "encode"):
-            return _Recipe
+            return super().find_class(module, name)
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
 
 
 def _integers(value: Any) -> NDArray[np.integer[Any]]:
-    """The array that a recipe describes, or that a list holds."""
-    if not isinstance(value, _Recipe):
-        return np.array(value, np.int64)
-    if value.state:
-        _, shape, dtype, by_column, data = value.state
-    else:  # protocol 5
-        data, dtype, shape, order = value.arguments[:4]
-        by_column = order == "F"
-    if isinstance(data, _Recipe):  # Python 3 writes bytes as text under protocol 2
-        data = data.arguments[0]
-    if dtype.arguments[0] not in ("u1", "i4", "i8"):
+    if (array := to_array(value)).dtype.kind not in "iu":
         raise ValueError("it has an array of other things than integers")
-    buffer = data.encode("latin1") if isinstance(data, str) else data
-    return np.frombuffer(buffer, dtype.arguments[0]).reshape(shape, order="F" if by_column else "C")
+    return array
 
 
 def _pixels(data: Any) -> Pixels:
@@ -67,7 +44,7 @@ def _unpickled(path: Path) -> Iterator[dict[str, Any]]:
     """The file's contents. Any error in using them is reported as a fault of the file."""
     try:
         with path.open("rb") as file:
-            contents = _InertUnpickler(file, encoding="latin1").load()
+            contents = _ArrayUnpickler(file, encoding="latin1").load()
         yield {key.decode() if isinstance(key, bytes) else key: contents[key] for key in contents}
     except Exception as error:  # a damaged pickle can raise nearly anything
         reason = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from fecam_cli.data.builtin.base import Archive, Builtin
-from fecam_cli.data.folders import LayoutError, listing, split_folders
+from fecam_cli.data.folders import LayoutError, listing
 from fecam_cli.data.readers import class_folders
 from fecam_cli.data.samples import Sample
+from fecam_cli.data.splits import split_folders
 from fecam_cli.data.text import read_lines
 from fecam_cli.errors import counted
 from fecam_cli.records import digest

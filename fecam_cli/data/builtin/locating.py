@@ -5,7 +5,8 @@ from pathlib import Path
 
 from fecam_cli.data.builtin import BUILTIN
 from fecam_cli.data.builtin.base import Builtin
-from fecam_cli.data.folders import LayoutError, expecting, listing, split_folders
+from fecam_cli.data.folders import LayoutError, expecting, listing
+from fecam_cli.data.splits import split_folders
 
 KAGGLE_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
 
@@ -72,5 +73,7 @@ def obtain(known: Builtin, data_dir: Path, download: bool) -> Path:
             )
         remedy = f"{missing}: name its folder with --data-dir, or"
         if archive and archive.url:
-            raise NotDownloadedError(f"{remedy} download {archive.url} to there")
+            raise NotDownloadedError(
+                f"{remedy} download {archive.url} to there, as `fecam fetch --dataset {known.name}` does"
+            )
         raise LayoutError(f"{remedy} {known.where}")

@@ -9,15 +9,19 @@ from fecam_cli.data.readers import class_folders, lists
 from fecam_cli.data.samples import Sample
 from fecam_cli.settings import Settings
 
+# Modules of this package, in the order in which they are asked.
+READERS = ("numbered", "lists", "parquet", "shards", "list_folder")
+
 
 class Reader(Protocol):
+    """One that reads tables also has `TAKES`: the settings that name their columns."""
+
+    NAME: str  # completes "read as …"
     LAYOUT: str  # shown with any `LayoutError`
 
     def matches(self, path: Path) -> bool: ...
+
     def read(self, path: Path, settings: Settings) -> list[Sample]: ...
-
-
-READERS = ("numbered", "lists")  # modules of this package, in the order in which they are asked
 
 
 def find_reader(path: Path) -> Reader | None:
@@ -26,9 +30,9 @@ def find_reader(path: Path) -> Reader | None:
     return next((reader for reader in readers if reader.matches(path)), None)
 
 
-def read_samples(path: Path, settings: Settings) -> list[Sample]:
+def read_samples(path: Path, settings: Settings) -> tuple[list[Sample], Reader]:
     """The samples at a path. One that no reader claims is read as class folders, or as a list."""
     plain: Reader = class_folders if path.is_dir() else lists
     reader = find_reader(path) or plain
     with expecting(reader.LAYOUT):
-        return reader.read(path, settings)
+        return reader.read(path, settings), reader

@@ -1,6 +1,7 @@
 """Data sets that are trees of folders: classes, perhaps inside domains, perhaps inside splits."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,14 +10,16 @@ from fecam_cli.data.folders import (
     check_no_loose_images,
     class_folders,
     class_name,
-    split_folders,
+    listing,
 )
 from fecam_cli.data.samples import Sample
+from fecam_cli.data.splits import split_folders
 from fecam_cli.errors import some
 from fecam_cli.settings import Settings
 
 log = logging.getLogger(__name__)
 
+NAME = "class folders"
 LAYOUT = """\
 train/<class>/<image>, with test/<class>/<image> or val/<class>/<image>
 or only <class>/<image>
@@ -36,6 +39,13 @@ def read(path: Path, settings: Settings) -> list[Sample]:
         raise LayoutError(f"found no images in {folder}")
     if settings.scenario == "domain":
         train = with_domains(train)
+    else:
+        _warn_of_hidden_splits(folder, {sample.label for sample in train})
+    used = {each.relative_to(path).parts[0] for each in splits.values()}
+    if splits and (others := [f.name for f in listing(path).folders if f.name not in used]):
+        log.info(
+            "reading %s in %s as splits, and leaving out %s", some(sorted(used)), path, some(others)
+        )
     candidates = [splits[role] for role in ("test", "val") if role in splits]
     return train + _test_samples(candidates, path, train)
 
@@ -65,27 +75,48 @@ def with_domains(samples: Iterable[Sample]) -> list[Sample]:
     return parted
 
 
+def _warn_of_hidden_splits(folder: Path, labels: set[str]) -> None:
+    """Warn where the top folders look like splits, domains or metadata, and not like classes."""
+    nested = [label.partition("/")[::2] for label in labels if "/" in label]
+    tops = Counter(label.partition("/")[0] for label in labels)
+    repeats = len(nested) - len({inner for _, inner in nested})
+    dominated = len(tops) > 1 and max(tops.values()) >= 2 * len(tops)
+    if 3 * repeats >= len(nested) > 0 or (dominated and len(nested) < len(labels)):
+        log.warning(
+            "each folder with images in %s is a class of its own, which makes %d, such as '%s'. "
+            "If its top folders (%s) are splits, call them train and test. If they are domains, "
+            "use --scenario domain. If one of them holds the classes, name that one",
+            folder,
+            len(labels),
+            "/".join(min(nested)),
+            some(sorted(tops), 8),
+        )
+
+
 def _test_samples(candidates: list[Path], root: Path, train: list[Sample]) -> list[Sample]:
-    """The samples of the first folder that has labels: test/ often comes without them."""
+    """The first folder with labels is the test split, as test/ often comes without them."""
     classes = {sample.label for sample in train}
+    found: list[Sample] = []
     unknown: set[str] = set()
     for folder in candidates:
-        samples = samples_below(folder, root, "test")
+        samples = samples_below(folder, root, "val" if found else "test")
         labels = {sample.label for sample in samples}
         inner = {label.partition("/")[2] for label in labels}
         if train[0].domain and len(inner & classes) > len(labels & classes):
-            samples, labels = with_domains(samples), inner
-        if labels & classes:
+            samples, labels = with_domains(s for s in samples if not found or "/" in s.label), inner
+        if labels.isdisjoint(classes):
+            unknown |= labels
+            continue
+        if not found:
             check_no_loose_images(folder)
-            if len(candidates) > 1:
-                log.info("testing on %s", folder)
-            return samples
-        unknown |= labels
-    if unknown:
+            if folder != candidates[0]:
+                log.info("testing on %s, as %s has none of the classes", folder, candidates[0])
+        found += samples
+    if unknown and not found:
         raise LayoutError(
             f"the test classes in {root} ({some(sorted(unknown))}) are not among the training "
             f"classes ({some(sorted(classes))}): give a class the same folder name in both splits"
         )
-    if candidates:
+    if candidates and not found:
         log.warning("%s has no class folders, so it is no test split", candidates[0])
-    return []
+    return found

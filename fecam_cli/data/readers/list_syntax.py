@@ -1,22 +1,21 @@
-"""The text of an image list, as people and spreadsheets write it, turned into rows."""
+"""The text of an image list, as people and spreadsheets write it, cut into a header and lines."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
-from fecam_cli.data.folders import IMAGE_SUFFIXES, SPLIT_NAMES, LayoutError, is_image_name
+from fecam_cli.data.folders import IMAGE_SUFFIXES, LayoutError
+from fecam_cli.data.readers.columns import NoLabelsError, named_columns
+from fecam_cli.data.splits import SPLIT_NAMES
 
 SEPARATORS = ",;\t|"
-HEADINGS = {  # in order of preference, without case, spaces and punctuation
-    "path": ("path", "filepath", "imagepath", "imgpath", "filename", "file", "image", "img"),
-    "label": ("label", "class", "classname", "labelname", "category", "target", "labels"),
-    "split": ("split", "set", "subset", "partition"),
-    "domain": ("domain", "session"),
-}
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
+IMAGE_NAME = re.compile(rf"(?:{_SUFFIX})\b", re.IGNORECASE)
 PLAIN_LINE = re.compile(rf"""["']?(.+?(?:{_SUFFIX}))["']?\s+(.+)""", re.IGNORECASE)
 WORD = re.compile(r'"([^"]*)"|(\S+)')
 
@@ -26,27 +25,18 @@ class Line(NamedTuple):
     cells: list[str]
 
 
-class Row(NamedTuple):
-    line: int
-    path: str
-    label: str
-    split: str | None = None
-    domain: str | None = None
-
-
-def parse_rows(text: str) -> list[Row]:
-    """The rows under any title and header. Each has a value in every column that is used."""
-    readings = [_separated(text, separator) for separator in SEPARATORS] + [_plain(text)]
-    lines = max(readings, key=lambda lines: sum(map(_is_telling, lines)))
-    if not any(map(_is_telling, lines)):
-        raise LayoutError("no line has both an image's path and a label")
-    header, lines = _split_header([line for line in lines if any(line.cells)])
-    body = [line for line in lines if line.cells != header and not _is_comment(line)]
-    if not body:
-        raise LayoutError("it has no rows under its header")
-    columns = _columns(header, body)
-    width = len(header) or max(columns.values()) + 1
-    return [_row(line, columns, width) for line in body]
+def parse_json_lines(text: str) -> tuple[list[str], list[Line]]:
+    """The keys, and the values on each line."""
+    records = {}
+    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+        try:
+            if line.strip():
+                records[number] = json.loads(line).items()
+        except (AttributeError, ValueError):
+            raise LayoutError(f"line {number} is not one JSON object") from None
+    plain = {n: {k: str(v) for k, v in r if isinstance(v, int | str)} for n, r in records.items()}
+    header = list(dict.fromkeys(key for record in plain.values() for key in record))
+    return header, [Line(n, [record.get(key, "") for key in header]) for n, record in plain.items()]
 
 
 def _separated(text: str, separator: str) -> list[Line]:
@@ -74,79 +64,49 @@ def _plain_cells(line: str) -> Iterator[str]:
     yield from words
 
 
-def _split_header(lines: list[Line]) -> tuple[list[str], list[Line]]:
-    """The header, if there is one, and the lines after it and after any title."""
-    top = list(takewhile(lambda line: not (_has_image(line) and _is_telling(line)), lines))
-    if headers := [line for line in top if _is_telling(line)]:
-        header = max(reversed(headers), key=lambda line: len(_named_columns(line.cells)))
-        return header.cells, lines[lines.index(header) + 1 :]
-    body = lines[len(top) :]
-    in_other_words = top and len(_filled(top[-1])) >= len(_filled(body[0]))
-    return top[-1].cells if in_other_words else [], body
-
-
 def _filled(line: Line) -> list[str]:
     return [cell for cell in line.cells if cell]
 
 
-def _has_image(line: Line) -> bool:
-    return any(map(is_image_name, line.cells))
+@dataclass(frozen=True)
+class Parser:
+    is_image: Callable[[str], bool]  # whether a cell names one
 
+    def parse(self, text: str) -> tuple[list[str], list[Line]]:
+        """The header, if there is one, and the lines after it and after any title."""
+        readings = [_separated(text, separator) for separator in SEPARATORS] + [_plain(text)]
+        lines = max(readings, key=lambda lines: sum(map(self._is_telling, lines)))
+        if not any(map(self._is_telling, lines)):
+            raise NoLabelsError(
+                "no line has both a label and an image's path, or the name of an image in its folder or in --data-dir"
+            )
+        header, lines = self._split_header([line for line in lines if any(line.cells)])
+        return header, [
+            each for each in lines if each.cells != header and not self._is_comment(each)
+        ]
 
-def _is_comment(line: Line) -> bool:
-    return line.cells[0].startswith("#") and (
-        line.cells[0].startswith("# ") or not _has_image(line)
-    )
+    def _split_header(self, lines: list[Line]) -> tuple[list[str], list[Line]]:
+        top = list(takewhile(lambda each: not self._is_sample(each), lines))
+        if headers := [line for line in top if self._is_telling(line)]:
+            header = max(reversed(headers), key=lambda line: len(named_columns(line.cells)))
+            return header.cells, lines[lines.index(header) + 1 :]
+        body = lines[len(top) :]
+        # A header in other words has a heading for each column, but for the row numbers of pandas.
+        is_full = top and len(_filled(top[-1])) + (not top[-1].cells[0]) >= len(_filled(body[0]))
+        return top[-1].cells if is_full and len(_filled(top[-1])) > 1 else [], body
 
+    def _has_image(self, line: Line) -> bool:
+        return any(map(self.is_image, line.cells))
 
-def _is_telling(line: Line) -> bool:
-    """Whether the line is a sample or a header, and so was cut at the right separator."""
-    filled = _filled(line)
-    if _has_image(line):
-        return len(filled) > 1 and not _is_comment(line)
-    return len(_named_columns(filled)) >= max(2, len(filled) / 4)
+    def _is_comment(self, line: Line) -> bool:
+        first = line.cells[0]
+        return first.startswith("# ") or (first.startswith("#") and not self._has_image(line))
 
+    def _is_sample(self, line: Line) -> bool:
+        return len(_filled(line)) > 1 and self._has_image(line) and not self._is_comment(line)
 
-def _named_columns(header: list[str]) -> dict[str, int]:
-    titles = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    return {
-        role: titles.index(present[0])
-        for role, headings in HEADINGS.items()
-        if (present := [heading for heading in headings if heading in titles])
-    }
-
-
-def _columns(header: list[str], body: list[Line]) -> dict[str, int]:
-    """The position of each column: by its heading, else by what it holds, else by its place."""
-    columns, first = _named_columns(header), body[0].cells
-    free = [i for i, cell in enumerate(first) if cell and i not in columns.values()]
-    if "path" not in columns:
-        columns["path"] = next((i for i in free if is_image_name(first[i])), 0)
-    free = [i for i in free if i != columns["path"]]
-    splits = [i for i in free if _holds_splits(i, body)]
-    if "split" not in columns and splits and ("label" in columns or len(free) > 1):
-        columns["split"] = splits[-1]
-        free.remove(splits[-1])
-    if "label" not in columns:
-        after = [i for i in free if i > columns["path"]]
-        if len(free) == 1:
-            columns["label"] = free[0]
-        elif len(free) == len(after) == 2 and not header:
-            columns["label"], columns["domain"] = after
-        else:
-            raise LayoutError("cannot tell which column holds the label: head it with 'label'")
-    return columns
-
-
-def _holds_splits(column: int, body: list[Line]) -> bool:
-    values = [line.cells[column].lower() for line in body if column < len(line.cells)]
-    return 2 * sum(value in SPLIT_NAMES for value in values) > len(values)
-
-
-def _row(line: Line, columns: dict[str, int], width: int) -> Row:
-    if any(line.cells[width:]):
-        raise LayoutError(f"line {line.number} has too many cells: quote those with a separator")
-    cells = line.cells + [""] * width
-    if missing := [role for role, column in columns.items() if not cells[column]]:
-        raise LayoutError(f"line {line.number} has no {missing[0]}: fill it in, or delete the line")
-    return Row(line.number, **{role: cells[column] for role, column in columns.items()})
+    def _is_telling(self, line: Line) -> bool:
+        """Whether the line is a sample or a header, and so was cut at the right separator."""
+        if self._has_image(line):
+            return self._is_sample(line)
+        return len(named_columns(_filled(line))) >= max(2, len(_filled(line)) / 4)

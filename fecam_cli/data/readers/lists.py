@@ -3,79 +3,81 @@
 import logging
 import os
 import unicodedata
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from fecam_cli.data.folders import (
-    IMAGE_SUFFIXES,
-    SPLIT_NAMES,
-    LayoutError,
-    class_name,
-    is_image_name,
-)
-from fecam_cli.data.readers.list_syntax import Row, parse_rows
+from fecam_cli.data.folders import IMAGE_SUFFIXES, LayoutError, class_name, is_image_name, walk
+from fecam_cli.data.readers.list_rows import Row, to_rows
+from fecam_cli.data.readers.list_syntax import IMAGE_NAME, Parser, parse_json_lines
 from fecam_cli.data.samples import Sample
+from fecam_cli.data.splits import SPLIT_NAMES, by_split, split_named
 from fecam_cli.data.text import read_text
-from fecam_cli.errors import FecamError, counted
+from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.settings import Settings
 
 log = logging.getLogger(__name__)
 
+NAME = "an image list"
 LAYOUT = "path,label,split,domain\ncats/001.jpg,cat,train,indoor   (split and domain are optional)"
+TAKES = ("image_column", "label_column")
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 NOT_LISTS = {
-    **dict.fromkeys((".zip", ".tar", ".gz", ".tgz"), "unpack it and name its folder"),
+    **dict.fromkeys((".zip", ".gz", ".7z", ".rar"), "unpack it and name its folder"),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "save it as CSV"),
+    ".arrow": "write it as Parquet, with `Dataset.to_parquet`",
     **dict.fromkeys(IMAGE_SUFFIXES, "name a folder of class folders, or give `add` a --label"),
-    **dict.fromkeys((".npz", ".npy"), "features are read by `fecam import`"),
+    **dict.fromkeys((".npz", ".npy", ".pt", ".safetensors"), "features are read by `fecam import`"),
 }
+SEARCH_DEPTH = 3  # of the folders in which an image is looked for by its name
 
 
-def matches(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file()
+class _Index:
+    """The images near a list, for ids that lack their suffix or their folder."""
+
+    def __init__(self, bases: list[Path]) -> None:
+        self.bases = bases
+
+    @cached_property
+    def by_name(self) -> dict[str, list[tuple[Path, Path]]]:
+        found = defaultdict(list)
+        for base in self.bases:
+            for image in (i for _, each in walk(base, SEARCH_DEPTH) for i in each.images):
+                for name in (image.name, image.stem):
+                    found[class_name(name)].append((base, image))
+        return found
+
+    def candidates(self, written: str) -> list[tuple[Path, Path]]:
+        """Each image whose path ends so, with the folder in which it was found."""
+        *folders, name = class_name(written).replace("\\", "/").removeprefix("./").split("/")
+        ending = "/" + "".join(f"{folder}/" for folder in folders)
+        found = self.by_name.get(name, [])
+        return [
+            f
+            for f in found
+            if not folders or class_name(f"/{f[1].parent.as_posix()}/").endswith(ending)
+        ]
+
+    def knows(self, cell: str) -> bool:
+        return bool(self.candidates(cell))
+
+    def locate(self, row: Row, split: str | None) -> tuple[str, Path]:
+        """The one image that a row means. Among several, that in the folder of its split."""
+        if not (found := self.candidates(row.image)):
+            return row.image, self.bases[0] / row.image
+        base = found[0][0]
+        images = [image for place, image in found if place == base]
+        images = by_split(base, images).get(split or "train", images) if images[1:] else images
+        if len(images) > 1:
+            raise LayoutError(
+                f"'{row.image}' on line {row.line} could be {some(images)}: "
+                "write whole paths, or name the images' folder with --data-dir"
+            )
+        return images[0].relative_to(base).as_posix(), images[0]
 
 
-def read(path: Path, settings: Settings) -> list[Sample]:
-    """The listed samples. Relative paths start at the list's folder, or else at `--data-dir`."""
-    if remedy := NOT_LISTS.get(path.suffix.lower()):
-        raise FecamError(f"{path} is not a list of images: {remedy}")
-    try:
-        rows = parse_rows(read_text(path))
-        return _samples(rows, _base(rows, [path.parent, Path(settings.data_dir or path.parent)]))
-    except (LayoutError, OSError) as error:
-        raise LayoutError(f"cannot read the image list {path}: {error}") from error
-
-
-def _samples(rows: list[Row], base: Path) -> list[Sample]:
-    samples = []
-    seen: dict[Path, tuple[int, tuple[str | None, ...]]] = {}
-    for row in rows:
-        role = SPLIT_NAMES.get((row.split or "train").lower())
-        if role is None:
-            raise LayoutError(f"line {row.line} has the split '{row.split}': write train or test")
-        written, path = _locate(row.path, base)
-        if not (is_image_name(written) or path.is_file()):  # such as a row of totals
-            raise LayoutError(f"line {row.line} has '{row.path}' for an image: delete the line")
-        label, domain = class_name(row.label), row.domain and class_name(row.domain)
-        line, earlier = seen.setdefault(path, (row.line, (label, role, domain)))
-        if earlier != (label, role, domain):
-            raise LayoutError(f"lines {line} and {row.line} disagree on {row.path}: delete one")
-        if line == row.line:
-            samples.append(Sample(class_name(written), path, label, role, domain))
-    if len(seen) < len(rows):
-        log.info("passed over %s", counted(len(rows) - len(seen), "repeated row"))
-    return samples
-
-
-def _base(rows: list[Row], candidates: list[Path]) -> Path:
-    for base in candidates:
-        if any(os.path.lexists(_locate(row.path, base)[1]) for row in rows):
-            return base
-    raise LayoutError(
-        f"none of its images exists, such as {_locate(rows[0].path, candidates[0])[1]} on line "
-        f"{rows[0].line}: write paths from the list's folder, or name their folder with --data-dir"
-    )
-
-
-def _locate(written: str, base: Path) -> tuple[str, Path]:
+def _as_written(written: str, base: Path) -> tuple[str, Path]:
     """A listed path with "/", and its file. One that is missing is a broken image later on."""
     windows = PureWindowsPath(written)
     spellings = [windows.as_posix(), written]
@@ -86,3 +88,68 @@ def _locate(written: str, base: Path) -> tuple[str, Path]:
             if os.path.lexists(path := base / os.fsdecode(form.encode())):
                 return spelling, path
     return spellings[0], base / spellings[0]
+
+
+def _locator(
+    rows: list[Row], bases: list[Path], index: _Index
+) -> Callable[[Row, str | None], tuple[str, Path]]:
+    """How to find the images: from the first folder in which any lies, or else by their names."""
+    for base in bases:
+        paths = (_as_written(row.image, base)[1] for row in rows)
+        if any(os.path.lexists(path) and not path.is_dir() for path in paths):
+            return lambda row, _: _as_written(row.image, base)  # noqa: B023
+    if any(index.knows(row.image) for row in rows):
+        return index.locate
+    raise LayoutError(
+        f"none of its images exists, such as {_as_written(rows[0].image, bases[0])[1]} on line "
+        f"{rows[0].line}: write paths from the list's folder, or name their folder with --data-dir"
+    )
+
+
+def _samples(rows: list[Row], bases: list[Path], index: _Index, split: str | None) -> list[Sample]:
+    samples, locate = [], _locator(rows, bases, index)
+    seen: dict[Path, tuple[int, tuple[str | None, ...]]] = {}
+    for row in rows:
+        role = SPLIT_NAMES.get((row.split or "train").lower())
+        if role is None:
+            raise LayoutError(f"line {row.line} has the split '{row.split}': write train or test")
+        written, path = locate(row, role if row.split else split)
+        if is_image_name(rows[0].image) and not (is_image_name(written) or path.is_file()):
+            raise LayoutError(f"line {row.line} has '{row.image}' for an image: delete the line")
+        label, domain = class_name(row.label), row.domain and class_name(row.domain)
+        line, earlier = seen.setdefault(path, (row.line, (label, role, domain)))
+        if earlier != (label, role, domain):
+            raise LayoutError(f"lines {line} and {row.line} disagree on {row.image}: delete one")
+        if line == row.line:
+            samples.append(Sample(class_name(written), path, label, role, domain))
+    if len(seen) < len(rows):
+        log.info("passed over %s", counted(len(rows) - len(seen), "repeated row"))
+    return samples
+
+
+def read_list(path: Path, settings: Settings, split: str | None) -> tuple[list[Sample], str | None]:
+    """The listed samples, and the heading of their labels. `split` is the one that the list is for.
+
+    Relative paths start at the list's folder, or else at `--data-dir`.
+    """
+    bases = list(dict.fromkeys([path.parent, Path(settings.data_dir or path.parent)]))
+    index, text = _Index(bases[::-1]), read_text(path)
+    is_image = is_image_name if IMAGE_NAME.search(text) else index.knows
+    try:
+        parse = parse_json_lines if path.suffix.lower() == ".jsonl" else Parser(is_image).parse
+        rows, heading = to_rows(*parse(text), settings, is_image)
+        return _samples(rows, bases, index, split), heading
+    except LayoutError as error:
+        raise type(error)(f"cannot read the image list {path}: {error}") from error
+    except OSError as error:
+        raise LayoutError(f"cannot read the image list {path}: {error}") from error
+
+
+def matches(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and path.is_file()
+
+
+def read(path: Path, settings: Settings) -> list[Sample]:
+    if remedy := NOT_LISTS.get(path.suffix.lower()):
+        raise FecamError(f"{path} is not a list of images: {remedy}")
+    return read_list(path, settings, split_named(path.name))[0]

@@ -7,6 +7,7 @@ from fecam_cli.data.samples import Sample
 from fecam_cli.data.text import read_lines
 from fecam_cli.settings import Settings
 
+NAME = "numbered tables"
 LAYOUT = "images/<class>/<image>\nimages.txt and train_test_split.txt"
 SPLITS = {"1": "train", "0": "test"}
 

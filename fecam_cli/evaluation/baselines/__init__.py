@@ -41,7 +41,7 @@ class Baseline(ABC):
         scores = [self.view(block) @ self.weights[:, :classes] for block in blocks]
         return -(np.concatenate(scores) + self.biases[:classes])
 
-    def stored_bytes(self) -> int:
+    def stored_bytes(self) -> int | None:
         """All that is kept between tasks."""
         return sum(value.nbytes for value in vars(self).values() if isinstance(value, np.ndarray))
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from fecam_cli.errors import UsageError
-from fecam_cli.features.backbones import hugging_face, paper_vit, timm_models, trained
+from fecam_cli.features.backbones import hugging_face, onnx_file, paper_vit, timm_models, trained
 from fecam_cli.features.backbones.base import Backbone
 from fecam_cli.features.choice import Choice
 from fecam_cli.settings import Settings
 
-KINDS = (trained, paper_vit, hugging_face, timm_models)  # the first that matches; timm takes any
+# The first that matches; timm takes any.
+KINDS = (trained, onnx_file, paper_vit, hugging_face, timm_models)
 
 
 def _architecture_beside(path: Path) -> str:
@@ -28,5 +29,10 @@ def load_backbone(choice: Choice, settings: Settings) -> Backbone:
     """The network with its weights, and its preprocessing as the settings change it."""
     name = choice.name or _architecture_beside(Path(str(choice.file)))
     kind = next(kind for kind in KINDS if kind.matches(name))
-    module, network = kind.load(name, choice.file, settings)
-    return Backbone(module, replace(network, weights=choice.weights or network.weights))
+    backbone = kind.load(replace(choice, name=name), settings)
+    network = replace(backbone.network, weights=choice.weights or backbone.network.weights)
+    if settings.checkpoint_key and not network.key:
+        raise UsageError(f"--checkpoint-key is for a file of several networks, and not for {name}")
+    if settings.stem_pool and not network.stem:
+        raise UsageError("--stem-pool is for a ResNet checkpoint with a 3x3 stem: leave it out")
+    return backbone._replace(network=network)

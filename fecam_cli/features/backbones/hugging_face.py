@@ -1,14 +1,19 @@
 """Hugging Face vision models, named `hf:NAME`, through transformers."""
 
-from pathlib import Path
+import inspect
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
-from fecam_cli.errors import FecamError, MissingExtraError
+from fecam_cli.data.images import prepare
+from fecam_cli.errors import FecamError, MissingExtraError, first_line
 from fecam_cli.features import architectures
-from fecam_cli.features.backbones.base import Backbone, downloading
+from fecam_cli.features.backbones.base import Backbone, refuse_local_weights
+from fecam_cli.features.backbones.hub import from_hub
+from fecam_cli.features.choice import Choice
 from fecam_cli.records import Preprocessing
 from fecam_cli.settings import Settings
 
@@ -16,65 +21,136 @@ _BICUBIC = 3  # Pillow's number for it
 
 
 class Pooled(nn.Module):
-    """A transformers model's pooled output, or its class token where it has none."""
+    """A transformers model's pooled output, else its class token or its `mean` over all places."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.mean = model, False
+        takes = inspect.signature(model.forward).parameters
+        self.resizes, self.shuffles = "interpolate_pos_encoding" in takes, "noise" in takes
+        if self.shuffles:  # a masked autoencoder, which is to see every patch
+            model.config.mask_ratio = 0.0
+
+    def output(self, images: Tensor) -> Any:
+        config, options = self.model.config, dict[str, Any]()
+        if self.resizes and images.shape[-1] != getattr(config, "image_size", images.shape[-1]):
+            options["interpolate_pos_encoding"] = True
+        if self.shuffles:
+            patches = (images.shape[-1] // config.patch_size) ** 2
+            options["noise"] = torch.arange(patches, device=images.device).expand(
+                images.shape[0], -1
+            )
+        return self.model(pixel_values=images, **options)
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.model(pixel_values=images)
-        pooled = getattr(output, "pooler_output", None)
-        return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        output = self.output(images)
+        if (pooled := getattr(output, "pooler_output", None)) is not None:
+            return pooled.flatten(1)
+        states = output.last_hidden_state  # (N, tokens, D), or a map (N, D, height, width)
+        if not self.mean:
+            return states[:, 0]
+        return states.mean(1) if states.ndim == 3 else states.mean((2, 3))
 
 
 def _preprocessing(config: dict[str, Any]) -> Preprocessing:
-    def side(size: Any) -> int:
-        return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
+    """What the settings of an image processor mean in most processors."""
 
-    resize = size = side(config["size"])
-    squash = not isinstance(config["size"], int) and not config["size"].get("shortest_edge")
+    def side(size: Any) -> int:
+        return (
+            size if isinstance(size, int) else size.get("shortest_edge") or size.get("height", 224)
+        )
+
+    own = config.get("size") or 224
+    resize = size = side(own)
+    squash = not isinstance(own, int) and not own.get("shortest_edge")
     if config.get("do_center_crop") and config.get("crop_size"):
         size = side(config["crop_size"])
-    elif config.get("crop_pct") and size < 384:  # ConvNeXt's processor crops only below 384
-        resize = int(size / config["crop_pct"])
-    normalized = config.get("do_normalize", True)
+    elif config.get("crop_pct"):  # ConvNeXt's processor crops below 384, and squashes from there
+        resize, squash = (int(size / config["crop_pct"]), squash) if size < 384 else (size, True)
+    normalized = config.get("do_normalize", True) and config.get("image_mean") is not None
+    mean, std = (config["image_mean"], config["image_std"]) if normalized else (0.0, 1.0)
     return Preprocessing(
         size=size,
         resize=max(size, resize),
         squash=squash,
         interpolation="bicubic" if config.get("resample") == _BICUBIC else "bilinear",
-        mean=tuple(config["image_mean"]) if normalized else (0.0, 0.0, 0.0),
-        std=tuple(config["image_std"]) if normalized else (1.0, 1.0, 1.0),
+        mean=tuple(np.resize(mean, 3).astype(float).tolist()),
+        std=tuple(np.resize(std, 3).astype(float).tolist()),
+        bgr=config.get("do_flip_channel_order") or None,
     )
 
 
-def matches(name: str) -> bool:
-    return name.startswith("hf:")
+def _agrees(own: Preprocessing, processor: Any) -> bool:
+    """Whether our pixels are the processor's, on ramps that show any other crop or colours."""
+    down, across = np.mgrid[0 : 1 : own.resize * 2j, 0 : 1 : own.resize * 3j]
+    probe = (255 * np.stack([across, down, (1 + across * down) / 4], axis=-1)).astype(np.uint8)
+    theirs = processor(images=Image.fromarray(probe), return_tensors="pt")["pixel_values"]
+    ours = architectures.Normalize(own)(torch.from_numpy(prepare(probe, own))[None])
+    # Libraries round differently, in a level and in the place of the crop.
+    tolerance = (1 / 255 + 0.5 / own.resize) / min(own.std)
+    return theirs.shape == ours.shape and bool(
+        (theirs - ours).abs().mean((0, 2, 3)).max() < tolerance
+    )
 
 
-def load(name: str, file: Path | None, settings: Settings) -> Backbone:
-    with downloading(name, file):
-        module, own = _from_transformers(name.removeprefix("hf:"))
-    own = architectures.keeping_small_images_whole(own)
-    return Backbone.of(name, module, architectures.adjusted(own, settings))
+def _check(
+    name: str, module: Pooled, own: Preprocessing, processor: Any, settings: Settings
+) -> None:
+    """Refuse a model whose features would not be those of its own pipeline, and set its pooling."""
+    if not (settings.resize and settings.pixel_norm) and not _agrees(own, processor):
+        raise FecamError(
+            f"fecam cannot prepare images as the {type(processor).__name__} of {name} does: "
+            "choose another model, or prepare them another way with --resize and --pixel-norm"
+        )
+    images = torch.rand(1, 3, own.size, own.size, generator=torch.Generator().manual_seed(0))
+    try:
+        with torch.no_grad():
+            first, second = module.output(images), module.output(images)
+        states = first.last_hidden_state
+    except Exception as error:
+        raise FecamError(
+            f"{name} gives no features for an image alone ({first_line(error)}): "
+            "choose a vision model"
+        ) from error
+    if not torch.allclose(states, second.last_hidden_state, 1e-3, 1e-4):
+        raise FecamError(f"{name} gives other features at each run: choose another model")
+    names = " ".join(key for key, _ in module.named_parameters())
+    has_token = states.ndim == 3 and ("cls_token" in names or "class_embedding" in names)
+    module.mean = getattr(first, "pooler_output", None) is None and not has_token
 
 
-def _from_transformers(name: str) -> tuple[nn.Module, Preprocessing]:
+def _from_transformers(name: str, cached: bool) -> tuple[Pooled, Any]:
     try:
         import transformers
     except ImportError:
         raise MissingExtraError(f"The backbone hf:{name}", "hf") from None
-
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    options: Any = {"trust_remote_code": False, "local_files_only": cached}
+    processor = transformers.AutoImageProcessor.from_pretrained(name, **options)
     model, report = transformers.AutoModel.from_pretrained(
-        name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+        name, dtype=torch.float32, output_loading_info=True, **options
     )
     model = getattr(model, "vision_model", model)  # CLIP and its kin also have a text tower
     if any(not key.startswith("pooler.") for key in report["missing_keys"]):
         raise FecamError(f"hf:{name} lacks weights for some of its layers: choose another model")
     if getattr(getattr(model, "pooler", None), "dense", None) is not None:
         model.pooler = None  # a ViT's tanh layer is untrained or task-bound: take the class token
-    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-    return Pooled(model), _preprocessing(processor.to_dict())
+    return Pooled(model).eval(), processor
+
+
+def matches(name: str) -> bool:
+    return name.startswith("hf:")
+
+
+def load(choice: Choice, settings: Settings) -> Backbone:
+    name = str(choice.name)
+    refuse_local_weights(choice.file)
+    module, processor = from_hub(name, lambda cached: _from_transformers(name[3:], cached))
+    own = _preprocessing(processor.to_dict())
+    if choice.recorded:  # a run goes on with the network that it was made with
+        module.mean = choice.recorded.pooling == "mean"
+    else:
+        _check(name, module, own, processor, settings)
+    how = architectures.adjusted(architectures.keeping_small_images_whole(own), settings)
+    return Backbone.of(name, module, how, pooling="mean" if module.mean else None)

@@ -2,25 +2,25 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from timm.layers import resample_abs_pos_embed
-from torch import Tensor, nn
+from torch import Tensor
 
 from fecam_cli.features import architectures
 from fecam_cli.features.backbones import timm_models
-from fecam_cli.features.backbones.base import Backbone, DownloadError, downloading, load_state
-from fecam_cli.records import PAPER_VIT, PAPER_VIT_ALIAS, Preprocessing
+from fecam_cli.features.backbones.base import Backbone, refuse_local_weights
+from fecam_cli.features.backbones.hub import DownloadError, from_hub
+from fecam_cli.features.checkpoints import load_state
+from fecam_cli.features.choice import Choice
+from fecam_cli.records import GOOGLE_VIT, PAPER_VIT, PAPER_VIT_ALIAS, Preprocessing
 from fecam_cli.settings import Settings
 
 log = logging.getLogger(__name__)
 
-GOOGLE_VIT = "google/vit-base-patch16-224-in21k"
 _VIT_LAYERS = {
     "norm1": "layernorm_before",
     "attn.proj": "attention.output.dense",
@@ -30,9 +30,9 @@ _VIT_LAYERS = {
 }
 
 
-def _state_for_timm(repository: str, module: Any) -> dict[str, Tensor]:
+def _state_for_timm(file: str, module: Any) -> dict[str, Tensor]:
     """A transformers ViT's weights, under the names of timm's `module`."""
-    theirs = load_file(hf_hub_download(repository, "model.safetensors"))
+    theirs = load_file(file)
     positions = theirs["embeddings.position_embeddings"]
     state = {
         "cls_token": theirs["embeddings.cls_token"],
@@ -54,24 +54,37 @@ def matches(name: str) -> bool:
     return name in (PAPER_VIT_ALIAS, GOOGLE_VIT)
 
 
-def load(name: str, file: Path | None, settings: Settings) -> Backbone:
-    if name == PAPER_VIT_ALIAS:  # the only name that is ever given other weights than it names
-        try:
-            return timm_models.load(PAPER_VIT, file, settings)
-        except DownloadError:
-            module, network = load(GOOGLE_VIT, None, settings)
-            log.warning(
-                "the paper's weights, %s, cannot be downloaded. Using %s in their place, "
-                "so results are not comparable with the paper's",
-                PAPER_VIT,
-                GOOGLE_VIT,
-            )
-            return Backbone(module, replace(network, stands_in_for=PAPER_VIT))
+def _googles(settings: Settings, download: bool = True) -> Backbone:
+    def fetch(cached: bool) -> str:
+        return hf_hub_download(GOOGLE_VIT, "model.safetensors", local_files_only=cached)
+
     half = (0.5, 0.5, 0.5)
     own = Preprocessing(size=224, resize=224, squash=True, mean=half, std=half)
-    preprocessing = architectures.adjusted(own, settings)
-    norm = partial(nn.LayerNorm, eps=1e-12)
-    module = architectures.build(PAPER_VIT, preprocessing.size, norm_layer=norm)
-    with downloading(name, file):
-        load_state(module, _state_for_timm(name, module), name, PAPER_VIT)
-    return Backbone.of(name, module, preprocessing)
+    how, file = architectures.adjusted(own, settings), from_hub(GOOGLE_VIT, fetch, download)
+    module = architectures.build(GOOGLE_VIT, how.size)
+    load_state(module, _state_for_timm(file, module), GOOGLE_VIT, PAPER_VIT)
+    return Backbone.of(GOOGLE_VIT, module, how)
+
+
+def load(choice: Choice, settings: Settings) -> Backbone:
+    if choice.name == GOOGLE_VIT:
+        refuse_local_weights(choice.file)
+        return _googles(settings)
+    try:  # the alias is the only name that is ever given other weights than it names
+        return timm_models.load(replace(choice, name=PAPER_VIT), settings)
+    except DownloadError as error:
+        # A fault that may pass must not decide a run's weights. A node with no network, though,
+        # has only what `fetch` could get.
+        if not (error.is_refusal or error.is_unreachable):
+            raise
+        try:
+            stand_in = _googles(settings, download=error.is_refusal)
+        except DownloadError:
+            raise error from None
+    log.warning(
+        "the paper's weights, %s, cannot be downloaded. Using %s in their place, "
+        "so results are not comparable with the paper's",
+        PAPER_VIT,
+        GOOGLE_VIT,
+    )
+    return stand_in._replace(network=replace(stand_in.network, stands_in_for=PAPER_VIT))

@@ -16,7 +16,7 @@ from fecam_cli.records import TRAINED
 from fecam_cli.run.request import differences
 from fecam_cli.run.stages import Verdict
 from fecam_cli.run.stages.images import ImageStage
-from fecam_cli.settings import Settings
+from fecam_cli.settings import COLUMNS, Settings
 from fecam_cli.store.features import FeaturesHeader, FeatureStore, salvage_header
 from fecam_cli.store.files import DamagedFileError
 
@@ -69,11 +69,15 @@ class Extract(ImageStage):
         return bool(record and record.source.sizes and not record.source.network and not replaced)
 
     @property
-    def imported_file(self) -> Path | None:
-        """The file that the features came from, if it is still there."""
-        source = self.record and self.record.source
-        file = source and self.run.locate(Path(source.file or source.dataset))
-        return file if self.is_imported and file and file.is_file() else None
+    def imported_files(self) -> list[Path]:
+        """The files that the features came from, if they are still there."""
+        if not (self.record and self.is_imported):
+            return []
+        source = self.record.source
+        files = [
+            self.run.locate(Path(f)) for f in (source.file or source.dataset, *source.other_files)
+        ]
+        return files if all(file.is_file() for file in files) else []
 
     @property
     def is_input(self) -> bool:
@@ -159,8 +163,9 @@ class Extract(ImageStage):
     def changes(self, header: FeaturesHeader) -> list[str]:
         """The settings in which a store differs from the one that is asked for."""
         asked = self.settings.only("data", "amp") if "dataset" in header.settings else Settings()
-        if asked.dataset != header.settings.get("dataset") and self._has_same_images(header):
-            asked = asked.without("dataset")  # it has moved, or is named in another way
+        naming = ("dataset", *COLUMNS)
+        if differences(header.settings, asked.given(*naming)) and self._has_same_images(header):
+            asked = asked.without(*naming)  # it has moved, or is named in another way
         if "split_seed" not in header.settings:  # the data brings its own split
             asked = asked.without("split_seed", "test_fraction")
         return differences(header.settings, asked.given()) + self._network_changes(header)
@@ -172,12 +177,15 @@ class Extract(ImageStage):
         """What has happened to the inputs of a store with the same settings."""
         if self._has_new_weights(header):
             return ["the backbone's weights have changed"]
-        if not self.data_at_hand or self._has_same_images(header):
+        if not self.data_at_hand:
             return []
+        if self._has_same_images(header):
+            same = header.val_samples in (None, self.data_at_hand.val_digest)
+            return [] if same else ["the validation images have changed"]
         if not self.held.store or self.held.job:
             return ["the images have changed"]
         gone = self.held.forgotten_among(self.data_at_hand.train.class_names)
-        now = [split.without(gone)[0] for split in self.data_at_hand.splits.values()]
+        now = [split.without(gone)[0] for split in self.data_at_hand.splits.values()][:2]
         return [f"the images have changed ({_count_changes(self.held.store, now)})"]
 
     def summary(self) -> str | None:
@@ -254,7 +262,7 @@ class Extract(ImageStage):
             return Verdict("current", stale)
         if self.is_read_only and store:
             raise UsageError(f"{self.output} is shared: to replace it, name it with --features")
-        if self.is_read_only or not self.imported_file:
+        if self.is_read_only or not self.imported_files:
             raise self.damage or FecamError(
                 f"{self._absence()}: check the path, or make them again from their images or file"
             )
@@ -273,8 +281,10 @@ class Extract(ImageStage):
         raise FecamError(f"{file} is missing: {self.plan.train_base.advice()}")
 
     def line(self, force: bool) -> str:
-        if file := self.imported_file:
-            return super().line(force).replace(self.name, f"import {shlex.quote(str(file))}", 1)
+        if files := self.imported_files:
+            return (
+                super().line(force).replace(self.name, shlex.join(["import", *map(str, files)]), 1)
+            )
         job, state = self.held.job, self.verdict.state
         shards = self.held.parts.missing_shards(job) if job and state == "unfinished" else []
         force = force or bool(job and state == "stale")

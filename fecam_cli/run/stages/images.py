@@ -49,9 +49,7 @@ class ImageStage(Stage):
         from fecam_cli.data.builtin.locating import NotDownloadedError
 
         if isinstance(self._found, Dataset):
-            if not self._found.settings.test_fraction:
-                reason = "the data has a test split of its own: leave that out"
-                self.request.refuse(("test_fraction", "split_seed"), reason)
+            self.request.check_dataset_flags(self._found.settings)
         elif not isinstance(self._found, NotDownloadedError):
             raise self._found
 

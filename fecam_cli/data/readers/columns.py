@@ -1,0 +1,59 @@
+"""Which column of a table holds the image, the label, the split and the domain."""
+
+import re
+from collections.abc import Sequence
+
+from fecam_cli.data.folders import LayoutError
+from fecam_cli.errors import some
+
+HEADINGS = {  # in order of preference, without case, spaces and punctuation
+    "image": ("path", "filepath", "imagepath", "imgpath", "filename", "file", "image", "img"),
+    "label": (
+        *("label", "class", "classname", "labelname", "category", "target", "labels"),
+        *("cls", "finelabel", "classid"),
+    ),
+    "split": ("split", "set", "subset", "partition"),
+    "domain": ("domain", "session"),
+}
+
+
+class NoLabelsError(LayoutError):
+    """A table lacks its column of labels."""
+
+
+def squeezed(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+def named_columns(header: Sequence[str]) -> dict[str, int]:
+    """The position of each column whose heading says what it holds."""
+    titles = list(map(squeezed, header))
+    return {
+        role: titles.index(present[0])
+        for role, headings in HEADINGS.items()
+        if (present := [heading for heading in headings if heading in titles])
+    }
+
+
+def choose_column(
+    role: str, candidates: Sequence[str], asked: str | None, likely: Sequence[str] = ()
+) -> str:
+    """The "image" or "label" column: the one asked for, one named so, or the only likely one."""
+    error = NoLabelsError if role == "label" else LayoutError
+    if asked:
+        alike = [name for name in candidates if squeezed(name) == squeezed(asked)]
+        if asked not in candidates and len(alike) != 1:
+            raise error(
+                f"it has no column '{asked}' that can hold the {role}: "
+                f"set --{role}-column to one of {some(candidates, 20) or 'none'}"
+            )
+        return asked if asked in candidates else alike[0]
+    for group in filter(None, (likely, candidates)):
+        if role in (named := named_columns(group)) or len(group) == 1:
+            return group[named.get(role, 0)]
+    if not candidates:
+        raise error(f"no column can hold the {role}")
+    raise error(
+        f"cannot tell which column holds the {role}: "
+        f"set --{role}-column to one of {some(candidates, 20)}"
+    )

@@ -1,0 +1,120 @@
+"""A user's own classifier, named MODULE:CLASS, in the place of a baseline."""
+
+import importlib
+import importlib.util
+import inspect
+import pickle
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fecam_cli.classifier.backend import Floats
+from fecam_cli.errors import FecamError, UsageError, some
+from fecam_cli.evaluation.baselines import Baseline, Labels
+
+CONTRACT = "it needs partial_fit(X, y), decision_function(X) and classes_, as in scikit-learn"
+
+
+@contextmanager
+def _users_code(name: str) -> Iterator[None]:
+    """Show an error with its traceback, and keep what is printed out of the results."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
+        trace = traceback.TracebackException.from_exception(error)
+        machinery = (__file__, contextmanager.__code__.co_filename, importlib.__file__, "<frozen")
+        trace.stack[:] = [
+            frame for frame in trace.stack if not frame.filename.startswith(machinery)
+        ]
+        raise FecamError(f"{name} has failed:\n{''.join(trace.format()).rstrip()}") from error
+
+
+def _module(place: str, name: str) -> Any:
+    file = Path(place if place.endswith(".py") else place.replace(".", "/") + ".py")
+    if (
+        folder := str(file.parent.resolve() if place.endswith(".py") else Path.cwd())
+    ) not in sys.path:
+        sys.path.append(folder)  # for the modules beside it
+    spec = None
+    if file.is_file() and (place.endswith(".py") or "." not in place):
+        spec = importlib.util.spec_from_file_location(f"_users_{file.stem}", file.resolve())
+    elif not (
+        place.partition(".")[0].isidentifier() and importlib.util.find_spec(place.partition(".")[0])
+    ) or place.endswith(".py"):
+        raise UsageError(f"there is no file {file} and no module for {name}: check the name")
+    with _users_code(name):
+        if not (spec and spec.loader):
+            return importlib.import_module(place)
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+
+def load_class(name: str) -> Any:
+    """The class that `mine:Mine` names, in ./mine.py or in an importable module."""
+    place, _, wanted = name.rpartition(":")
+    members = vars(module := _module(place, name))
+    if not callable(kind := getattr(module, wanted, None)):
+        fitting = [key for key, value in members.items() if hasattr(value, "partial_fit")]
+        hint = f"did you mean {some(fitting)}?" if fitting else f"define it there; {CONTRACT}"
+        raise UsageError(f"{place} has no class '{wanted}': {hint}")
+    if inspect.isclass(kind) and not hasattr(kind, "partial_fit"):
+        raise UsageError(f"{name} has no partial_fit: {CONTRACT}")
+    return kind
+
+
+def _takes(function: Any, parameter: str) -> bool:
+    with suppress(TypeError, ValueError):
+        return parameter in inspect.signature(function).parameters
+    return False
+
+
+class UserClassifier(Baseline):
+    def __init__(self, name: str, kind: Any, feature_dim: int, classes: int, seed: int) -> None:
+        super().__init__(0, classes, seed)
+        self.name, self.rng = name, np.random.default_rng(seed)
+        with _users_code(name):
+            self.model = kind(**{k: seed for k in ("random_state", "seed") if _takes(kind, k)})
+
+    def learn(self, x: Floats, y: Labels) -> None:
+        order = self.rng.permutation(len(y))  # as the rows come class by class
+        with _users_code(self.name):
+            announced = _takes(self.model.partial_fit, "classes")
+            more = {"classes": np.arange(len(self.biases))} if announced else {}
+            self.model.partial_fit(x[order], y[order], **more)
+
+    def distances(self, x: Floats, classes: int) -> Floats:
+        scorers = (
+            getattr(self.model, each, None) for each in ("decision_function", "predict_proba")
+        )
+        if not ((scorer := next(filter(None, scorers), None)) and hasattr(self.model, "classes_")):
+            raise FecamError(f"{self.name} cannot give scores after partial_fit: {CONTRACT}")
+        with _users_code(self.name):
+            scores = np.asarray(scorer(x.copy()), dtype=np.float64)
+            labels = np.asarray(list(self.model.classes_), dtype=np.int64)
+        if len(labels) == 2 and scores.shape == (len(x),):  # positive for the second class
+            scores = np.column_stack([-scores, scores])
+        if scores.shape != (len(x), len(labels)) or np.isnan(scores).any():
+            found = "NaN" if np.isnan(scores).any() else f"the shape {scores.shape}"
+            raise FecamError(
+                f"{self.name} gives {found} for {len(x)} rows and {len(labels)} classes_: "
+                "give a score for each row and class, highest for the likeliest"
+            )
+        known = (labels >= 0) & (labels < classes)
+        if sorted(labels[known].tolist()) != list(range(classes)):
+            raise FecamError(
+                f"{self.name} has been taught the classes 0 to {classes - 1}, but its classes_ are "
+                f"{some(labels.tolist(), 8)}: keep each class there once, in the order of the scores"
+            )
+        return -scores[:, known][:, np.argsort(labels[known])]
+
+    def stored_bytes(self) -> int | None:
+        with suppress(Exception):
+            return len(pickle.dumps(self.model))
+        return None

@@ -1,0 +1,54 @@
+"""The rows on which settings are chosen. They never come from the test split."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fecam_cli.classifier.backend import Floats
+from fecam_cli.data.samples import Indices, Samples
+from fecam_cli.errors import FecamError
+from fecam_cli.records import Task
+from fecam_cli.store.features import FeatureStore
+
+SHARE, MOST_ROWS = 0.2, 50  # of each class in each task
+
+
+@dataclass(frozen=True)
+class Validation:
+    features: Floats
+    labels: list[str]
+    held_out: Indices | None  # their rows in the training split, unless they have their own
+
+
+def hold_out(train: Samples, tasks: Sequence[Task], seed: int) -> Indices:
+    """Some rows of each class, in rising order. A few-shot task keeps all its shots."""
+    chosen = []
+    for task in tasks:
+        for name in task.classes:
+            rows = train.rows(Task(classes=[name], domain=task.domain), name)
+            count = min(max(1, round(SHARE * len(rows))), MOST_ROWS, len(rows) - 1)
+            if name in task.shots:
+                rows = np.setdiff1d(rows, train.rows(task, name))
+            rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+            chosen.append(rng.permutation(rows)[:count])
+    return np.sort(np.concatenate(chosen))
+
+
+def validation_rows(store: FeatureStore, tasks: Sequence[Task], seed: int) -> Validation:
+    """The data's own validation rows of these tasks' classes, or else some of its training rows."""
+    split, rows = store.train, np.empty(0, dtype=np.int64)
+    if store.val:
+        wanted = np.isin(
+            store.header.class_names, [name for task in tasks for name in task.classes]
+        )
+        split, rows = store.val, np.flatnonzero(wanted[store.val.samples.labels])
+    if not len(rows):
+        split, rows = store.train, hold_out(store.train.samples, tasks, seed)
+    if not len(rows):
+        raise FecamError(
+            "no class has a training sample to spare: give the data a validation split"
+        )
+    labels = [store.header.class_names[label] for label in split.samples.labels[rows]]
+    return Validation(split.features(rows), labels, rows if split is store.train else None)

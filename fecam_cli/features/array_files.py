@@ -1,0 +1,167 @@
+"""Files of features from NumPy, torch and safetensors, and what each array in them is for."""
+
+import logging
+import os
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fecam_cli.data.arrays import RECIPE, REQUIRED, Imported, Stored, to_splits
+from fecam_cli.data.folders import walk
+from fecam_cli.data.pickles import to_array
+from fecam_cli.data.splits import SPLITS, split_named, words
+from fecam_cli.errors import FecamError, first_line, some
+
+log = logging.getLogger(__name__)
+
+TENSOR_SUFFIXES = (".pt", ".pth", ".safetensors")
+SUFFIXES = (".npz", ".npy", *TENSOR_SUFFIXES)
+KINDS = {  # how the name of each kind of array may end, or else begin
+    "class_names": ("names", "classes"),
+    "domain": ("domain", "domains"),
+    "y": ("y", "label", "labels", "target", "targets"),
+    "X": ("x", "feat", "feats", "feature", "features", "embedding", "embeddings", "emb", "embs"),
+}
+PLAIN_NAMES = {
+    "class_names",
+    *(f"{kind}_{split}" for kind in ("X", "y", "domain") for split in SPLITS),
+}
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        kind = ".npy" if path.suffix == ".npy" else ".npz"
+        raise FecamError(
+            f"{path} is damaged or is not an {kind} file ({first_line(error)}): "
+            f"write it with {RECIPE}"
+        ) from error
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    old = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+    return read(file)[::2]
+
+
+def _numpy_arrays(path: Path) -> dict[str, Stored]:
+    def load(key: str) -> NDArray[Any]:
+        with _explained(path), path.open("rb") as file:
+            return np.load(file)[key] if key else np.load(file)
+
+    with _explained(path), path.open("rb") as file:
+        if path.suffix == ".npy":
+            return {"": Stored(str(path), *_header(file), partial(load, ""))}
+        archive = zipfile.ZipFile(file)
+        keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        return {
+            key: Stored(
+                f"{key} in {path}", *_header(archive.open(f"{key}.npy")), partial(load, key)
+            )
+            for key in keys
+        }
+
+
+def _torch_arrays(path: Path) -> dict[str, Stored]:
+    import torch
+
+    from fecam_cli.features.torch_files import read_values
+
+    found = {}
+    for key, value in read_values(path).items():
+        if isinstance(value, torch.Tensor):
+            value = (value.float() if value.is_floating_point() else value).numpy(force=True)
+        with suppress(AttributeError, LookupError, TypeError, ValueError):  # it is no array
+            if (array := to_array(value)).ndim:
+                origin = f"{key} in {path}" if key else str(path)
+                found[key] = Stored(origin, array.shape, array.dtype, array.view)
+    return found
+
+
+def _kind(name: str) -> str | None:
+    own = [
+        word.removeprefix("train").removeprefix("test").removeprefix("val") for word in words(name)
+    ]
+    own = [word.removesuffix("train").removesuffix("test").removesuffix("val") for word in own]
+    return next((kind for kind, names in KINDS.items() if set(names) & set(own)), None)
+
+
+def _role(key: str, array: Stored, names: Sequence[str]) -> str | None:
+    """The plain name of an array: by its key, else by its file's `names`, else by its shape."""
+    kind = _kind(key) if key else _kind(names[0])
+    if not kind and not words(key.rpartition(".")[2].removeprefix("arr_")):  # as in a saved tuple
+        kind = "X" if array.shape[1:] > (1,) else "y"
+    split = next(filter(None, map(split_named, (key, *names))), None)
+    return kind if kind == "class_names" else kind and split and f"{kind}_{split}"
+
+
+def _files(paths: Sequence[Path]) -> list[Path]:
+    files = []
+    for path in paths:
+        inner = [f for _, found in walk(path, 1) for f in found.others if f.suffix in SUFFIXES]
+        if not (inner or path.is_file()):
+            raise FecamError(
+                f"there is no file {'of arrays in ' * path.is_dir()}{path}: "
+                f"name {', '.join(SUFFIXES)} files, such as one written by {RECIPE}"
+            )
+        files += inner or [path]
+    return list(dict.fromkeys(files))
+
+
+def read_features(paths: Sequence[Path]) -> Imported:
+    """The features and labels in these files, or in the files of these folders."""
+    files = _files(paths)
+    real = [file.resolve() for file in files]
+    root = Path(os.path.commonpath(real))
+    plain, guessed = (
+        defaultdict[str, list[Stored]](list),
+        defaultdict[str | None, list[Stored]](list),
+    )
+    for file, place in zip(files, real, strict=True):
+        read = _torch_arrays if file.suffix in TENSOR_SUFFIXES else _numpy_arrays
+        names = [file.stem, *place.relative_to(root).parent.parts] if files[1:] else [""]
+        for key, array in read(file).items():
+            name = key or file.stem
+            (plain[name] if name in PLAIN_NAMES else guessed[_role(key, array, names)]).append(
+                array
+            )
+    # With the plain names in use, any others are extras.
+    roles = {
+        k: v
+        for k, v in guessed.items()
+        if k and ("X_train" not in plain or k.endswith("_val") or k in REQUIRED)
+    } | plain
+    for role, (first, *others) in roles.items():
+        if others and not (
+            role == "class_names" and all(np.array_equal(first.load(), o.load()) for o in others)
+        ):
+            raise FecamError(
+                f"{first.origin} and {others[0].origin} could both be {role}: "
+                f"call the right one {role}, or leave the other out"
+            )
+    arrays = {role: found[0] for role, found in roles.items()}
+    if unused := [
+        each.origin for k, own in guessed.items() for each in own if roles.get(str(k)) is not own
+    ]:
+        log.warning("leaving out %s, as nothing says what that is for", some(unused))
+    if "X_test" not in arrays and "X_val" in arrays:
+        log.info("testing on the validation split, as there is no test split")
+        arrays = {role.replace("_val", "_test"): array for role, array in arrays.items()}
+    imported = to_splits(
+        arrays,
+        root.name if files[1:] else files[0].name,
+        str(paths[0] if len(paths) == 1 else root),
+    )
+    source = replace(imported.source, file=str(real[0]), other_files=list(map(str, real[1:])))
+    return imported._replace(source=source)

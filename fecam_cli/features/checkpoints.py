@@ -1,0 +1,128 @@
+"""Finding one network's weights in a checkpoint, however a training tool has wrapped them."""
+
+import logging
+import re
+import sys
+from collections import Counter
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from fecam_cli.errors import FecamError, UsageError, some
+from fecam_cli.features.torch_files import WRAPPERS, read_values
+
+log = logging.getLogger(__name__)
+
+State = Mapping[str, Tensor]
+
+# Other names for a ResNet's layers: PyCIL's, those of CIFAR scripts, and those of nn.Sequential.
+SPELLINGS = [
+    (re.compile(theirs), ours)
+    for theirs, ours in {
+        r"^(conv1\.)?0\.": "conv1.",
+        r"^(conv1\.)?1\.": "bn1.",
+        r"\.shortcut\.": ".downsample.",
+        **{rf"^{stage + 3}\.": f"layer{stage}." for stage in range(1, 5)},
+    }.items()
+]
+HEAD = re.compile(
+    r"(\w*_)?(fc|heads?|classifier|classif|linear|logits|proj|projector|projection|predictor"
+    r"|prototypes|decoder|mask_token|criterion|loss)\d*(_\w*)?(\.|$)|9\.\w+$"
+)
+ADAPTER = re.compile(r"adapt|lora|prompt|ssf_", re.IGNORECASE)
+USUAL_KEYS = ("state_dict.", "model.")  # of the network itself, beside copies such as its average
+
+
+def read_state(path: Path) -> State:
+    return {key: value for key, value in read_values(path).items() if isinstance(value, Tensor)}
+
+
+def _respelled(key: str, layers: Container[str]) -> str:
+    spellings = (pattern.sub(ours, key) for pattern, ours in SPELLINGS)
+    return key if key in layers else next((each for each in spellings if each in layers), key)
+
+
+def _needed(module: nn.Module) -> State:
+    return {key: t for key, t in module.state_dict().items() if "num_batches" not in key}
+
+
+def _below(state: State, prefix: str, module: nn.Module) -> State:
+    """The tensors under a prefix, by the module's names for them."""
+    layers = module.state_dict()
+    inner = ((key.removeprefix(prefix), t) for key, t in state.items() if key.startswith(prefix))
+    return {_respelled(key, layers): tensor for key, tensor in inner}
+
+
+def _prefixes(state: State, module: nn.Module) -> list[str]:
+    """The prefixes under which the most of the module's layers are named."""
+    needed, counts = _needed(module), Counter[str]()
+    for key in state:
+        starts = [0, *(dot.end() for dot in re.finditer(r"\.", key))]
+        counts.update(key[:at] for at in starts if _respelled(key[at:], needed) in needed)
+    return [prefix for prefix, count in counts.items() if count == max(counts.values())] or [""]
+
+
+def find_network(state: State, module: nn.Module, key: str | None, file: Path) -> State:
+    """The tensors of the one network in a checkpoint that fits, or of that under `key`."""
+    prefixes = _prefixes(state, module)
+    names = [prefix.rstrip(".") for prefix in prefixes]
+    if key:
+        parts = ".".join(part for part in key.split(".") if part and part not in WRAPPERS)
+        chosen = [prefix for prefix in prefixes if f".{parts}." in f".{prefix}"]
+        prefixes = [prefix for prefix in chosen if prefix == f"{parts}."] or chosen
+        if not prefixes:
+            remedy = f"choose from {some(names)}" if any(names) else "leave out --checkpoint-key"
+            raise UsageError(f"{file} has no such network under '{key}': {remedy}")
+    first, *others = (_below(state, prefix, module) for prefix in prefixes)
+    shared = _needed(module).keys() & first.keys()
+    if all(k in other and torch.equal(first[k], other[k]) for other in others for k in shared):
+        return first
+    choice = f"{file} holds several networks that fit ({some(names, 8)})"
+    if not key and (usual := [prefix for prefix in USUAL_KEYS if prefix in prefixes]):
+        log.warning("%s. Taking '%s': --checkpoint-key names another", choice, usual[0][:-1])
+        return _below(state, usual[0], module)
+    raise UsageError(f"{choice}: name one with --checkpoint-key")
+
+
+def _unfit(module: nn.Module, state: State) -> list[str]:
+    needed = _needed(module).items()
+    return [key for key, t in needed if getattr(state.get(key), "shape", None) != t.shape]
+
+
+def _as_timm_would(module: nn.Module, state: State) -> State:
+    """The tensors after timm's own conversion, which also resizes position embeddings."""
+    with suppress(Exception):  # it expects weights of its own architecture
+        convert = sys.modules[type(module).__module__].checkpoint_filter_fn
+        return convert({key: tensor.float() for key, tensor in state.items()}, module)
+    return state
+
+
+def load_state(module: nn.Module, state: State, origin: object, name: str) -> list[str]:
+    """Fill every layer. Returns the tensors that are left over, but for a head's."""
+    adapters = [key for key in state if ADAPTER.search(key)]
+    if _unfit(module, state) and not _unfit(module, converted := _as_timm_would(module, state)):
+        state = converted
+    if unfit := _unfit(module, state):
+        raise FecamError(
+            f"{origin} does not hold weights for {name} ({some(unfit, 2)} missing or of another "
+            "shape): name its architecture with --backbone, or export the network to ONNX"
+        )
+    unused = module.load_state_dict(state, strict=False).unexpected_keys
+    # Attention indices and masks follow from the architecture, and only older files store them.
+    derived = re.compile(r"relative_(position_index|coords_table)|attn_mask|num_batches")
+    unused = [key for key in unused if not (HEAD.match(key) or derived.search(key))]
+    layers = module.state_dict()
+    return list(dict.fromkeys(unused + [key for key in adapters if key not in layers]))
+
+
+def check_nothing_is_dropped(unused: list[str], file: Path, name: str) -> None:
+    """Refuse weights that would change the features of the network that they were saved from."""
+    if dropped := list(dict.fromkeys(key.rpartition(".")[0] or key for key in unused)):
+        raise FecamError(
+            f"{file} has layers that {name} lacks ({some(dropped, 3)}), so its features would not "
+            "be that network's: name its architecture with --backbone, or export it to ONNX. "
+            "If they are only a head, save the weights without them"
+        )

@@ -1,0 +1,123 @@
+"""A table as LaTeX that needs only booktabs, and stays within the width of the text."""
+
+import math
+import re
+from dataclasses import replace
+
+from fecam_cli.report.formats import MISSING, Table, aligned, printable
+
+TEXT_WIDTH = 345  # points, in LaTeX's article class; most papers have more
+LONGEST_CELL = 30  # characters on one line
+# A size, the points that a character takes in it, and those on each side of a column.
+SIZES = (
+    ("normalsize", 5.6, 6),
+    ("small", 5.2, 4),
+    ("footnotesize", 4.8, 3),
+    ("scriptsize", 4.5, 2),
+)
+
+_SIGNS = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    # At the start of a row, these would be read as arguments of the line break before it.
+    | {sign: f"{{{sign}}}" for sign in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "`": r"\textasciigrave{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "γ": r"$\gamma$",
+        "λ": r"$\lambda$",
+        MISSING: "--",
+    }
+)
+# pdfLaTeX stops at any other letter, so only the engines that know Unicode are shown one.
+_FOREIGN = re.compile("[^ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿĆćČčŁłŃńŘřŚśŠšŹ-ž]+")
+
+
+def _foreign(found: re.Match[str]) -> str:
+    codes = " ".join(f"U+{ord(sign):04X}" for sign in found[0])
+    return rf"\ifdefined\Umathcode {found[0]}\else {codes}\fi{{}}"
+
+
+def _text(text: str) -> str:
+    # Two hyphens in a name must not join into a dash, and one before a number is a minus.
+    escaped = "-{}".join(part.translate(_SIGNS) for part in re.split("-(?=-)", printable(text)))
+    return _FOREIGN.sub(_foreign, re.sub(r"^-(?=\d)", "$-$", escaped))
+
+
+def _breakable(text: str) -> str:
+    """The text, with places to break a line in long words such as paths."""
+    pieces = re.sub(r"\S{12}(?=\S{6})", "\\g<0>\0", printable(text)).split("\0")
+    return r"\allowbreak{}".join(map(_text, pieces))
+
+
+def _cell(text: str) -> str:
+    if len(text) <= LONGEST_CELL:
+        return _text(text)
+    return rf"\parbox[t]{{{LONGEST_CELL // 2}em}}{{\raggedright {_breakable(text)}\strut}}"
+
+
+def _width(table: Table, character: float, gap: int) -> float:
+    columns = zip(table.header, *table.rows, strict=True)
+    return sum(min(max(map(len, cells)), LONGEST_CELL) * character + 2 * gap for cells in columns)
+
+
+def _bands(table: Table, count: int) -> list[Table]:
+    """The table cut into bands of columns, each of which repeats the first."""
+    step = max(1, math.ceil((len(table.header) - 1) / count))
+    return [
+        replace(
+            table,
+            header=[table.header[k] for k in kept],
+            rows=[[row[k] for k in kept] for row in table.rows],
+            numeric=[table.numeric[k] for k in kept],
+            best=frozenset((row, kept.index(k)) for row, k in table.best if k in kept),
+        )
+        for start in range(1, max(2, len(table.header)), step)
+        for kept in [[0, *range(start, min(start + step, len(table.header)))]]
+    ]
+
+
+def _tabular(table: Table) -> list[str]:
+    header, *rows = (
+        "    " + " & ".join(row) + r" \\" for row in aligned(table, _cell, r"\textbf{%s}")
+    )
+    columns = "".join("r" if number else "l" for number in table.numeric)
+    return [
+        r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"  \begin{{tabular}}{{{columns}}}",
+        r"    \toprule",
+        header,
+        r"    \midrule",
+        *rows,
+        r"    \bottomrule",
+        r"  \end{tabular}}\par\smallskip",
+    ]
+
+
+def to_latex(table: Table) -> str:
+    """The table in the largest type that fits. One that is too wide for any is set in bands."""
+    layouts = (
+        (_bands(table, count), size) for count in range(1, len(table.header) + 1) for size in SIZES
+    )
+    fitting = (
+        each
+        for each in layouts
+        if all(_width(band, *each[1][1:]) <= TEXT_WIDTH for band in each[0])
+    )
+    bands, (size, _, gap) = next(fitting, ([table], SIZES[-1]))
+    lines = [
+        r"\begin{table}  % needs \usepackage{booktabs}; with graphicx, it also fits a narrow column",
+        r"  \centering",
+        rf"  \caption{{{_breakable(table.title)}}}",
+        rf"  \{size}\setlength{{\tabcolsep}}{{{gap}pt}}\providecommand{{\resizebox}}[3]{{#3}}",
+        *(line for band in bands for line in _tabular(band)),
+        *(rf"  {{\footnotesize {_breakable(note)}\par}}" for note in table.notes),
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
