@@ -2,7 +2,10 @@
 
 import os
 import re
+import shutil
+import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -87,3 +90,64 @@ def type_advice(fecam, message):
 def distances(fecam, flags=""):
     fecam(f"evaluate --distances distances.npy {flags}")
     return np.load("distances.npy")
+
+
+class HubAnswerError(OSError):
+    """An HTTP error, as the hub's client raises one."""
+
+    __module__ = "httpx"
+
+    def __init__(self, status):
+        super().__init__(f"HTTP {status}")
+        self.response = SimpleNamespace(status_code=status)
+
+
+def under(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+def pycil_resnet(pool=False):
+    """A ResNet-18 with PyCIL's small stem, and the checkpoint that PyCIL would save of it."""
+    import torch
+    import torchvision
+    from torch import nn
+
+    torch.manual_seed(0)
+    model = torchvision.models.resnet18()
+    stem = [nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.BatchNorm2d(64), nn.ReLU()]
+    model.conv1 = nn.Sequential(*stem, *[nn.MaxPool2d(3, 2, 1)] * pool)
+    model.bn1 = model.relu = model.maxpool = model.fc = nn.Identity()
+    model(torch.randn(4, 3, 32, 32))  # so that its running statistics are not the defaults
+    state = under("convnet.", model.eval().state_dict()) | {"fc.weight": torch.ones(5, 512)}
+    return model, {"tasks": 0, "model_state_dict": state}
+
+
+def pycil_log(curves=None, order=(3, 0, 2, 1), **changes):
+    """A run as PyCIL logs it. `curves` has each classifier's accuracies."""
+    curves = curves or {"CNN": [90.5, 81.25]}
+    settings = {"dataset": "cifar224", "init_cls": 2, "increment": 2, "model_name": "simplecil"}
+    settings |= {"convnet_type": "resnet18", "seed": 1993} | changes
+    lines = [("trainer", f"{name}: {value}") for name, value in settings.items()]
+    lines.append(("data_manager", list(order)))
+    for task in range(max(map(len, curves.values()))):
+        seen = settings["init_cls"] + task * settings["increment"]
+        lines.append(("simplecil", f"Learning on {task and seen - settings['increment']}-{seen}"))
+        for name, curve in curves.items():
+            lines.append(("trainer", f"{name}: {{'total': {curve[task]}}}"))
+            lines.append(
+                ("trainer", f"{name} top1 curve: [{', '.join(map(str, curve[: task + 1]))}]")
+            )
+    return "".join(f"2025-03-01 10:00:00,000 [{file}.py] => {text}\n" for file, text in lines)
+
+
+def compile_latex(tables, preamble=""):
+    """Typeset tables in a plain article. Returns the log, in which nothing may overflow."""
+    if not shutil.which("pdflatex"):
+        unavailable("pdflatex is not installed")
+    opening = r"\documentclass{article}\usepackage{booktabs}" + preamble + r"\begin{document}"
+    Path("paper.tex").write_text(f"{opening}\n{tables}\n\\end{{document}}\n")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+    assert "Overfull" not in done.stdout, done.stdout
+    return done.stdout

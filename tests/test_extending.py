@@ -47,8 +47,8 @@ def test_a_baseline(extended, imported):
 
 
 def test_an_input_format(extended, photos, tiny):
-    rows = [{"file": str(file), "label": file.parent.name} for file in photos.glob("*/*")]
-    Path("all.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    file, line = "data/readers/json_lines.py", f"run --dataset all.jsonl {tiny}"
-    result = extended(file, "data/readers/__init__.py", "READERS = (", "json_lines", line)
+    labels = {str(file): file.parent.name for file in photos.glob("*/*")}
+    Path("all.json").write_text(json.dumps(labels))
+    file, line = "data/readers/json_labels.py", f"run --dataset all.json {tiny}"
+    result = extended(file, "data/readers/__init__.py", "READERS = (", "json_labels", line)
     assert result["steps"][-1]["classes"] == 6

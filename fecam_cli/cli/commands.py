@@ -213,7 +213,8 @@ def compare(
         str | None,
         typer.Option(
             metavar="A,B,…",
-            help=f"Default: {', '.join(METHODS + BASELINES)}. MODULE:CLASS is a classifier of your own, and LABEL=NAME renames a row.",
+            help=f"Default: {', '.join(METHODS + BASELINES)}. "
+            "MODULE:CLASS is a classifier of your own, and LABEL=NAME renames a row.",
         ),
     ] = None,
     seeds: Seeds = None,
@@ -275,7 +276,8 @@ def table(
         list[str] | None,
         typer.Argument(
             metavar="RUN-OR-LOG…",
-            help="Run directories, fecam's JSON, and logs of PyCIL or Mammoth. LABEL=PATH names a row.",
+            help="Run directories, fecam's JSON, and logs of PyCIL or Mammoth. "
+            "LABEL=PATH names a row.",
             show_default=False,
         ),
     ] = None,

@@ -44,7 +44,7 @@ def _score(
 def compare(
     request: Request, methods: Sequence[str], seeds: Sequence[int], drawing: Drawing
 ) -> list[Result]:
-    """The result of each of the `methods`, or of all that the tasks allow. LABEL=NAME renames one."""
+    """The result of each method, or of all that the tasks allow. LABEL=NAME renames one."""
     known = METHODS + BASELINES
     typed = list(dict.fromkeys(methods or known))
     entries = {each.partition("=")[0]: each.split("=", 1)[-1] for each in typed}

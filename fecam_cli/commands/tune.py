@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -58,6 +59,26 @@ def _formulas(grid: Grid, given: Settings, non_negative: bool) -> dict[Formula, 
     return dict(resolve(point.over(given), non_negative) for point in points)
 
 
+def _completed(grid: Grid, given: Settings, non_negative: bool) -> Grid:
+    """The grid, with the default shrinkages if it leaves no choice. Each setting must matter."""
+    formulas = _formulas(grid, given, non_negative)
+    used = {name for formula in formulas for name in formula.settings()}
+    methods = " or ".join(dict.fromkeys(formula.method for formula in formulas))
+    if idle := [name for name in grid if name not in used]:
+        raise UsageError(
+            f"{flag(idle[0])} would have no effect, as the method is {methods}: "
+            "leave it out, or add --method fecam"
+        )
+    if any(len(values) > 1 for values in grid.values()):
+        return grid
+    if "gamma1" not in used:
+        raise UsageError(
+            f"{methods} has no shrinkage to tune: "
+            f"give a list such as --tukey 0.5,off or --method fecam,{methods}"
+        )
+    return {name: values for name, values in DEFAULT_GRID.items() if name in used} | dict(grid)
+
+
 def _trials(
     formulas: Mapping[Formula, Space],
     store: FeatureStore,
@@ -74,22 +95,17 @@ def _trials(
         empty = IncrementalClassifier(
             formula=same[0], space=space, feature_dim=store.header.source.width
         )
-        measured = None
+        unread = learn_tasks(empty, store.train, tasks, backend, {}, rows.held_out)
+        measured = cache(unread.loaded)
         for formula in same:
             try:
-                measured = (
-                    measured
-                    or learn_tasks(empty, store.train, tasks, backend, {}, rows.held_out).loaded()
-                )
-                nearest = (
-                    measured.with_formula(formula).distances(rows.features, backend).argmin(axis=1)
-                )
+                distances = measured().with_formula(formula).distances(rows.features, backend)
             except FecamError as error:
                 if type(error) is not FecamError:  # a damaged file is no fault of the settings
                     raise
                 yield formula, Trial(formula.settings(), None, str(error))
             else:
-                hits = np.array(measured.names)[nearest] == rows.labels
+                hits = np.array(unread.names)[distances.argmin(axis=1)] == rows.labels
                 yield formula, Trial(formula.settings(), 100 * float(hits.mean()))
 
 
@@ -118,20 +134,8 @@ def tune(request: Request, grid: Grid, all_tasks: bool) -> Tuning:
         held, store = current.held, current.extract.require()
         source, old = store.header.source, None if current.fit.is_outdated else held.stats
         given = request.resolve("classifier", earlier=old)
-        if all(len(values) == 1 for values in grid.values()):  # nothing to choose among
-            fixed = next(iter(_formulas(grid, given, source.non_negative))).settings()
-            grid = {k: v for k, v in DEFAULT_GRID.items() if k in fixed} | dict(grid)
+        grid = _completed(grid, given, source.non_negative)
         formulas = _formulas(grid, given, source.non_negative)
-        methods = " or ".join(dict.fromkeys(formula.method for formula in formulas))
-        if idle := [name for name in grid if not any(name in f.settings() for f in formulas)]:
-            raise UsageError(
-                f"{flag(idle[0])} would have no effect, as the method is {methods}: leave it out, or add --method fecam"
-            )
-        if not grid.keys() - {"method"} and len(formulas) == 1:
-            raise UsageError(
-                f"{methods} has no shrinkage to tune: give a list such as --tukey 0.5,off or --method fecam,{methods}"
-            )
-
         tasks, settings = choose_tasks(request, held, store, old)
         tasks = tasks if all_tasks else tasks[:1]
         if (classes := len({name for task in tasks for name in task.classes})) < 2:
@@ -141,7 +145,8 @@ def tune(request: Request, grid: Grid, all_tasks: bool) -> Tuning:
         rows = validation_rows(store, tasks, settings.seed_or_default)
         if source.network and source.network.trained_on and rows.held_out is not None:
             log.warning(
-                "the backbone was trained on these rows, which flatters little shrinkage: a validation split is better"
+                "the backbone was trained on these rows, which flatters little shrinkage: "
+                "a validation split is better"
             )
         scored = {}
         with progress.track("Tuning", len(formulas), "settings") as advance:

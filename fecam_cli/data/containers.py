@@ -81,7 +81,7 @@ def _container_of(image: ImageSource) -> Container | None:
 def fetched(images: Iterable[Any]) -> Iterator[ImageSource]:
     """The same images, with each run of members read in one pass over its container."""
     for container, run in groupby(images, _container_of):
-        yield from container.read(run) if container else run
+        yield from (container.read if container else iter)(run)
 
 
 def reading_order(images: Sequence[Any]) -> Indices:

@@ -40,11 +40,8 @@ class Dataset:
             signatures = np.fromiter(map(file_signature, split.images_of()), np.uint64)
             return replace(split, file_signatures=signatures)
 
-        splits = {
-            "train": self.train.take(self.train.grouped()),
-            "test": self.test,
-            "val": self.val,
-        }
+        train = self.train.take(self.train.grouped())
+        splits = {"train": train, "test": self.test, "val": self.val}
         return {name: signed(split) for name, split in splits.items() if split}
 
     def _digest(self, *splits: str) -> str:
@@ -93,7 +90,7 @@ def label_order(names: Iterable[str]) -> list[str]:
 
 
 def split_samples(name: object, samples: Sequence[Sample]) -> list[list[Sample]]:
-    """The labelled training, test and validation samples. Validation ones stand in for test ones."""
+    """The labelled training, test and validation samples. With no test split, val is that."""
     train, test, val = ([s for s in samples if s.split == k and s.label] for k in SPLITS)
     if unlabelled := len(samples) - len(train) - len(test) - len(val):
         log.warning("leaving out %s of %s with no label", counted(unlabelled, "image"), name)

@@ -121,11 +121,8 @@ def _decode(path: ImageFile) -> tuple[Image.Image, bool]:
             if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
                 raise ValueError(UNREADABLE_TIFF) from None
             raise
-        is_deep = (
-            image.mode.startswith(("I", "F"))
-            or ";16" in str(image.tile[:1])
-            and image.format != "BMP"
-        )
+        has_deep_colours = ";16" in str(image.tile[:1]) and image.format != "BMP"  # 5:6:5 there
+        is_deep = image.mode.startswith(("I", "F")) or has_deep_colours
         if (
             isinstance(image, TiffImagePlugin.TiffImageFile)
             and image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > 4

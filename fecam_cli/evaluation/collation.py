@@ -15,16 +15,9 @@ from fecam_cli.settings import show
 
 log = logging.getLogger(__name__)
 
-SAME_EXPERIMENT = (
-    "seed",
-    "split_seed",
-    "features",
-    "data_dir",
-    "preset",
-    "dataset",
-    "checkpoint",
-    "skip_broken",
-    "amp",
+INCIDENTAL = (  # settings that may differ between the runs of one experiment
+    *("seed", "split_seed", "features", "data_dir", "preset"),
+    *("dataset", "checkpoint", "skip_broken", "amp"),
 )
 OTHER_NAMES = {"cifar224": "cifar100", "imagenetr": "imagenet-r"}  # as other tools call them
 
@@ -56,7 +49,7 @@ def _settings(result: Result) -> dict[str, str]:
     training = " ".join(line for line in result.commands if line.startswith("fecam train-base"))
     flags = dict(re.findall(r"--(\S+) ?((?!--)\S*)", training))
     values = {key.replace("-", "_"): value for key, value in flags.items()} | result.settings
-    return {key: show(value) for key, value in values.items() if key not in SAME_EXPERIMENT}
+    return {key: show(value) for key, value in values.items() if key not in INCIDENTAL}
 
 
 def _marked(results: Sequence[Result]) -> Iterator[Result]:

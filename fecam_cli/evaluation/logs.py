@@ -77,13 +77,9 @@ class _Run:
 
     def planned(self) -> list[int]:
         """The number of classes after each task of the whole run; none if the log does not say."""
-        with suppress(KeyError, ValueError):
+        with suppress(KeyError, ValueError):  # also if the log has no class order
             first, increment = (int(self.settings[key]) for key in ("init_cls", "increment"))
-            return (
-                list(accumulate(task_sizes(len(self.order), first, increment)))
-                if self.order
-                else []
-            )
+            return list(accumulate(task_sizes(len(self.order), first, increment)))
         return []
 
     def results(self, name: str) -> Iterator[Result]:
@@ -118,10 +114,9 @@ def _literals(line: str) -> dict[str, Any]:
     """The plain values in a printed dict. Nothing in it is run."""
     values = {}
     with suppress(SyntaxError, ValueError, RecursionError):
-        tree = ast.parse(line, mode="eval").body
-        for key, node in (
-            zip(tree.keys, tree.values, strict=True) if isinstance(tree, ast.Dict) else ()
-        ):
+        if not isinstance(tree := ast.parse(line, mode="eval").body, ast.Dict):
+            return {}
+        for key, node in zip(tree.keys, tree.values, strict=True):
             plain = node.args[0] if isinstance(node, ast.Call) and node.args else node
             with suppress(ValueError, TypeError):
                 if isinstance(value := ast.literal_eval(plain), str | int | float):

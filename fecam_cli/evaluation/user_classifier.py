@@ -35,25 +35,24 @@ def _users_code(name: str) -> Iterator[None]:
         raise FecamError(f"{name} has failed:\n{''.join(trace.format()).rstrip()}") from error
 
 
+def _from_file(file: Path) -> Any:
+    spec: Any = importlib.util.spec_from_file_location(f"_users_{file.stem}", file.resolve())
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def _module(place: str, name: str) -> Any:
-    file = Path(place if place.endswith(".py") else place.replace(".", "/") + ".py")
-    if (
-        folder := str(file.parent.resolve() if place.endswith(".py") else Path.cwd())
-    ) not in sys.path:
+    """A file, which comes first even if an installed module has its name, or else a module."""
+    is_path, package = place.endswith(".py"), place.partition(".")[0]
+    file = Path(place if is_path else f"{place}.py")
+    if (folder := str(file.parent.resolve())) not in sys.path:
         sys.path.append(folder)  # for the modules beside it
-    spec = None
-    if file.is_file() and (place.endswith(".py") or "." not in place):
-        spec = importlib.util.spec_from_file_location(f"_users_{file.stem}", file.resolve())
-    elif not (
-        place.partition(".")[0].isidentifier() and importlib.util.find_spec(place.partition(".")[0])
-    ) or place.endswith(".py"):
+    is_module = not is_path and package.isidentifier() and importlib.util.find_spec(package)
+    if not (file.is_file() or is_module):
         raise UsageError(f"there is no file {file} and no module for {name}: check the name")
     with _users_code(name):
-        if not (spec and spec.loader):
-            return importlib.import_module(place)
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
+        return _from_file(file) if file.is_file() else importlib.import_module(place)
 
 
 def load_class(name: str) -> Any:
@@ -110,7 +109,7 @@ class UserClassifier(Baseline):
         if sorted(labels[known].tolist()) != list(range(classes)):
             raise FecamError(
                 f"{self.name} has been taught the classes 0 to {classes - 1}, but its classes_ are "
-                f"{some(labels.tolist(), 8)}: keep each class there once, in the order of the scores"
+                f"{some(labels.tolist(), 8)}: list each once, in the order of the scores"
             )
         return -scores[:, known][:, np.argsort(labels[known])]
 

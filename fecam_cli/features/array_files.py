@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import zipfile
 import zlib
 from collections import defaultdict
@@ -90,11 +91,8 @@ def _torch_arrays(path: Path) -> dict[str, Stored]:
 
 
 def _kind(name: str) -> str | None:
-    own = [
-        word.removeprefix("train").removeprefix("test").removeprefix("val") for word in words(name)
-    ]
-    own = [word.removesuffix("train").removesuffix("test").removesuffix("val") for word in own]
-    return next((kind for kind, names in KINDS.items() if set(names) & set(own)), None)
+    own = {re.sub("^(train|test|val)|(train|test|val)$", "", word) for word in words(name)}
+    return next((kind for kind, names in KINDS.items() if own.intersection(names)), None)
 
 
 def _role(key: str, array: Stored, names: Sequence[str]) -> str | None:
@@ -119,49 +117,41 @@ def _files(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def read_features(paths: Sequence[Path]) -> Imported:
-    """The features and labels in these files, or in the files of these folders."""
-    files = _files(paths)
-    real = [file.resolve() for file in files]
-    root = Path(os.path.commonpath(real))
-    plain, guessed = (
-        defaultdict[str, list[Stored]](list),
-        defaultdict[str | None, list[Stored]](list),
-    )
-    for file, place in zip(files, real, strict=True):
+def _by_role(files: Sequence[Path], root: Path) -> dict[str, Stored]:
+    """The arrays under their plain names. Where those are in use, other arrays are extras."""
+    plain: dict[str, list[Stored]] = defaultdict(list)
+    guessed: dict[str, list[Stored]] = defaultdict(list)
+    for file in files:
         read = _torch_arrays if file.suffix in TENSOR_SUFFIXES else _numpy_arrays
-        names = [file.stem, *place.relative_to(root).parent.parts] if files[1:] else [""]
+        names = [file.stem, *file.resolve().relative_to(root).parent.parts] if files[1:] else [""]
         for key, array in read(file).items():
-            name = key or file.stem
-            (plain[name] if name in PLAIN_NAMES else guessed[_role(key, array, names)]).append(
-                array
-            )
-    # With the plain names in use, any others are extras.
-    roles = {
-        k: v
-        for k, v in guessed.items()
-        if k and ("X_train" not in plain or k.endswith("_val") or k in REQUIRED)
-    } | plain
-    for role, (first, *others) in roles.items():
-        if others and not (
-            role == "class_names" and all(np.array_equal(first.load(), o.load()) for o in others)
-        ):
+            if (name := key or file.stem) in PLAIN_NAMES:
+                plain[name].append(array)
+            else:
+                guessed[_role(key, array, names) or ""].append(array)
+    wanted = {*REQUIRED, "X_val", "y_val"} if "X_train" in plain else PLAIN_NAMES
+    roles = {role: guessed.pop(role) for role in sorted(wanted - plain.keys()) if role in guessed}
+    if unused := [each.origin for own in guessed.values() for each in own]:
+        log.warning("leaving out %s, as nothing says what that is for", some(unused))
+    for role, (first, *others) in (roles := roles | plain).items():
+        if role == "class_names":  # each split's file may have a copy
+            others = [each for each in others if not np.array_equal(first.load(), each.load())]
+        if others:
             raise FecamError(
                 f"{first.origin} and {others[0].origin} could both be {role}: "
                 f"call the right one {role}, or leave the other out"
             )
-    arrays = {role: found[0] for role, found in roles.items()}
-    if unused := [
-        each.origin for k, own in guessed.items() for each in own if roles.get(str(k)) is not own
-    ]:
-        log.warning("leaving out %s, as nothing says what that is for", some(unused))
+    return {role: found[0] for role, found in roles.items()}
+
+
+def read_features(paths: Sequence[Path]) -> Imported:
+    """The features and labels in these files, or in the files of these folders."""
+    files = _files(paths)
+    first, *others = real = [str(file.resolve()) for file in files]
+    arrays = _by_role(files, root := Path(os.path.commonpath(real)))
     if "X_test" not in arrays and "X_val" in arrays:
         log.info("testing on the validation split, as there is no test split")
         arrays = {role.replace("_val", "_test"): array for role, array in arrays.items()}
-    imported = to_splits(
-        arrays,
-        root.name if files[1:] else files[0].name,
-        str(paths[0] if len(paths) == 1 else root),
-    )
-    source = replace(imported.source, file=str(real[0]), other_files=list(map(str, real[1:])))
-    return imported._replace(source=source)
+    name, place = root.name if others else files[0].name, root if paths[1:] else paths[0]
+    imported = to_splits(arrays, name, str(place))
+    return imported._replace(source=replace(imported.source, file=first, other_files=others))

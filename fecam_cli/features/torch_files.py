@@ -24,7 +24,7 @@ MAX_DEPTH = 40
 
 
 class _TensorUnpickler(InertUnpickler):
-    """Also builds tensors. `weights_only` would refuse a file for the settings saved beside them."""
+    """Also builds tensors. `weights_only` refuses a file for the settings saved beside them."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module == "torch._utils" and name in _BUILDERS:

@@ -112,7 +112,7 @@ def to_latex(table: Table) -> str:
     )
     bands, (size, _, gap) = next(fitting, ([table], SIZES[-1]))
     lines = [
-        r"\begin{table}  % needs \usepackage{booktabs}; with graphicx, it also fits a narrow column",
+        r"\begin{table}  % needs \usepackage{booktabs}, and graphicx to fit a narrow column",
         r"  \centering",
         rf"  \caption{{{_breakable(table.title)}}}",
         rf"  \{size}\setlength{{\tabcolsep}}{{{gap}pt}}\providecommand{{\resizebox}}[3]{{#3}}",

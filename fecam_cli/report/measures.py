@@ -64,13 +64,10 @@ def measures_of(result: Result) -> tuple[Measure, ...]:
 
 def name_of(result: Result) -> str:
     """The classifier's name wherever its numbers appear."""
-    done = len(result.steps)
-    stopped = (
-        f" (stopped early: {done} of {done + result.pending_tasks} tasks)"
-        if result.pending_tasks and result.sources
-        else ""
-    )
-    return result.label + " (upper bound)" * result.bound + stopped
+    name, done = result.label + " (upper bound)" * result.bound, len(result.steps)
+    if result.pending_tasks and result.sources:
+        name += f" (stopped early: {done} of {done + result.pending_tasks} tasks)"
+    return name
 
 
 def percent(value: float | None) -> str:

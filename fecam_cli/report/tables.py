@@ -212,20 +212,14 @@ def _records(results: Sequence[Result]) -> list[dict[str, Value]]:
 
 
 def _spread_note(result: Result, spread: Spread) -> str:
-    seeds, noun = (
-        len(spread.seeds),
-        "domain order" if result.per_seed and result.per_seed[0].steps[0].domain else "class order",
-    )
-    if spread.orders == seeds:
-        return f"Mean ± standard deviation over {counted(seeds, noun)}."
-    orders = (
-        ""
-        if not spread.orders
-        else f", which all give the same {noun}"
-        if spread.orders == 1
-        else f", which give {counted(spread.orders, noun)}"
-    )
-    return f"Mean ± standard deviation over {counted(seeds, 'seed')}{orders}."
+    seeds, by_domain = len(spread.seeds), any(run.steps[0].domain for run in result.per_seed)
+    order = "domain order" if by_domain else "class order"
+    over = counted(seeds, order if spread.orders == seeds else "seed")
+    if spread.orders == 1 < seeds:
+        over += f", which all give the same {order}"
+    elif spread.orders and spread.orders < seeds:
+        over += f", which give {counted(spread.orders, order)}"
+    return f"Mean ± standard deviation over {over}."
 
 
 def _notes(results: Sequence[Result]) -> list[str]:

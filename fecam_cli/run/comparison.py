@@ -118,15 +118,9 @@ def run_comparison(
         preset = request.settings.preset or (old.settings.get("preset") if old else None)
         given = request.resolve("classifier", "device", earlier=old).without("method")
         # Domains come in their natural order unless one is named, and seeds are to change it.
-        order = request.resolve("class_order", earlier=old).class_order
-        order = order or store.header.settings.get("class_order") or "shuffled"
-        by_domain = (
-            request.resolve("scenario", earlier=old)
-            .over(Settings.recorded(store.header.settings))
-            .scenario
-            == "domain"
-        )
-        shuffled = {"class_order": order} if by_domain else {}
+        asked = request.resolve("tasks", earlier=old).over(Settings.recorded(store.header.settings))
+        by_domain = asked.scenario == "domain" and not asked.class_order
+        shuffled = {"class_order": "shuffled"} if by_domain else {}
         requests = [request.with_flags(seed=seed, **shuffled) for seed in seeds] or [request]
         try:
             protocols = [choose_tasks(each, held, store, old) for each in requests]

@@ -48,13 +48,8 @@ class Run:
     def is_reserved(self, path: Path) -> bool:
         """Whether a path is a file of this run or another, or lies in one of this run's folders."""
         files = [self.config, self.backbone, self.training, self.stats, self.forgotten]
-        names = {each.name for each in files} | {
-            *_RESULTS,
-            "train.h5",
-            "test.h5",
-            "val.h5",
-            ".lock",
-        }
+        names = {each.name for each in files} | {*_RESULTS, ".lock"}
+        names |= {"train.h5", "test.h5", "val.h5"}
         folders, real = (self.features, self.history, self.earlier_results), path.resolve()
         inside = any(real.is_relative_to(folder.resolve()) for folder in folders)
         return inside or not names.isdisjoint((path.name, real.name))

@@ -1,4 +1,4 @@
-"""The feature store: `train.h5`, `test.h5` and any `val.h5`, which are replaced together or not at all."""
+"""The feature store: `train.h5`, `test.h5` and any `val.h5`, which are replaced together."""
 
 import time
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -160,9 +160,8 @@ class FeatureStore:
     @cached_property
     def val(self) -> SplitFile | None:
         """The validation split. A store is whole without it, as only `tune` reads it."""
-        if not (
-            self.header.val_size and any((p / "val.h5").exists() for p in _places(self.folder))
-        ):
+        present = any((place / "val.h5").exists() for place in _places(self.folder))
+        if not (self.header.val_size and present):
             return None
         if (val := _open_split(self.folder, "val")).header != self.header:
             raise DamagedFileError(self.folder, "its train.h5 and val.h5 do not belong together")

@@ -31,7 +31,7 @@ class Job:
 
     @property
     def rows(self) -> int:
-        """Rows are numbered through the training split and on through the test and validation ones."""
+        """Rows are numbered through the training, the test and the validation split."""
         return sum(self.header.source.sizes.values()) + self.header.val_size
 
     def shard(self, index: int, count: int) -> range:

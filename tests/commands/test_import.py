@@ -1,11 +1,15 @@
 import io
+import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
+from safetensors.numpy import save_file
 
-from tests.material import blobs, distances, write_npz
+from tests.material import blobs, distances, stored, write_npz
 
 DATA = blobs(classes=4)
 
@@ -98,3 +102,66 @@ def test_other_features_replace_a_store_only_by_force(fecam, imported):
     write_npz("other.npz", **DATA)
     assert "--force" in fecam("import other.npz", status=1).err
     assert "120 training" in fecam("import other.npz --force").err
+
+
+def save_npy(arrays):
+    for name, array in arrays.items():
+        np.save(f"saved/{name}.npy", array)
+
+
+def save_by_other_names(arrays):
+    for split in ("train", "test"):
+        np.save(f"saved/{split}_features.npy", arrays[f"X_{split}"])
+        np.save(f"saved/{split}_labels.npy", arrays[f"y_{split}"])
+
+
+def save_by_split(wrap):
+    def save(arrays):
+        for split in ("train", "test"):
+            x, y = (torch.from_numpy(arrays[f"{kind}_{split}"]) for kind in "Xy")
+            torch.save(wrap(x.requires_grad_(), y), f"saved/{split}.pt")
+
+    return save
+
+
+SAVERS = {
+    "npy": save_npy,
+    "npy by other names": save_by_other_names,
+    "pt": lambda a: torch.save({k: torch.from_numpy(v) for k, v in a.items()}, "saved/all.pt"),
+    "pt of arrays": lambda arrays: torch.save(arrays, "saved/all.pt"),
+    "pt by split": save_by_split(lambda x, y: {"features": x, "labels": y.tolist()}),
+    "pt of tuples": save_by_split(lambda x, y: (x, y)),
+    "safetensors": lambda arrays: save_file(arrays, "saved/all.safetensors"),
+}
+
+
+@pytest.mark.parametrize("form", SAVERS)
+def test_features_give_the_same_store_however_they_were_saved(fecam, imported, form):
+    Path("saved").mkdir()
+    SAVERS[form](blobs())
+    files = " ".join(map(str, Path("saved").iterdir()))
+    assert "is current" in fecam(f"import {files}").err
+    assert "is current" in fecam("import saved").err
+
+
+def test_a_deleted_store_is_imported_again_from_all_its_files(fecam):
+    Path("saved").mkdir()
+    save_npy(blobs())
+    fecam("import saved")
+    first = fecam("run --json").json["last_accuracy"]
+    shutil.rmtree("fecam-run/features")
+    assert fecam("run --json").json["last_accuracy"] == first
+
+
+def test_a_validation_split_is_kept_and_other_arrays_are_named(fecam):
+    other = blobs(test=3)
+    write_npz("a.npz", **blobs(), X_val=other["X_test"], y_val=other["y_test"], ids=np.arange(3))
+    notes = fecam("import a.npz").err
+    assert "300 training, 30 validation and 100 test samples" in notes
+    assert "leaving out 'ids in a.npz'" in notes
+    assert (stored("fecam-run/features/val.h5", "features") == other["X_test"]).all()
+
+
+def test_one_file_of_features_alone_says_what_is_missing(fecam):
+    np.save("X_train.npy", np.ones((4, 3)))
+    assert "lacks 'y_train', 'X_test', 'y_test'" in fecam("import X_train.npy", status=1).err

@@ -1,5 +1,6 @@
 import csv
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,3 +72,35 @@ def test_tables_come_as_csv_markdown_and_latex(fecam, imported):
 
 def test_an_unknown_method_is_wrong_usage(fecam, imported):
     assert "ranpac" in fecam("compare --methods svm", status=2).err
+
+
+def test_each_seed_keeps_its_own_figures(fecam, imported):
+    (merged,) = fecam("compare --methods ncm --seeds 1,2 --json").json
+    for own, seed in zip(merged["per_seed"], (1, 2), strict=True):
+        (alone,) = fecam(f"compare --methods ncm --seed {seed} --json").json
+        assert (own["seed"], own["steps"], own["tasks"]) == (seed, alone["steps"], alone["tasks"])
+
+
+def test_seeds_that_give_one_order_are_not_called_class_orders(fecam, imported):
+    outcome = fecam("compare --methods ncm --seeds 1,2,3 --class-order natural")
+    assert "over 3 seeds, which all give the same class order" in outcome.out
+    assert "these seeds all give the same tasks" in outcome.err
+
+
+def test_domains_are_named_and_come_in_the_order_asked_for(fecam):
+    names = np.array(["day", "fog", "night"])
+    write_npz("a.npz", **blobs(), domain_train=names[np.arange(300) % 3])
+    fecam("import a.npz")
+
+    def order(flags):
+        steps = fecam(f"run --scenario domain --force --json {flags}").json["steps"]
+        return [step["domain"] for step in steps]
+
+    assert order("") == ["day", "fog", "night"]
+    assert "--seed does not change these tasks" in fecam("fit --force --seed 4").err
+    assert order("--class-order shuffled --seed 0") == ["night", "fog", "day"]
+    Path("order.txt").write_text("fog\nday\nnight")
+    assert order("--class-order order.txt") == ["fog", "day", "night"]
+    assert "night" in fecam("evaluate").out
+    line = "compare --methods ncm --scenario domain --seeds 0,1 --run-dir other"
+    assert "over 2 domain orders" in fecam(f"{line} --features fecam-run/features").out

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from fecam_cli.evaluation.baselines import baseline_named, ranpac
+from fecam_cli.evaluation.baselines import baseline_named, mensink, ranpac
 from fecam_cli.settings import BASELINES
 from tests.material import blobs
 
@@ -27,7 +27,7 @@ def hits(head):
     return head.distances(DATA["X_test"], 6).argmin(axis=1) == DATA["y_test"]
 
 
-@pytest.mark.parametrize("name", ["lda", "fetril", "deesil", "ranpac", "joint"])
+@pytest.mark.parametrize("name", ["lda", "fetril", "deesil", "ranpac", "joint", "mensink"])
 def test_a_baseline_keeps_its_old_classes(name):
     right = hits(taught(name, [(0, 1, 2, 3), (4, 5)]))
     assert right[DATA["y_test"] < 4].mean() > 0.6
@@ -62,3 +62,33 @@ def test_deesil_never_retrains_a_class():
 def test_only_the_bound_grows_with_the_samples_seen(name):
     grows = taught(name).stored_bytes() > taught(name, [(0, 1)]).stored_bytes()
     assert grows == baseline_named(name).bound == (name == "joint")
+
+
+def test_mensinks_gradient_is_that_of_its_loss():
+    rng = np.random.default_rng(0)
+    w, step, means = (
+        rng.normal(size=(4, 16)) / 4,
+        rng.normal(size=(4, 16)),
+        rng.normal(size=(6, 16)),
+    )
+    ahead, behind = (mensink.loss(w + h * step, X, Y, means) for h in (1e-6, -1e-6))
+    assert (mensink.gradient(w, X, Y, means) * step).sum() == pytest.approx((ahead - behind) / 2e-6)
+
+
+def test_mensink_learns_its_metric_on_the_base_task_alone():
+    assert_allclose(taught("mensink").metric, taught("mensink", [(0, 1, 2)]).metric)
+
+
+def test_mensink_learns_to_ignore_noise_in_new_classes_too():
+    rng = np.random.default_rng(0)
+    y = np.arange(3000) % 10
+    signal = rng.normal(size=(10, 4))[y] + 0.1 * rng.normal(size=(3000, 4))
+    x = np.hstack([signal, 4 * rng.normal(size=(3000, 30))])
+    head = baseline_named("mensink")(34, 10, 0)
+    for task in (y < 7, y >= 7):
+        head.learn(x[task], y[task])
+    euclidean = ((x[:, None] / np.linalg.norm(x, axis=1)[:, None, None] - head.means) ** 2).sum(2)
+    ours, plain = (
+        (d.argmin(axis=1) == y)[y >= 7].mean() for d in (head.distances(x, 10), euclidean)
+    )
+    assert ours > plain + 0.2

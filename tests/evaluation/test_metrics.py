@@ -87,8 +87,8 @@ def test_confusions_give_the_original_names_commonest_first():
 
 def test_seeds_give_means_and_sample_deviations():
     runs = [result(accuracies=(90, last), few_shot=SHOTS) for last in (40, 50, 60)]
-    merged = over_seeds(runs, [1, 2, 3])
+    merged = over_seeds(runs)
     assert (merged.last_accuracy, merged.spread.last_accuracy) == (50, 10)
     assert merged.steps[-1].per_task == [50, 50]
     assert merged.few_shot == SHOTS
-    assert over_seeds(runs[:1], [1]).spread.last_accuracy is None
+    assert over_seeds(runs[:1]).spread.last_accuracy is None

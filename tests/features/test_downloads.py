@@ -10,13 +10,12 @@ from PIL import Image
 
 from fecam_cli.features import architectures
 from fecam_cli.features.backbones import load_backbone
-from fecam_cli.features.backbones.base import DownloadError
-from fecam_cli.features.backbones.paper_vit import GOOGLE_VIT
+from fecam_cli.features.backbones.hub import DownloadError
 from fecam_cli.features.choice import Choice
-from fecam_cli.records import PAPER_VIT
+from fecam_cli.records import GOOGLE_VIT, PAPER_VIT
 from fecam_cli.settings import Settings
 from tests.layouts import write_class_folders
-from tests.material import stored, unavailable
+from tests.material import HubAnswerError, stored, unavailable
 
 
 def require(name):
@@ -32,7 +31,7 @@ def without_the_papers_weights(monkeypatch):
 
     def refuse(name, *arguments, pretrained=False, **options):
         if pretrained:
-            raise OSError("403 Forbidden")
+            raise HubAnswerError(403)
         return build(name, *arguments, **options)
 
     monkeypatch.setattr(architectures, "build", refuse)

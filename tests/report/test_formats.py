@@ -6,7 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from fecam_cli.errors import UsageError
-from fecam_cli.report.formats import Table, printable, render
+from fecam_cli.report.formats import Table, printable
+from fecam_cli.report.rendering import render
 from fecam_cli.report.tables import (
     comparison_table,
     steps_table,

@@ -74,6 +74,7 @@ def obtain(known: Builtin, data_dir: Path, download: bool) -> Path:
         remedy = f"{missing}: name its folder with --data-dir, or"
         if archive and archive.url:
             raise NotDownloadedError(
-                f"{remedy} download {archive.url} to there, as `fecam fetch --dataset {known.name}` does"
+                f"{remedy} download {archive.url} to there, "
+                f"as `fecam fetch --dataset {known.name}` does"
             )
         raise LayoutError(f"{remedy} {known.where}")

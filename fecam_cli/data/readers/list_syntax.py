@@ -78,7 +78,8 @@ class Parser:
         lines = max(readings, key=lambda lines: sum(map(self._is_telling, lines)))
         if not any(map(self._is_telling, lines)):
             raise NoLabelsError(
-                "no line has both a label and an image's path, or the name of an image in its folder or in --data-dir"
+                "no line has both a label and an image's path, "
+                "or the name of an image in its folder or in --data-dir"
             )
         header, lines = self._split_header([line for line in lines if any(line.cells)])
         return header, [

@@ -97,7 +97,7 @@ def _locator(
     for base in bases:
         paths = (_as_written(row.image, base)[1] for row in rows)
         if any(os.path.lexists(path) and not path.is_dir() for path in paths):
-            return lambda row, _: _as_written(row.image, base)  # noqa: B023
+            return lambda row, _: _as_written(row.image, base)
     if any(index.knows(row.image) for row in rows):
         return index.locate
     raise LayoutError(

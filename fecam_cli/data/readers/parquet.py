@@ -79,7 +79,8 @@ def _class_lists(schema: Any) -> dict[str, list[str]]:
     """The class names of each column that the `datasets` library wrote as a ClassLabel."""
     info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
     features = (info.get("features") or {}).items()
-    return {k: distinct_names(v["names"]) for k, v in features if "names" in v and v["names"]}
+    names = {key: each.get("names") for key, each in features if isinstance(each, dict)}
+    return {key: distinct_names(own) for key, own in names.items() if own}
 
 
 def _columns(schema: Any, settings: Settings) -> tuple[str, str]:

@@ -1,0 +1,190 @@
+"""Parquet files and WebDataset shards."""
+
+import json
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks.packing import pack, write_parquet, write_tar
+from fecam_cli.data.containers import fetched, in_any_order
+from fecam_cli.data.images import open_image
+from fecam_cli.errors import FecamError
+from fecam_cli.features import encoder
+from tests.layouts import write_class_folders
+from tests.material import open_dataset, stored
+
+NAMES = ["ant", "bee", "café"]
+FORMS = ["parquet", "shards"]
+
+
+@pytest.fixture
+def folders(tmp_path):
+    for seed, (split, count) in enumerate({"train": 9, "test": 4, "validation": 2}.items()):
+        write_class_folders(tmp_path / "folders" / split, NAMES, count, seed=seed)
+    return tmp_path / "folders"
+
+
+@pytest.fixture
+def png(folders):
+    return (folders / "train/ant/000.png").read_bytes()
+
+
+def rows(run, split):
+    """A split's labels and features, in the order of the images' fingerprints."""
+    file = f"{run}/features/{split}.h5"
+    order = stored(file, "fingerprints").argsort()
+    return stored(file, "class_names")[stored(file, "labels")[order]], stored(file, "features")[
+        order
+    ]
+
+
+def assert_same_features(run, other):
+    for split in ("train", "test", "val"):
+        (labels, features), (their_labels, theirs) = rows(run, split), rows(other, split)
+        assert labels.tolist() == their_labels.tolist()
+        np.testing.assert_allclose(features, theirs, atol=1e-5)
+
+
+def write_table(path, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path)
+    return str(path)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_container_gives_the_features_of_its_folders_whole_or_in_shards(
+    fecam, folders, tiny, form
+):
+    pack(folders, Path("packed"), form)
+    fecam(f"extract --dataset folders {tiny} --run-dir plain")
+    notes = fecam(f"extract --dataset packed {tiny} --run-dir whole").err
+    assert "3 classes, with 27 training, 6 validation and 12 test images" in notes
+    for shard in ("2/3", "0/3", "1/3"):
+        fecam(f"extract --dataset packed {tiny} --shard {shard} --run-dir parts")
+    assert_same_features("whole", "plain")
+    assert_same_features("parts", "plain")
+    assert "is current" in fecam("extract --run-dir parts").err
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_extraction_resumes_within_a_container(fecam, folders, tiny, form, monkeypatch):
+    pack(folders, Path("packed"), form)
+    batches, run = iter(range(3)), encoder.Encoder._run
+
+    def stopping(self, pixels):
+        if next(batches, None) is None:
+            raise FecamError("stopped")
+        return run(self, pixels)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(encoder.Encoder, "_run", stopping)
+        fecam(f"extract --dataset packed {tiny} -b 5", status=1)
+    assert "Resuming: 15 images already done" in fecam("extract").err
+    fecam(f"extract --dataset folders {tiny} --run-dir plain")
+    assert_same_features("fecam-run", "plain")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_command_that_takes_images_takes_a_container(fecam, folders, tiny, form):
+    pack(folders, Path("packed"), form)
+    added = fecam(f"add packed {tiny} --json").json
+    assert {each["label"]: each["added"] for each in added} == dict.fromkeys(NAMES, 9)
+    assert fecam("evaluate packed --json").json["last_accuracy"] == 100
+    assert len(fecam("predict packed --json").json) == 45
+    line = "train-base --dataset packed --backbone test_resnet --epochs 1 --init-cls 2"
+    assert "Cosine head" in fecam(f"{line} --augment imagenet -b 8 --run-dir trained").out
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_members_are_the_same_images_in_any_order(folders, tmp_path, form):
+    images = open_dataset(str(pack(folders, tmp_path / "packed", form))).train.images_of()[::-1]
+    alone = [open_image(image).tobytes() for image in images]
+    assert [open_image(image).tobytes() for image in fetched(images)] == alone
+    assert [open_image(image).tobytes() for image in in_any_order(images)] == alone
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_that_is_cut_short_is_named(fecam, folders, form):
+    file = max(pack(folders, Path("packed"), form).rglob("train-*"))
+    file.write_bytes(file.read_bytes()[:9000])
+    error = fecam("inspect packed", status=1).err
+    assert f"cannot read {file}" in error
+    assert "download it again" in error
+
+
+def test_classes_keep_the_numbers_of_the_metadata(folders, tmp_path):
+    images = sorted(folders.glob("train/*/*"))
+    names = ["zebra", "crane", "crane"]
+    write_parquet(tmp_path / "a.parquet", [(f, k % 3) for k, f in enumerate(images)], names)
+    found = open_dataset(str(tmp_path / "a.parquet")).train.class_names
+    assert found == ["zebra", "crane (1)", "crane (2)"]
+
+
+def test_a_test_split_with_hidden_labels_gives_way_to_the_validation_split(folders, tmp_path):
+    root = pack(folders, tmp_path / "packed", "parquet", files=1)
+    hidden = [(file, -1) for file in folders.glob("test/*/*")]
+    write_parquet(next(root.glob("data/test-*")), hidden, NAMES)
+    dataset = open_dataset(str(root))
+    assert (len(dataset.test), dataset.val, dataset.train.class_names) == (6, None, NAMES)
+
+
+def test_columns_are_told_by_their_type_or_named(tmp_path, png):
+    file = write_table(tmp_path / "a.parquet", jpg=[png] * 4, kind=list("aabb"), age=[1, 2, 1, 2])
+    with pytest.raises(FecamError, match="set --label-column to one of 'kind', 'age'"):
+        open_dataset(file)
+    assert open_dataset(file, label_column="kind").train.class_names == ["a", "b"]
+    assert open_dataset(file, label_column="age").train.class_names == ["1", "2"]
+
+
+def test_a_column_of_paths_leads_to_the_images(tmp_path, folders):
+    files = [str(file.relative_to(tmp_path)) for file in sorted(folders.glob("train/*/000.png"))]
+    file = write_table(tmp_path / "a.parquet", path=files, label=list("aab"))
+    assert open_image(open_dataset(file).test.images[0]).size == (32, 32)
+
+
+def test_two_configurations_are_not_mixed(folders, tmp_path):
+    for name in ("small", "large"):
+        pack(folders, tmp_path / "packed" / name, "parquet")
+    with pytest.raises(FecamError, match=r"several \w+ splits"):
+        open_dataset(str(tmp_path / "packed"))
+
+
+def test_parquet_says_how_to_install_its_extra(fecam, folders, monkeypatch):
+    pack(folders, Path("packed"), "parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    assert 'pip install ".[parquet]"' in fecam("inspect packed", status=1).err
+
+
+@pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+@pytest.mark.parametrize("name", ["train-0.tar", "train-0.tar.gz"])
+def test_any_tar_format_gives_the_names_and_bytes_that_were_written(tmp_path, png, form, name):
+    keys = [f"{'long/' * 25}été{k}" for k in range(4)]
+    files = [(key + end, data) for key in keys for end, data in ((".png", png), (".cls", b"7\n"))]
+    write_tar(tmp_path / name, [("._0.png", b"junk"), *files], form)
+    dataset = open_dataset(str(tmp_path / name))
+    assert sorted(dataset.train.ids_of() + dataset.test.ids_of()) == [f"{name}/{k}" for k in keys]
+    assert dataset.train.class_names == ["7"]
+    assert {image.data for image in fetched(dataset.train.images_of())} == {png}
+
+
+def test_a_label_may_lie_in_a_samples_json(tmp_path, png):
+    records = [json.dumps({"label": k % 2, "width": 32}).encode() for k in range(4)]
+    files = [pair for k in range(4) for pair in ((f"{k}.png", png), (f"{k}.json", records[k]))]
+    write_tar(tmp_path / "train-0.tar", files)
+    assert open_dataset(str(tmp_path / "train-0.tar")).train.class_names == ["0", "1"]
+
+
+def test_an_archive_of_class_folders_is_not_taken_for_shards(tmp_path, png):
+    write_tar(tmp_path / "pets.tar", [("cat/1.png", png), ("dog/1.png", png)])
+    with pytest.raises(FecamError, match="unpack it"):
+        open_dataset(str(tmp_path / "pets.tar"))
+
+
+def test_a_stray_archive_does_not_displace_class_folders(photos, png):
+    write_tar(photos / "backup.tar", [("1.png", png), ("1.cls", b"0")])
+    assert open_dataset(str(photos)).reader == "class folders"

@@ -1,0 +1,161 @@
+"""Label files and splits as Kaggle, labelling tools and hubs lay them out."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.layouts import write_class_folders
+
+LABELS = {f"{label}{k}": label for label in ("pug", "husky") for k in range(5)}
+
+
+def write(folder, labels=LABELS, suffix=".jpg"):
+    source = write_class_folders(Path(".source"), "a", 1, size=4) / "a/000.png"
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name in labels:
+        shutil.copy(source, Path(folder, name + suffix))
+
+
+def table(path, header, row, labels=LABELS):
+    lines = [row.format(id=name, label=label) for name, label in labels.items()]
+    Path(path).write_text("\n".join([header, *lines]))
+
+
+def counts(fecam, line):
+    found = fecam(f"inspect {line} --json").json["counts"]
+    return {name: list(own.values()) for name, own in found.items()}
+
+
+HELD_OUT = {"husky": [4, 1], "pug": [4, 1]}
+TESTED = {"t1": "pug", "t2": "husky", "t3": "husky"}
+SPLIT = {"husky": [5, 2], "pug": [5, 1]}
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("id,breed", "{id},{label}"),
+        ("breed;image_id", "{label};{id}"),
+        (",Id,Category", "0,{id},{label}"),
+        ("image_name,species", "train/{id}.jpg,{label}"),
+        ("image_name,species", "{id}.jpg,{label}"),
+    ],
+)
+@pytest.mark.parametrize("dataset", ["dogs", "dogs/labels.csv"])
+def test_ids_may_lack_their_suffix_and_their_folder(fecam, header, row, dataset):
+    write("dogs/train")
+    write("dogs/test", TESTED)
+    table("dogs/labels.csv", header, row)
+    assert counts(fecam, dataset) == HELD_OUT
+
+
+def test_numbers_as_ids_are_not_taken_for_the_labels(fecam):
+    labels = {str(k): str(k % 2) for k in range(10)}
+    write("digits-2/images", labels)
+    table("digits-2/train.csv", "digit,id", "{label},{id}", labels)
+    assert counts(fecam, "digits-2") == {"0": [4, 1], "1": [4, 1]}
+
+
+def test_flags_name_the_columns_that_are_not_plain(fecam, tiny):
+    write("dogs")
+    table("dogs/all.csv", "photo,Dog Breed,owner", "{id}.jpg,{label},ann")
+    assert "--label-column to one of 'Dog Breed', 'owner'" in fecam("inspect dogs/all.csv", 1).err
+    assert "no column 'race'" in fecam("inspect dogs/all.csv --label-column race", 1).err
+    assert counts(fecam, "dogs/all.csv --label-column dog_breed") == HELD_OUT
+    fecam(f"run --dataset dogs/all.csv --label-column 'Dog Breed' {tiny}")
+    assert fecam("status --json").json["next"] is None
+    assert (
+        len(fecam("evaluate dogs/all.csv --label-column 'Dog Breed' --json").json["per_class"]) == 2
+    )
+
+
+def test_a_column_flag_is_refused_for_folders(fecam, photos):
+    assert "no effect" in fecam("inspect photos --label-column breed", status=2).err
+
+
+def test_train_csv_beside_test_csv_gives_both_splits(fecam):
+    write("dogs/images", LABELS | TESTED)
+    table("dogs/train.csv", "id,breed", "{id},{label}")
+    table("dogs/test.csv", "id,breed", "{id},{label}", TESTED)
+    assert counts(fecam, "dogs") == SPLIT
+
+
+@pytest.mark.parametrize(("header", "row"), [("id", "{id}"), ("id,width", "{id},4")])
+def test_a_test_csv_without_labels_is_no_test_split(fecam, header, row):
+    write("dogs/images", LABELS | TESTED)
+    table("dogs/train.csv", "id,breed", "{id},{label}")
+    table("dogs/test.csv", header, row, TESTED)
+    table("dogs/sample_submission.csv", "id,breed", "{id},pug", TESTED)
+    assert counts(fecam, "dogs") == HELD_OUT
+    assert "test.csv has no labels" in fecam("inspect dogs").err
+
+
+def test_roboflow_has_a_column_for_each_class(fecam):
+    for split, labels in (("train", LABELS), ("valid", TESTED)):
+        write(f"dogs/{split}", labels)
+        marks = {name: "1, 0" if label == "husky" else "0, 1" for name, label in labels.items()}
+        table(f"dogs/{split}/_classes.csv", "filename, husky, pug", "{id}.jpg, {label}", marks)
+    assert counts(fecam, "dogs") == SPLIT
+    table("dogs/train/_classes.csv", "filename, husky, pug", "{id}.jpg, 1, 1")
+    assert "marks several classes" in fecam("inspect dogs", status=1).err
+
+
+def test_hugging_face_keeps_json_lines_beside_the_images(fecam):
+    for split, labels in (("train", LABELS), ("test", TESTED)):
+        write(f"dogs/{split}", labels)
+        records = [{"file_name": f"{name}.jpg", "label": own} for name, own in labels.items()]
+        Path(f"dogs/{split}/metadata.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert counts(fecam, "dogs") == SPLIT
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_short_labels_are_read_as_they_were_typed(fecam, encoding):
+    write(".", "abcd")
+    Path("l.csv").write_bytes("a.jpg,café\nb.jpg,thé\nc.jpg,café\nd.jpg,thé".encode(encoding))
+    outcome = fecam("inspect l.csv --json")
+    assert outcome.json["classes"] == ["café", "thé"]
+    assert ("not UTF-8" in outcome.err) == (encoding == "cp1252")
+
+
+SIGNS = [f"{k:05}" for k in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("Final_Training/Images", "Final_Test/Images"),
+        ("Training", "Testing"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("TrainSet", "eval"),
+    ],
+)
+def test_splits_by_other_names_are_not_classes(fecam, train, test):
+    write_class_folders(Path("gtsrb", train), SIGNS, 3, size=4)
+    write_class_folders(Path("gtsrb", test), SIGNS, 1, size=4)
+    write("gtsrb/Meta", SIGNS, ".png")
+    assert counts(fecam, "gtsrb") == {name: [3, 1] for name in SIGNS}
+    assert "leaving out 'Meta'" in fecam("inspect gtsrb").err
+
+
+def test_gtsrb_from_kaggle_takes_its_test_labels_from_the_list(fecam):
+    train = write_class_folders(Path("gtsrb/Train"), map(str, range(12)), 3, size=4)
+    tested = {f"Test/{k:05}": str(k) for k in range(12)}
+    write("gtsrb/Test", SIGNS, ".png")
+    write("gtsrb/Meta", map(str, range(12)), ".png")
+    trained = {f"Train/{f.parent.name}/{f.stem}": f.parent.name for f in train.glob("*/*")}
+    for name, labels in (("Train", trained), ("Test", tested), ("Meta", {"Meta/0": "0"})):
+        table(f"gtsrb/{name}.csv", "Width,Height,ClassId,Path", "4,4,{label},{id}.png", labels)
+    assert counts(fecam, "gtsrb") == {str(k): [3, 1] for k in range(12)}
+
+
+def test_top_folders_that_may_be_splits_are_named(fecam):
+    for part in ("learn", "check"):
+        write_class_folders(Path("gtsrb", part), SIGNS, 2, size=4)
+    assert "top folders ('check', 'learn')" in fecam("inspect gtsrb").err
+
+
+def test_a_class_may_be_called_train_station(fecam):
+    write_class_folders(Path("places"), ["airport", "test_track", "train_station"], 2, size=4)
+    assert list(counts(fecam, "places")) == ["airport", "test_track", "train_station"]
