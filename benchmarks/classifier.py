@@ -141,3 +141,15 @@ def on_a_gpu(inputs: Inputs) -> None:
     cpu, gpu = (_from_disk(inputs, VIT, VIT_TASKS, device) for device in ("cpu", "cuda"))
     note(f"{torch.cuda.get_device_name()}: {cpu[0] / gpu[0]:.2f} times as fast, start-up included")
     check("points from the CPU", abs(cpu[1] - gpu[1]), most=0.05)
+
+
+def tuning(inputs: Inputs) -> None:
+    grid = "--gamma1 0.3,1,3,10,30,100,300,1000,3000,10000 --gamma2 0,0.1"
+    for tasks in ("--init-cls 50 --increment 10", "--init-cls 100"):
+        run = inputs.scratch("tune")
+        flags = f"--features {inputs.store(VIT)} {tasks} --device cpu"
+        lines = (f"fit --force {flags}", "evaluate --force --device cpu", f"tune {grid} {flags}")
+        rounds = [[fecam(line, run).seconds for line in lines] for _ in range(3)]
+        fit, evaluate, tune = map(min, zip(*rounds, strict=True))
+        note(f"{tasks}: tune {tune:.1f} s, fit + evaluate {fit + evaluate:.1f} s")
+        check("20 settings, against one fit + evaluate", tune / (fit + evaluate), most=8)

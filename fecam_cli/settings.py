@@ -141,7 +141,7 @@ class Settings:
     image_column: str | None = setting(
         "data", text("NAME"), "The column of a list, Parquet file or shard that has the images."
     )
-    label_column: str | None = setting("data", text("NAME"), "And the one that has the labels.")
+    label_column: str | None = setting("data", text("NAME"), "The column that has the labels.")
     test_fraction: float | None = setting(
         "data", FRACTION, "Share held out where the data has no test split. Default: 0.2."
     )

@@ -30,6 +30,11 @@ def _table(parameters: list[Any]) -> list[str]:
     return ["| flag | meaning |", "|---|---|", *map(_row, parameters), ""] if parameters else []
 
 
+def _is_setting(parameter: Any) -> bool:
+    """Whether a flag is the setting of its name, and not a list of values for it."""
+    return parameter.name in FIELDS and parameter.help == FIELDS[parameter.name]["help"]
+
+
 def _settings_taken(names: set[str]) -> str:
     """Whole groups by their name, the rest one by one."""
     parts = []
@@ -49,12 +54,12 @@ def reference() -> str:
     for name, command in group.commands.items():
         arguments = [p for p in command.params if p.param_type_name == "argument"]
         options = [p for p in command.params if p not in arguments]
-        common = [p for p in options if p.name in FIELDS or p.name in COMMON]
+        common = [p for p in options if p.name in COMMON or _is_setting(p)]
         shared |= {p.name: p for p in common}
         words = [(p.metavar or p.name.upper(), p.required) for p in arguments]
         usage = " ".join(["fecam", name, *(w if needed else f"[{w}]" for w, needed in words)])
         lines += [f"## `{usage}`", "", inspect.cleandoc(command.help), ""]
-        lines += [f"`{p.name.upper()}`: {p.help}\n" for p in arguments if p.help]
+        lines += [f"`{p.metavar or p.name.upper()}`: {p.help}\n" for p in arguments if p.help]
         lines += _table([p for p in options if p not in common])
         taken = [f"`{p.opts[0]}`" for p in common if p.name not in FIELDS]
         settings = _settings_taken({p.name for p in common})

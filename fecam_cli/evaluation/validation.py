@@ -12,7 +12,9 @@ from fecam_cli.errors import FecamError
 from fecam_cli.records import Task
 from fecam_cli.store.features import FeatureStore
 
-SHARE, MOST_ROWS = 0.2, 50  # of each class in each task
+SHARE = 0.2  # of each class in each task
+# Every setting scores all these rows, and this many know an accuracy to within a point.
+ENOUGH_ROWS, ENOUGH_PER_CLASS = 2500, 10
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,11 @@ class Validation:
 def hold_out(train: Samples, tasks: Sequence[Task], seed: int) -> Indices:
     """Some rows of each class, in rising order. A few-shot task keeps all its shots."""
     chosen = []
+    enough = max(ENOUGH_ROWS // sum(len(task.classes) for task in tasks), ENOUGH_PER_CLASS)
     for task in tasks:
         for name in task.classes:
             rows = train.rows(Task(classes=[name], domain=task.domain), name)
-            count = min(max(1, round(SHARE * len(rows))), MOST_ROWS, len(rows) - 1)
+            count = min(max(1, round(SHARE * len(rows))), enough, len(rows) - 1)
             if name in task.shots:
                 rows = np.setdiff1d(rows, train.rows(task, name))
             rng = np.random.default_rng([seed, zlib.crc32(name.encode())])

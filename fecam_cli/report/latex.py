@@ -56,15 +56,23 @@ def _breakable(text: str) -> str:
     return r"\allowbreak{}".join(map(_text, pieces))
 
 
+def _length(text: str) -> int:
+    """The characters that are set, at most."""
+    plain = printable(text).translate(dict.fromkeys(_SIGNS, "x"))
+    return len(_FOREIGN.sub(lambda found: "U+XXXXX " * len(found[0]), plain))
+
+
 def _cell(text: str) -> str:
-    if len(text) <= LONGEST_CELL:
+    if _length(text) <= LONGEST_CELL:
         return _text(text)
     return rf"\parbox[t]{{{LONGEST_CELL // 2}em}}{{\raggedright {_breakable(text)}\strut}}"
 
 
 def _width(table: Table, character: float, gap: int) -> float:
     columns = zip(table.header, *table.rows, strict=True)
-    return sum(min(max(map(len, cells)), LONGEST_CELL) * character + 2 * gap for cells in columns)
+    return sum(
+        min(max(map(_length, cells)), LONGEST_CELL) * character + 2 * gap for cells in columns
+    )
 
 
 def _bands(table: Table, count: int) -> list[Table]:

@@ -61,9 +61,7 @@ def test_other_data_and_another_backbone_are_warned_of(fecam, fitted):
 def test_a_run_that_stopped_early_is_marked_and_not_averaged_in(fecam, fitted):
     whole = fitted("a", "--seed 1")
     fitted("b", "--seed 2 --task 2")
-    assert [row["last_accuracy"] for row in fecam("table a b --json").json][0] == whole[
-        "last_accuracy"
-    ]
+    assert fecam("table a b --json").json[0]["last_accuracy"] == whole["last_accuracy"]
     assert "fecam (stopped early: 3 of 6 tasks)" in fecam("table a b").out
 
 

@@ -50,7 +50,7 @@ def assert_same_features(run, other):
         np.testing.assert_allclose(features, theirs, atol=1e-5)
 
 
-def write_table(path, **columns):
+def write_table(path, /, **columns):
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table(columns), path)
     return str(path)
@@ -113,7 +113,7 @@ def test_a_file_that_is_cut_short_is_named(fecam, folders, form):
     file = max(pack(folders, Path("packed"), form).rglob("train-*"))
     file.write_bytes(file.read_bytes()[:9000])
     error = fecam("inspect packed", status=1).err
-    assert f"cannot read {file}" in error
+    assert f"cannot read {file.resolve()}" in error
     assert "download it again" in error
 
 
@@ -188,3 +188,18 @@ def test_an_archive_of_class_folders_is_not_taken_for_shards(tmp_path, png):
 def test_a_stray_archive_does_not_displace_class_folders(photos, png):
     write_tar(photos / "backup.tar", [("1.png", png), ("1.cls", b"0")])
     assert open_dataset(str(photos)).reader == "class folders"
+
+
+def test_the_files_of_a_sample_need_not_be_neighbours(tmp_path, png):
+    labels = [(f"{k}.cls", b"%d" % (k % 2)) for k in range(6)]
+    write_tar(
+        tmp_path / "a.tar", [*labels[:2], *((f"{k}.png", png) for k in range(6)), *labels[2:]]
+    )
+    train = open_dataset(str(tmp_path / "a.tar")).train
+    assert [int(name[-1]) % 2 for name in train.ids_of()] == train.labels.tolist()
+
+
+def test_a_name_that_comes_twice_is_refused(tmp_path, png):
+    write_tar(tmp_path / "a.tar", [("0.png", png), ("0.cls", b"0")] * 2)
+    with pytest.raises(FecamError, match=r"0\.png twice"):
+        open_dataset(str(tmp_path / "a.tar"))

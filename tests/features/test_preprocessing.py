@@ -21,9 +21,9 @@ VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "int
 CONVNEXT = {"hidden_sizes": [8] * 4, "depths": [1] * 4}
 
 
-def mobilevit():
+def mobilevit(side):
     sizes = {"hidden_sizes": [16] * 3, "neck_hidden_sizes": [8] * 7, "initializer_range": 0.3}
-    return hf.MobileViTConfig(**sizes), hf.MobileViTImageProcessor()
+    return hf.MobileViTConfig(**sizes), hf.MobileViTImageProcessor(size={"shortest_edge": side})
 
 
 def convnext(side):
@@ -33,7 +33,8 @@ def convnext(side):
 
 # Each model's configuration and processor, and the features that its authors take.
 MODELS = {
-    "MobileViT": (mobilevit, lambda out: out.pooler_output),
+    "MobileViT": (lambda: mobilevit(288), lambda out: out.pooler_output),
+    "MobileViT, padded": (lambda: mobilevit(224), lambda out: out.pooler_output),
     "ConvNeXt at 224": (lambda: convnext(224), lambda out: out.pooler_output),
     "ConvNeXt at 384": (lambda: convnext(384), lambda out: out.pooler_output),
     "ViT-MAE": (

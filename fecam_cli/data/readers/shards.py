@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -31,8 +32,6 @@ SUFFIXES = (".tar", ".tar.gz", ".tgz")
 CLASS_LISTS = ("classnames.txt", "classes.txt")
 BLOCK = 512
 MAX_TEXT = 1 << 20  # bytes of a label or a long name
-
-Parts = dict[str, tuple[str, int, int]]  # by suffix: each file's name, first byte and size
 
 
 @contextmanager
@@ -83,31 +82,63 @@ def _entries(file: Any) -> Iterator[tuple[str, int, int]]:
         file.seek(start := start + size + -size % BLOCK)
 
 
-def _grouped(path: Path) -> dict[str, tuple[Parts, dict[str, bytes]]]:
-    """Each sample's images and other files, by its key: its name up to the first dot."""
-    samples: dict[str, tuple[Parts, dict[str, bytes]]] = {}
+def _files(file: Any) -> Iterator[tuple[str, str, int, int]]:
+    """Each file's key and suffix, which its name's first dot parts, its first byte and its size."""
+    for name, start, size in _entries(file):
+        folder, slash, own = name.removeprefix("./").rpartition("/")
+        stem, _, suffix = own.partition(".")
+        if stem:  # and not hidden, as the ._ files of macOS are
+            yield folder + slash + stem, suffix, start, size
+
+
+def _fields(file: Any, key: str, suffix: str, size: int) -> dict[str, str]:
+    """What may be a label in the file that comes next: its text, or the values in its JSON."""
+    text = file.read(size).decode("utf-8-sig", "replace").strip() if size < MAX_TEXT else ""
+    try:
+        record = json.loads(text) if suffix == "json" else text
+    except ValueError as error:
+        raise LayoutError(f"{key}.json in {file.name} is not JSON: {error}") from error
+    values = record.items() if isinstance(record, dict) else [(suffix, record)]
+    return {name: str(value) for name, value in values if isinstance(value, int | str)}
+
+
+def _columns(path: Path, settings: Settings) -> tuple[str, str, str]:
+    """The image's suffix, the label's name and its file's suffix, as the first sample has them."""
+    images, fields = list[str](), dict[str, str]()
     with _opened(path) as file:
-        for name, start, size in _entries(file):
-            folder, slash, own = name.removeprefix("./").rpartition("/")
-            stem, _, suffix = own.partition(".")
-            if not stem:  # hidden, as the ._ files of macOS are
-                continue
-            images, texts = samples.setdefault(folder + slash + stem, ({}, {}))
-            if suffix in images or suffix in texts:
-                raise LayoutError(f"{path} has {name} twice: give each sample a name of its own")
-            if is_image_name(own):
-                images[suffix] = folder + slash + own, start, size
-            elif size < MAX_TEXT:
-                texts[suffix] = file.read(size)
-    return samples
+        first = next((key for key, suffix, _, _ in _files(file) if is_image_name(f".{suffix}")), "")
+        file.seek(0)
+        for key, suffix, _, size in _files(file):
+            if key != first and images and fields:
+                break
+            if key == first and is_image_name(f".{suffix}"):
+                images.append(suffix)
+            elif key == first and (suffix != "txt" or settings.label_column):  # a caption
+                fields |= dict.fromkeys(_fields(file, key, suffix, size), suffix)
+    if not fields:
+        raise LayoutError(
+            f"{path} has no image with a label: if it is an archive of class folders, unpack it. "
+            "If its labels are .txt files, add --label-column txt"
+        )
+    label = choose_column("label", list(fields), settings.label_column)
+    return choose_column("image", images, settings.image_column), label, fields[label]
 
 
-def _fields(texts: dict[str, bytes]) -> dict[str, Any]:
-    """What may be a sample's label: the text of each small file, and the values in its JSON."""
-    fields = {key: data.decode("utf-8-sig", "replace").strip() for key, data in texts.items()}
-    record = json.loads(fields.pop("json", "{}"))
-    values = record.items() if isinstance(record, dict) else [("json", record)]
-    return {key: value for key, value in values if isinstance(value, int | str)} | fields
+def _labelled(path: Path, image: str, label: str, holder: str) -> Iterator[tuple[str, Member, str]]:
+    """Each sample's key, image and label. The files of a sample need not be neighbours."""
+    shard, members, labels = _Shard(path), dict[str, Member](), dict[str, str]()
+    with _opened(path) as file:
+        for key, suffix, start, size in _files(file):
+            member = members.get(key)
+            if (suffix == holder and key in labels) or (
+                member and member.name == f"{key}.{suffix}"
+            ):
+                raise LayoutError(f"{path} has {key}.{suffix} twice: give each sample its own name")
+            if suffix == holder:
+                labels[key] = sys.intern(_fields(file, key, suffix, size).get(label, ""))
+            elif suffix == image or (not member and is_image_name(f".{suffix}")):
+                members[key] = Member(shard, f"{key}.{suffix}", start, size)
+    return ((key, member, labels.get(key, "")) for key, member in members.items())
 
 
 def _class_names(path: Path) -> list[str]:
@@ -121,33 +152,13 @@ def matches(path: Path) -> bool:
 
 def read(path: Path, settings: Settings) -> list[Sample]:
     files = container_splits(path, find_containers(path, SUFFIXES))
-    names, samples, image, label = _class_names(path), [], "", ""
-    for file, name, split in sorted(files, key=lambda each: each[2] != "train"):
-        shard = _Shard(file)
-        for key, (images, texts) in _grouped(file).items():
-            if not images:
-                continue
-            try:
-                if not label:  # the first sample shows where all have theirs
-                    if not texts:
-                        raise LayoutError(
-                            "it has no label. If this is an archive of class folders, unpack it"
-                        )
-                    image = choose_column("image", list(images), settings.image_column)
-                    fields = [f for f in _fields(texts) if f != "txt" or settings.label_column]
-                    label = choose_column("label", fields, settings.label_column)
-                own = {label: texts[label]} if label in texts else texts
-                text = class_name(str(_fields(own).get(label, "")))
-            except ValueError as error:
-                raise LayoutError(f"cannot read the sample {key} in {file}: {error}") from error
+    first = next((file for file, _, split in files if split == "train"), files[0][0])
+    names, columns, samples = _class_names(path), _columns(first, settings), []
+    for file, name, split in files:
+        for key, member, text in _labelled(file, *columns):
             number = int(text) if names and text.isdecimal() else None
             if number is not None and number >= len(names):
-                raise LayoutError(
-                    f"{file} has the class {number}, and the list of names is shorter"
-                )
-            text = "" if text == "-1" else text if number is None else names[number]
-            member = Member(shard, *images.get(image) or images[min(images)])
-            samples.append(Sample(class_name(f"{name}/{key}"), member, text, split, None, number))
-    if not samples:
-        raise LayoutError(f"found no images in {path}")
+                raise LayoutError(f"{file} has the class {number}, past the list of names")
+            label = "" if text == "-1" else class_name(text) if number is None else names[number]
+            samples.append(Sample(class_name(f"{name}/{key}"), member, label, split, None, number))
     return samples

@@ -67,11 +67,11 @@ def _preprocessing(config: dict[str, Any]) -> Preprocessing:
         size = side(config["crop_size"])
     elif config.get("crop_pct"):  # ConvNeXt's processor crops below 384, and squashes from there
         resize, squash = (int(size / config["crop_pct"]), squash) if size < 384 else (size, True)
-    normalized = config.get("do_normalize", True) and config.get("image_mean") is not None
+    normalized = config.get("do_normalize") and config.get("image_mean") is not None
     mean, std = (config["image_mean"], config["image_std"]) if normalized else (0.0, 1.0)
     return Preprocessing(
         size=size,
-        resize=max(size, resize),
+        resize=resize,
         squash=squash,
         interpolation="bicubic" if config.get("resample") == _BICUBIC else "bilinear",
         mean=tuple(np.resize(mean, 3).astype(float).tolist()),
