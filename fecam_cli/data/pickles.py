@@ -47,6 +47,6 @@ def to_array(value: Any) -> NDArray[Any]:
         by_column = order == "F"
     if isinstance(data, Inert):  # Python 3 writes bytes as text under protocol 2
         data = data.arguments[0]
-    kind = np.dtype(str(dtype.arguments[0])).newbyteorder(dtype.state[1])
+    kind = np.dtype(str(dtype.arguments[0])).newbyteorder(dtype.state[1] if dtype.state else "=")
     buffer = data.encode("latin1") if isinstance(data, str) else data
     return np.frombuffer(buffer, kind).reshape(shape, order="F" if by_column else "C")

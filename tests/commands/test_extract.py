@@ -218,7 +218,7 @@ def test_a_weights_file_cannot_run_code(fecam, photos):
 
     torch.save({"weight": Trap()}, "trap.pth")
     error = fecam("extract --dataset photos --backbone resnet18 --checkpoint trap.pth", 1).err
-    assert "unsafe" in error
+    assert "does not hold weights for resnet18" in error
     assert not Path("sprung").exists()
 
 

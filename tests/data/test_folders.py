@@ -7,13 +7,14 @@ import pytest
 from fecam_cli import limits
 from fecam_cli.data.catalog import find_images, labelled_images
 from fecam_cli.errors import FecamError
+from fecam_cli.settings import Settings
 from tests.layouts import write_class_folders
 
 any_file_name = pytest.mark.skipif(sys.platform != "linux", reason="others restrict file names")
 
 
 def counts(root):
-    return Counter(sample.label for sample in labelled_images(root, "train"))
+    return Counter(sample.label for sample in labelled_images(root, "train", Settings()))
 
 
 def test_hidden_entries_and_junk_are_passed_over(tmp_path):
@@ -22,7 +23,7 @@ def test_hidden_entries_and_junk_are_passed_over(tmp_path):
     for name in ("a/._000.png", "a/.DS_Store", "a/Thumbs.db", "README.txt"):
         (tmp_path / name).touch()
     assert counts(tmp_path) == {"a": 1, "b": 1}
-    assert len(find_images(sorted(tmp_path.glob("[_ab]*")))) == 2
+    assert len(find_images(sorted(tmp_path.glob("[_ab]*")), Settings())) == 2
 
 
 def test_nested_folders_are_classes_named_by_their_path(tmp_path):
@@ -83,7 +84,9 @@ def test_a_class_may_be_called_train(tmp_path, names):
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_a_folder_of_splits_gives_the_one_that_is_asked_for(tmp_path, split):
     write_class_folders(tmp_path, ["train/a", "test/a"], 1)
-    assert [each.id for each in labelled_images(tmp_path, split)] == [f"{split}/a/000.png"]
+    assert [each.id for each in labelled_images(tmp_path, split, Settings())] == [
+        f"{split}/a/000.png"
+    ]
 
 
 def test_too_many_classes_are_refused(tmp_path, monkeypatch):
@@ -95,11 +98,13 @@ def test_too_many_classes_are_refused(tmp_path, monkeypatch):
 def test_files_are_found_as_given_and_folders_in_order(tmp_path):
     write_class_folders(tmp_path / "in", ["b", "a/deep"], 1)
     (tmp_path / "no_suffix").touch()
-    found = [each.image for each in find_images([tmp_path / "no_suffix", tmp_path / "in"])]
+    found = [
+        each.image for each in find_images([tmp_path / "no_suffix", tmp_path / "in"], Settings())
+    ]
     assert found == [tmp_path / name for name in ("no_suffix", "in/a/deep/000.png", "in/b/000.png")]
 
 
 @pytest.mark.parametrize(("name", "cause"), [("gone", "does not exist"), (".", "no images")])
 def test_finding_nothing_is_an_error(tmp_path, name, cause):
     with pytest.raises(FecamError, match=cause):
-        find_images([tmp_path / name])
+        find_images([tmp_path / name], Settings())

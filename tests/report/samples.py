@@ -28,7 +28,12 @@ PAPER = Published(
 CONTEXT = replace(PAPER, comparable=False, differences=["the backbone is pretrained"])
 SHOTS = FewShot(base=80.0, new=20.0, harmonic_mean=32.0, drop=40.0)
 SPREAD = Spread(
-    seeds=[1, 2, 3], average_accuracy=0.5, last_accuracy=0.25, forgetting=1.0, backward_transfer=1.0
+    seeds=[1, 2, 3],
+    orders=3,
+    average_accuracy=0.5,
+    last_accuracy=0.25,
+    forgetting=1.0,
+    backward_transfer=1.0,
 )
 
 

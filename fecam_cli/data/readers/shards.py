@@ -104,7 +104,7 @@ def _fields(file: Any, key: str, suffix: str, size: int) -> dict[str, str]:
 
 def _columns(path: Path, settings: Settings) -> tuple[str, str, str]:
     """The image's suffix, the label's name and its file's suffix, as the first sample has them."""
-    images, fields = list[str](), dict[str, str]()
+    images, fields = set[str](), dict[str, str]()
     with _opened(path) as file:
         first = next((key for key, suffix, _, _ in _files(file) if is_image_name(f".{suffix}")), "")
         file.seek(0)
@@ -112,7 +112,7 @@ def _columns(path: Path, settings: Settings) -> tuple[str, str, str]:
             if key != first and images and fields:
                 break
             if key == first and is_image_name(f".{suffix}"):
-                images.append(suffix)
+                images.add(suffix)
             elif key == first and (suffix != "txt" or settings.label_column):  # a caption
                 fields |= dict.fromkeys(_fields(file, key, suffix, size), suffix)
     if not fields:
@@ -121,7 +121,7 @@ def _columns(path: Path, settings: Settings) -> tuple[str, str, str]:
             "If its labels are .txt files, add --label-column txt"
         )
     label = choose_column("label", list(fields), settings.label_column)
-    return choose_column("image", images, settings.image_column), label, fields[label]
+    return choose_column("image", sorted(images), settings.image_column), label, fields[label]
 
 
 def _labelled(path: Path, image: str, label: str, holder: str) -> Iterator[tuple[str, Member, str]]:
