@@ -89,7 +89,10 @@ def main() -> NoReturn:
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         machine.limit_threads()
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+            encoding = (
+                None if sys.stdout.isatty() else "utf-8"
+            )  # a file's does not follow the locale
+            sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
         status = execute()
         interrupts.ignore()
     except interrupts.Interrupted as stop:

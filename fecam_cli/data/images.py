@@ -19,7 +19,7 @@ from fecam_cli.records import Preprocessing
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF")
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 UNREADABLE_TIFF = (
-    "it is a damaged TIFF, or one with more than four bands or with colours in floats: "
+    "it is a damaged TIFF, or one with more than four bands or with colour or 64-bit floats: "
     "save the bands to use as an RGB or gray image"
 )
 FEWEST_LEVELS = 32  # of 256, below which a deep image counts as nearly flat

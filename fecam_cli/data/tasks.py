@@ -4,13 +4,14 @@ import math
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
 
 from fecam_cli.data import shots
 from fecam_cli.data.samples import Samples
-from fecam_cli.data.text import read_lines
+from fecam_cli.data.text import read_lines, whole_number
 from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.records import Task
 from fecam_cli.settings import Settings
@@ -33,18 +34,25 @@ def task_sizes(classes: int, first: int | None, increment: int | None) -> list[i
     return [first] + [min(increment, classes - seen) for seen in range(first, classes, increment)]
 
 
+def _entries(line: str, known: set[str]) -> list[str]:
+    """The names on a line, and its whole numbers, which `np.savetxt` writes as 2.0e+00."""
+    cells = [line] if line in known else re.split(r"[,;\t]", line.strip("[]"))
+    cells = [cell.strip().strip("\"'") for cell in cells]
+    words = [word for cell in cells for word in ([cell] if cell in known else cell.split())]
+    return [word if word in known else whole_number(word) for word in words]
+
+
 def _order_from_file(path: Path, names: list[str], noun: str) -> list[str]:
     """Names or their numbers: one to a line, or a list with commas or spaces."""
     if not path.is_file():
         raise UsageError(f"--class-order must be shuffled, natural or a file, not '{path}'")
     known = set(names)
-    entries: list[str] = []
-    for line in read_lines(path):
-        for cell in [line] if line in known else re.split(r"[,;\t]", line.strip("[]")):
-            cell = cell.strip().strip("\"'")
-            entries += [cell] if cell in known else cell.split()
+    lines = (_entries(line, known) for line in read_lines(path))
+    numbered = {str(number): name for number, name in enumerate(names)}
+    body = dropwhile((known | numbered.keys()).isdisjoint, lines)  # any title or heading
+    entries = [entry for line in body for entry in line]
     if not known.issuperset(entries):
-        entries = [names[int(e)] if e.isdecimal() and int(e) < len(names) else e for e in entries]
+        entries = [numbered.get(entry, entry) for entry in entries]
     faults = {
         f"names unknown {noun}": [entry for entry in entries if entry not in known],
         "repeats": [entry for entry, count in Counter(entries).items() if count > 1],
@@ -54,7 +62,7 @@ def _order_from_file(path: Path, names: list[str], noun: str) -> list[str]:
         if culprits:
             raise FecamError(
                 f"{path} {fault} {some(culprits)}: list each of the {len(names)} {noun} once, "
-                "by name or by its number from 0, with no heading"
+                "by name or by its number from 0"
             )
     return entries
 

@@ -37,6 +37,7 @@ SPLIT = {"husky": [5, 2], "pug": [5, 1]}
     ("header", "row"),
     [
         ("id,breed", "{id},{label}"),
+        ("id,breed,Remarks", "{id},{label},checked"),
         ("breed;image_id", "{label};{id}"),
         (",Id,Category", "0,{id},{label}"),
         ("image_name,species", "train/{id}.jpg,{label}"),
@@ -51,10 +52,11 @@ def test_ids_may_lack_their_suffix_and_their_folder(fecam, header, row, dataset)
     assert counts(fecam, dataset) == HELD_OUT
 
 
-def test_numbers_as_ids_are_not_taken_for_the_labels(fecam):
+@pytest.mark.parametrize("row", ["{label},{id}", "{label},{id}.0"])
+def test_numbers_as_ids_are_not_taken_for_the_labels(fecam, row):
     labels = {str(k): str(k % 2) for k in range(10)}
     write("digits-2/images", labels)
-    table("digits-2/train.csv", "digit,id", "{label},{id}", labels)
+    table("digits-2/train.csv", "digit,id", row, labels)
     assert counts(fecam, "digits-2") == {"0": [4, 1], "1": [4, 1]}
 
 

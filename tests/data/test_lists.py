@@ -22,6 +22,7 @@ FORMS = {
     "windows": "\ufeff" + CLEAN.replace("/", "\\").replace("\n", "\r\n"),
     "windows drive": CLEAN.replace("\n", "\nC:\\Users\\Ann\\", 3).replace("/", "\\"),
     "decomposed": CLEAN.replace("\u00e9", "e\u0301"),
+    "no-break space": CLEAN.replace("red fox", "red\u00a0fox", 1),
     "utf-16": CLEAN.encode("utf-16"),
     "windows-1252": CLEAN.encode("cp1252"),
     "joined to itself": CLEAN + CLEAN,

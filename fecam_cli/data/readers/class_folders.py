@@ -36,7 +36,7 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     train = samples_below(folder, path, "train")
     check_no_loose_images(folder)
     if not train:
-        raise LayoutError(f"found no images in {folder}")
+        raise LayoutError(f"found no images in {folder}, nor lists, Parquet files or shards")
     if settings.scenario == "domain":
         train = with_domains(train)
     else:

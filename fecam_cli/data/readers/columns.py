@@ -15,6 +15,7 @@ HEADINGS = {  # in order of preference, without case, spaces and punctuation
     "split": ("split", "set", "subset", "partition"),
     "domain": ("domain", "session"),
 }
+REMARKS = re.compile(r"(note|remark|comment|description|caption)s?")
 
 
 class NoLabelsError(LayoutError):
@@ -48,6 +49,7 @@ def choose_column(
                 f"set --{role}-column to one of {some(candidates, 20) or 'none'}"
             )
         return asked if asked in candidates else alike[0]
+    likely = likely or [name for name in candidates if not REMARKS.fullmatch(squeezed(name))]
     for group in filter(None, (likely, candidates)):
         if role in (named := named_columns(group)) or len(group) == 1:
             return group[named.get(role, 0)]

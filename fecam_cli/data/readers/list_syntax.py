@@ -28,7 +28,7 @@ class Line(NamedTuple):
 def parse_json_lines(text: str) -> tuple[list[str], list[Line]]:
     """The keys, and the values on each line."""
     records = {}
-    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+    for number, line in enumerate(io.StringIO(text), start=1):
         try:
             if line.strip():
                 records[number] = json.loads(line).items()
@@ -40,7 +40,7 @@ def parse_json_lines(text: str) -> tuple[list[str], list[Line]]:
 
 
 def _separated(text: str, separator: str) -> list[Line]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         return [Line(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error:
@@ -48,7 +48,7 @@ def _separated(text: str, separator: str) -> list[Line]:
 
 
 def _plain(text: str) -> list[Line]:
-    lines = enumerate(io.StringIO(text, newline=None), start=1)
+    lines = enumerate(io.StringIO(text), start=1)
     return [Line(number, list(_plain_cells(line.strip()))) for number, line in lines]
 
 

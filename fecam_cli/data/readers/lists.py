@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from fecam_cli.data.readers.list_rows import Row, to_rows
 from fecam_cli.data.readers.list_syntax import IMAGE_NAME, Parser, parse_json_lines
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.splits import SPLIT_NAMES, by_split, split_named
-from fecam_cli.data.text import read_text
+from fecam_cli.data.text import read_text, whole_number
 from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.settings import Settings
 
@@ -44,7 +45,7 @@ class _Index:
         found = defaultdict(list)
         for base in self.bases:
             for image in (i for _, each in walk(base, SEARCH_DEPTH) for i in each.images):
-                for name in (image.name, image.stem):
+                for name in {image.name, image.stem}:
                     found[class_name(name)].append((base, image))
         return found
 
@@ -52,12 +53,10 @@ class _Index:
         """Each image whose path ends so, with the folder in which it was found."""
         *folders, name = class_name(written).replace("\\", "/").removeprefix("./").split("/")
         ending = "/" + "".join(f"{folder}/" for folder in folders)
-        found = self.by_name.get(name, [])
-        return [
-            f
-            for f in found
-            if not folders or class_name(f"/{f[1].parent.as_posix()}/").endswith(ending)
-        ]
+        found = self.by_name.get(name) or self.by_name.get(whole_number(name), [])
+        if not folders:
+            return found
+        return [f for f in found if class_name(f"/{f[1].parent.as_posix()}/").endswith(ending)]
 
     def knows(self, cell: str) -> bool:
         return bool(self.candidates(cell))
@@ -106,6 +105,11 @@ def _locator(
     )
 
 
+def _name(cell: str) -> str:
+    """A class's or a domain's name, with a plain space for a line break or a no-break space."""
+    return class_name(re.sub(r"\s", " ", cell.rstrip("\0")))
+
+
 def _samples(rows: list[Row], bases: list[Path], index: _Index, split: str | None) -> list[Sample]:
     samples, locate = [], _locator(rows, bases, index)
     seen: dict[Path, tuple[int, tuple[str | None, ...]]] = {}
@@ -116,7 +120,7 @@ def _samples(rows: list[Row], bases: list[Path], index: _Index, split: str | Non
         written, path = locate(row, role if row.split else split)
         if is_image_name(rows[0].image) and not (is_image_name(written) or path.is_file()):
             raise LayoutError(f"line {row.line} has '{row.image}' for an image: delete the line")
-        label, domain = class_name(row.label), row.domain and class_name(row.domain)
+        label, domain = _name(row.label), row.domain and _name(row.domain)
         line, earlier = seen.setdefault(path, (row.line, (label, role, domain)))
         if earlier != (label, role, domain):
             raise LayoutError(f"lines {line} and {row.line} disagree on {row.image}: delete one")
