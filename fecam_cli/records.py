@@ -86,6 +86,11 @@ class Network:
     def format_version(self) -> int:
         return 2 if self._variant else self.preprocessing.format_version
 
+    @property
+    def is_unknown(self) -> bool:
+        """Whether the weights are a user's file, which does not say what it was trained on."""
+        return bool(self.file and not self.trained_on)
+
     def matches(self, other: "Network | None") -> bool:
         """Whether the features of both may go into one classifier."""
         return other is not None and self.definition == other.definition

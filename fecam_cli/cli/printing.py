@@ -76,6 +76,7 @@ def result(result: "Result", style: Style) -> None:
 def results(results: Sequence["Result"], title: str, style: Style, sessions: bool = False) -> None:
     datasets = {result.dataset for result in results}
     title += f" on {results[0].dataset}" * (len(datasets) == 1 and all(datasets))
+    title += ", after each session" * sessions
     make = tables.sessions_table if sessions else tables.comparison_table
     _print(results, [make(results, title)], style)
 
@@ -95,7 +96,7 @@ def tuning(tuning: "Tuning", style: Style) -> None:
         notes=[
             *(f"– cannot be fitted, as in: {error}" for error in errors[:1]),
             f"Best: {tuning.flags}",
-            f"Next: `{tuning.command}`",
+            *([f"Next: `{tuning.command}`"] if style is Style.table else []),
         ],
         best=frozenset({(best, len(tuning.tuned))}),
     )

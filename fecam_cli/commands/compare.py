@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from fecam_cli.classifier.methods import method_named
 from fecam_cli.errors import UsageError, some
@@ -20,9 +19,7 @@ from fecam_cli.settings import BASELINES, METHODS, Settings, names_in
 log = logging.getLogger(__name__)
 
 
-def _score(
-    entries: Mapping[str, str], own: Mapping[str, Any], comparison: Comparison
-) -> list[Result]:
+def _score(entries: Mapping[str, str], comparison: Comparison) -> list[Result]:
     smallest, results = min(len(task.classes) for task in comparison.evaluation.tasks), []
     for label, name in entries.items():
         if name in BASELINES and (fewest := baseline_named(name).fewest_classes) > smallest:
@@ -35,7 +32,7 @@ def _score(
         if name in METHODS:
             result = comparison.score_method(Settings(method=name), name)
         else:
-            make = partial(UserClassifier, name, own[name]) if name in own else baseline_named(name)
+            make = baseline_named(name) if name in BASELINES else partial(UserClassifier, name)
             result = comparison.score_baseline(name, make)
         results.append(replace(result, label=label))
     return results
@@ -53,11 +50,12 @@ def compare(
     if unknown := [name for name in entries.values() if name not in known and ":" not in name]:
         raise UsageError(
             f"unknown methods {some(unknown)}: choose from {', '.join(known)}, "
-            "or name a class of your own as MODULE:CLASS"
+            "or name a class of your own, or a function that makes one, as MODULE:NAME"
         )
     ignored = [method_named(name).ignores for name in entries.values() if name in METHODS]
     idle = set(names_in("classifier")).intersection(*ignored)
     request.refuse(idle, "none of these methods has that setting: leave it out", zeros=True)
-    own = {name: load_class(name) for name in entries.values() if name not in known}
+    for name in set(entries.values()).difference(known):
+        load_class(name)  # so that a slip shows before any work
     words = ["compare", "--methods", shlex.quote(",".join(typed))]
-    return run_comparison(request, words, seeds, drawing, partial(_score, entries, own))
+    return run_comparison(request, words, seeds, drawing, partial(_score, entries))

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from fecam_cli.data.folders import listing
 from fecam_cli.data.text import read_text
 from fecam_cli.errors import FecamError
 from fecam_cli.evaluation.collation import collate
@@ -35,8 +35,12 @@ def _from_file(path: Path) -> list[Result]:
     results = found if isinstance(found, list) else [found]
     runs = (run for result in results for run in result.per_seed or [result] if run.steps)
     # A time belongs to one machine, and few rows would have one.
-    blank: Any = {"seconds": None, "stored_bytes": None, "sources": [str(path)]}
-    return [replace(run, seed=run.settings.get("seed", run.seed), **blank) for run in runs]
+    runs = (replace(run, seconds=None, stored_bytes=None, sources=[str(path)]) for run in runs)
+    # Version 0.1 has the seed only among the settings.
+    return [
+        replace(r, seed=r.settings.get("seed")) if r.seed is None and r.identity else r
+        for r in runs
+    ]
 
 
 def _from_run(run: Run) -> list[Result]:
@@ -53,20 +57,26 @@ def _from_run(run: Run) -> list[Result]:
             r.identity.get("features") != held.store.header.identity for r in compared
         ):
             log.warning("%s is not of the features that are now in %s", files[1], run.root)
-    if not (evaluated or compared):
-        advice = run.addressed("make some with `fecam evaluate` or `fecam compare`")
-        raise FecamError(f"{run.root} has no results: {advice}")
     return [replace(result, sources=[str(run.root)]) for result in evaluated + compared]
 
 
-def _read(path: Path) -> list[Result]:
+def _is_run(path: Path) -> bool:
     run = Run(path)
+    return any(each.exists() for each in (run.stats, run.features, *run.all_results))
+
+
+def _read(path: Path) -> list[Result]:
     if not path.exists():
         raise FecamError(f"{path} does not exist: name a run directory, a results file or a log")
-    if path.is_dir() and any(p.exists() for p in (run.stats, run.features, *run.all_results)):
-        return _from_run(run)
+    if _is_run(path):
+        if results := _from_run(run := Run(path)):
+            return results
+        advice = run.addressed("make some with `fecam evaluate` or `fecam compare`")
+        raise FecamError(f"{path} has no results: {advice}")
+    runs = [Run(folder) for folder in listing(path).folders if _is_run(folder)]
     files = sorted(file for name in LOGS for file in path.rglob(name)) if path.is_dir() else [path]
-    found = {file: _from_file(file) for file in files}
+    found = {file: _from_file(file) for file in files if not any(run.owns(file) for run in runs)}
+    found |= {run.root: _from_run(run) for run in runs}
     if not any(found.values()):
         raise FecamError(
             f"found no results in {path}: name a run directory, fecam's JSON, Mammoth's logs.pyd, "

@@ -110,7 +110,7 @@ class _Spool(Container):
             yield Fetched(member, data)
 
 
-def in_any_order(images: list[ImageSource]) -> list[ImageSource]:
+def spooled(images: list[ImageSource]) -> list[ImageSource]:
     """The same images, for shuffled reading: members are copied into one temporary file."""
     if not (images and (source := _container_of(images[0]))):
         return images
@@ -134,8 +134,9 @@ def find_containers(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
         image_folders += bool(found.images)
         files += [file for file in found.others if file.name.lower().endswith(suffixes)]
         waiting += [(inner, depth + 1) for inner in found.folders if depth < DEPTH]
-    numbered = any(split_named(file.name) and re.search(r"\d", file.name) for file in files)
-    return files if image_folders <= numbered else []
+    # Real shards may lie beside one folder of pictures, such as those of a README.
+    are_shards = any(split_named(file.name) and re.search(r"\d", file.name) for file in files)
+    return files if image_folders <= (1 if are_shards else 0) else []
 
 
 def container_splits(root: Path, files: list[Path]) -> list[tuple[Path, str, str]]:

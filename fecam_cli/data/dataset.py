@@ -12,7 +12,7 @@ import numpy as np
 
 from fecam_cli.data.samples import Sample, Samples, file_signature
 from fecam_cli.data.splits import SPLITS
-from fecam_cli.errors import FecamError, counted
+from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.limits import check_class_count
 from fecam_cli.records import digest
 from fecam_cli.settings import Settings
@@ -20,6 +20,7 @@ from fecam_cli.settings import Settings
 log = logging.getLogger(__name__)
 
 DEFAULT_TEST_FRACTION = 0.2
+HIDDEN = {"-1", "0", "?", "unknown"}  # what competitions write in place of their test labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +95,12 @@ def split_samples(name: object, samples: Sequence[Sample]) -> list[list[Sample]]
     train, test, val = ([s for s in samples if s.split == k and s.label] for k in SPLITS)
     if unlabelled := len(samples) - len(train) - len(test) - len(val):
         log.warning("leaving out %s of %s with no label", counted(unlabelled, "image"), name)
+    placeholders = {s.label for s in test}
+    if train and len(placeholders) == 1 and placeholders <= HIDDEN - {s.label for s in train}:
+        log.warning(
+            "the test labels of %s are all %s, so it has no test split", name, some(placeholders)
+        )
+        test = []
     return [train, test, val] if test else [train, val, []]
 
 
@@ -127,6 +134,8 @@ def assemble(
     classes = sorted(order(numbers), key=lambda name: numbers[name] or 0)
     val = [sample for sample in val if sample.label in numbers]
     check_class_count(len(classes), name)
+    if len(classes) == 1:
+        log.warning("%s has just one class, '%s': check where its labels are", name, *classes)
     used = replace(settings.only("data"), test_fraction=None, split_seed=None)
     if not test:
         fraction = settings.test_fraction or DEFAULT_TEST_FRACTION

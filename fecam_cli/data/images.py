@@ -19,8 +19,8 @@ from fecam_cli.records import Preprocessing
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF")
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 UNREADABLE_TIFF = (
-    "it is a damaged TIFF, or one with more than four bands or with colour or 64-bit floats: "
-    "save the bands to use as an RGB or gray image"
+    "it is a damaged TIFF, or has more than four bands or an unusual type of level: "
+    "save the bands to use as 8-bit RGB, or as 16-bit or float32 gray"
 )
 FEWEST_LEVELS = 32  # of 256, below which a deep image counts as nearly flat
 LONGEST_RATIO = 32  # of an image that is resized in full before it is cropped
@@ -53,7 +53,11 @@ def open_image(source: ImageSource, levels: str | None = None, warn: Warn = len)
         raise
     except Exception as error:  # damaged files make decoders raise errors of every kind
         raise BrokenImageError(f"cannot read the image {source}: {_reason(error)}") from error
-    if is_deep and not levels and np.ptp(np.asarray(image)) < FEWEST_LEVELS:
+    if (
+        is_deep
+        and not levels
+        and np.ptp(np.percentile(np.asarray(image), (0.5, 99.5))) < FEWEST_LEVELS
+    ):
         warn(
             f"{source} uses so few of its levels that it is nearly flat. For such images, {remedy}"
         )
@@ -108,6 +112,20 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in Image.OPEN)
 
 
+def _is_misread(image: TiffImagePlugin.TiffImageFile) -> bool:
+    """Whether the TIFF is of a kind that Pillow opens, and turns into another picture."""
+    tag, names = image.tag_v2.get, TiffImagePlugin
+    bands, bits = tag(names.SAMPLESPERPIXEL, 1), tag(names.BITSPERSAMPLE, (1,))[0]
+    is_signed, is_raw = tag(names.SAMPLEFORMAT, (1,))[0] == 2, tag(names.COMPRESSION, 1) == 1
+    return bool(
+        (bands > 4 and image.mode not in ("RGB", "RGBA", "CMYK"))
+        or (bands > 1 and bits > 8 and is_raw and tag(names.PLANAR_CONFIGURATION) == 2)
+        or (bits == 8 and is_signed)
+        or (bits > 8 and tag(names.PHOTOMETRIC_INTERPRETATION) == 0)  # zero is white
+        or (image.mode == "I" and not is_signed and np.asarray(image).min() < 0)  # levels above 2³¹
+    )
+
+
 def _decode(path: ImageFile) -> tuple[Image.Image, bool]:
     """The upright image, and whether its file has more than 8 bits for a level."""
     with path.open("rb") as file:
@@ -123,11 +141,7 @@ def _decode(path: ImageFile) -> tuple[Image.Image, bool]:
             raise
         has_deep_colours = ";16" in str(image.tile[:1]) and image.format != "BMP"  # 5:6:5 there
         is_deep = image.mode.startswith(("I", "F")) or has_deep_colours
-        if (
-            isinstance(image, TiffImagePlugin.TiffImageFile)
-            and image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > 4
-            and image.mode not in ("RGB", "RGBA", "CMYK")
-        ):
+        if isinstance(image, TiffImagePlugin.TiffImageFile) and _is_misread(image):
             raise ValueError(UNREADABLE_TIFF)
         image.load()
     with suppress(Exception):  # damaged EXIF data does not spoil the picture

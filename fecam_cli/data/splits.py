@@ -13,7 +13,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
 }
-_SPLIT_WORDS = SPLIT_NAMES | {"eval": "test", "evaluation": "test", "dev": "val"}
+SPLIT_WORDS = SPLIT_NAMES | {"eval": "test", "evaluation": "test", "dev": "val"}
 _ENDINGS = re.compile(r"(set|data|images?|imgs?|list|labels?|feats?|features?)$")
 
 
@@ -24,7 +24,7 @@ def words(name: str) -> list[str]:
 
 def split_named(name: str) -> str | None:
     """The one split that a name such as Final_Training or data/test-0001.tar speaks of."""
-    found = {_SPLIT_WORDS.get(_ENDINGS.sub("", word)) for word in words(name)} - {None}
+    found = {SPLIT_WORDS.get(_ENDINGS.sub("", word)) for word in words(name)} - {None}
     return found.pop() if len(found) == 1 else None
 
 

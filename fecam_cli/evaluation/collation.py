@@ -15,11 +15,11 @@ from fecam_cli.settings import show
 
 log = logging.getLogger(__name__)
 
-INCIDENTAL = (  # settings that may differ between the runs of one experiment
-    *("seed", "split_seed", "features", "data_dir", "preset"),
-    *("dataset", "checkpoint", "skip_broken", "amp"),
-)
+# Any other setting tells experiments apart. Runs that differ in a place are joined, with a note.
+INCIDENTAL = re.compile(r"seed|split_seed|device|features|preset|skip_broken|amp|(num_)?workers")
+PLACES = re.compile(r"dataset|config|notes|(exp|ckpt|run)_name|wandb.*|.*(path|dir)")
 OTHER_NAMES = {"cifar224": "cifar100", "imagenetr": "imagenet-r"}  # as other tools call them
+LONGEST_MARK = 40  # characters that may be added to a label
 
 
 def _grouped(results: Iterable[Result], key: Callable[[Result], Hashable]) -> list[list[Result]]:
@@ -34,8 +34,16 @@ def _dataset(result: Result) -> str:
     return OTHER_NAMES.get(name) or builtin_name(name) or name
 
 
-def _classes(result: Result) -> tuple[int, ...]:
+def _class_counts(result: Result) -> tuple[int, ...]:
+    """The classes seen after each task; zeros where a log does not say."""
     return tuple(step.classes for step in result.steps)
+
+
+def _test_set(result: Result) -> Hashable:
+    """What tells data of one name apart. Logs and unfinished runs do not have it."""
+    run = (result.per_seed or [result])[0]
+    names = frozenset(name for task in run.tasks for name in task)
+    return (names, run.steps[-1].test_samples) if names and not run.pending_tasks else None
 
 
 def _backbone(result: Result) -> str:
@@ -44,112 +52,127 @@ def _backbone(result: Result) -> str:
     return f"imported ({result.identity.get('features', '')[:6]})" if imported else result.backbone
 
 
-def _settings(result: Result) -> dict[str, str]:
-    """What must be equal in runs that differ only in their seed."""
+def _settings(result: Result, with_places: bool = False) -> dict[str, str]:
+    """The settings of a run and of its training, which only its command line has."""
     training = " ".join(line for line in result.commands if line.startswith("fecam train-base"))
     flags = dict(re.findall(r"--(\S+) ?((?!--)\S*)", training))
     values = {key.replace("-", "_"): value for key, value in flags.items()} | result.settings
-    return {key: show(value) for key, value in values.items() if key not in INCIDENTAL}
+    return {
+        key: show(value)
+        for key, value in values.items()
+        if not INCIDENTAL.fullmatch(key) and (with_places or not PLACES.fullmatch(key))
+    }
 
 
-def _marked(results: Sequence[Result]) -> Iterator[Result]:
-    """A run whose plan is unknown has stopped early if another goes on where it ends."""
-    for result in results:
-        own = _classes(result)
-        others = (_classes(each) for each in results if each.dataset == result.dataset)
-        longest = max(len(other) for other in others if other[: len(own)] == own)
-        known = result.pending_tasks is not None
-        yield result if known else replace(result, pending_tasks=longest - len(own))
+def _differing(settings: Sequence[dict[str, str]]) -> list[str]:
+    keys = sorted({key for each in settings for key in each})
+    return [key for key in keys if len({each.get(key) for each in settings}) > 1]
 
 
-def _merged(runs: Sequence[Result]) -> Iterator[Result]:
-    """One row over the seeds. A second, different result of a seed gets a row of its own."""
-    distinct = [
-        same[-1] for same in _grouped(runs, lambda r: (r.seed, *(s.accuracy for s in r.steps)))
-    ]
-    by_seed = _grouped(distinct, lambda run: id(run) if run.seed is None else run.seed)
-    for turn in range(max(map(len, by_seed))):
-        row = [same[turn] for same in by_seed if same[turn:]]
-        yield over_seeds(row) if row[1:] else row[0]
-
-
-def _told_apart(rows: Sequence[Result]) -> Iterator[Result]:
-    """Rows of one label, each with the first thing added in which all of them differ."""
-    settings = list(map(_settings, rows))
-    differing = sorted(
-        {k for own in settings for k in own if len({s.get(k) for s in settings}) > 1}
+def _with_pending_tasks(run: Result, others: Sequence[Result]) -> Result:
+    """The run, with the tasks that it did not reach: if it has no plan, those of a longer one."""
+    if run.pending_tasks is not None:
+        return run
+    counts = _class_counts(run)
+    longest = max(
+        len(other.steps)
+        for other in others
+        if other.dataset == run.dataset
+        and _class_counts(other)[: len(counts)] == counts
+        and (all(counts) or _settings(other) == _settings(run))
     )
-    ways = [
+    return replace(run, pending_tasks=longest - len(counts))
+
+
+def _rows(runs: Sequence[Result]) -> Iterator[Result]:
+    """One row over the last result of each seed, and one for each earlier result."""
+    copies = _grouped(runs, lambda run: (run.seed, *(step.accuracy for step in run.steps)))
+    by_seed = _grouped((c[-1] for c in copies), lambda r: id(r) if r.seed is None else r.seed)
+    latest, label = [same[-1] for same in by_seed], runs[0].label
+    if keys := _differing([_settings(run, with_places=True) for run in latest]):
+        log.warning("'%s' is a mean over runs that differ in %s", label, some(keys))
+    yield over_seeds(latest) if len(latest) > 1 else latest[0]
+    for earlier in (run for same in by_seed for run in same[:-1]):
+        log.warning("'%s' has seed %s twice: the earlier one has its own row", label, earlier.seed)
+        yield earlier
+
+
+def _with_distinct_labels(rows: Sequence[Result]) -> list[Result]:
+    """Rows of one label, each with the first thing added in which all of them differ."""
+    if len(rows) == 1:
+        return list(rows)
+    settings = list(map(_settings, rows))
+    keys = _differing(settings)
+    candidates = [
         [row.dataset for row in rows],
         [row.backbone for row in rows],
-        [
-            ", ".join(f"{k} {own.get(k, 'unset')}" for k in differing if len(differing) < 3)
-            for own in settings
-        ],
+        [", ".join(f"{key} {each.get(key, 'unset')}" for key in keys) for each in settings],
         [Path(row.sources[0]).name for row in rows],
         [row.sources[0] for row in rows],
-        [f"run {number}" for number, _ in enumerate(rows, start=1)],
+        [f"run {number}" for number in range(1, len(rows) + 1)],
     ]
-    marks = next(way for way in ways if len(set(way)) == len(rows))
-    for row, mark in zip(rows, marks, strict=True):
-        yield replace(row, label=f"{row.label}, {mark}") if rows[1:] else row
+    marks = next(
+        c for c in candidates if len(set(c)) == len(c) and len(max(c, key=len)) <= LONGEST_MARK
+    )
+    if keys:
+        log.info(
+            "The runs of '%s' differ in %s, so they stay apart: giving them one LABEL= joins them",
+            rows[0].label,
+            some(keys),
+        )
+    return [replace(r, label=f"{r.label}, {mark}") for r, mark in zip(rows, marks, strict=True)]
 
 
-def _warn(
-    what: str, rows: Sequence[Result], value: Callable[[Result], Hashable], quoted: bool = True
-) -> None:
-    """Warn if the rows for which something is known differ in it."""
+def _warn(what: str, rows: Iterable[Result], value: Callable[[Result], Hashable]) -> bool:
+    """Warn if the rows for which something is known differ in it, and say whether they do."""
+
+    def side(group: list[Result]) -> str:
+        labels, shared = some((row.label for row in group), 3), value(group[0])
+        return f"{labels} ({shared})" if isinstance(shared, str) else labels
+
     if len(groups := _grouped(filter(value, rows), value)) > 1:
-        sides = [some((r.label for r in g), 3) + f" ({value(g[0])})" * quoted for g in groups]
-        log.warning("the rows differ in their %s: %s", what, " against ".join(sides))
-
-
-def _tasks(row: Result) -> str:
-    counts = [step.classes for step in row.steps]
-    tasks = len(counts) + (row.pending_tasks or 0)
-    return f"{tasks} tasks" + f", from {counts[0]} classes" * bool(counts[0])
+        log.warning("the rows differ in their %s: %s", what, " against ".join(map(side, groups)))
+    return len(groups) > 1
 
 
 def _warn_of_differences(rows: Sequence[Result]) -> None:
-    whole = [row for row in rows if not row.pending_tasks]
-    counted = [row for row in rows if row.steps[0].classes]
-    _warn("data set", rows, lambda row: row.dataset)
-    if len({_tasks(row) for row in counted}) > 1 or len({len(row.steps) for row in whole}) > 1:
-        _warn("tasks", rows, _tasks)
-    else:
-        _warn("tasks", whole, lambda row: _classes(row) if row in counted else None)
-    shortest = min(
-        (len(run.order) for row in rows for run in row.per_seed or [row] if run.order), default=0
-    )
-    _warn(
-        "class order",
-        rows,
-        lambda row: frozenset(run.order[:shortest] for run in row.per_seed or [row] if run.order),
-        quoted=False,
-    )
+    if not _warn("data set", rows, lambda row: row.dataset):
+        _warn("data set, though it has one name", rows, _test_set)
+    counted = [row for row in rows if all(_class_counts(row))]
+    aspects: list[tuple[Iterable[Result], Callable[[Result], Hashable]]] = [
+        (rows, lambda row: f"{len(row.steps) + (row.pending_tasks or 0)} tasks"),
+        (counted, lambda row: f"{row.steps[0].classes} base classes"),
+        ((row for row in counted if not row.pending_tasks), _class_counts),
+        (rows, lambda row: f"{row.settings.get('shots') or 'all'} shots"),
+    ]
+    any(_warn("tasks", *aspect) for aspect in aspects)  # the first difference is enough
+
+    def orders(row: Result) -> list[tuple[object, ...]]:
+        return [run.order for run in row.per_seed or [row] if run.order]
+
+    shortest = min((len(order) for row in rows for order in orders(row)), default=0)
+    _warn("class order", rows, lambda row: frozenset(order[:shortest] for order in orders(row)))
     _warn("backbone", rows, _backbone)
     for row in rows:
         if row.pending_tasks:
-            log.warning(
-                "'%s' stopped early: its figures are those of the tasks that it did", row.label
-            )
+            log.warning("'%s' stopped early: its figures are of the tasks that it did", row.label)
         if any(step.accuracy is None for step in row.steps):
-            log.warning(
-                "'%s' lacks some tasks' accuracy: its average is over the others", row.label
-            )
+            log.warning("'%s' lacks some tasks: its average is over the others", row.label)
 
 
 def collate(results: Sequence[Result], named: Collection[str] = ()) -> list[Result]:
-    """The rows of a table. Results under a label that the user `named` are one experiment."""
+    """The rows of a table. Under a label that the user `named`, settings do not part the runs."""
 
     def experiment(run: Result) -> Hashable:
+        protocol = _test_set(run), _class_counts(run), run.pending_tasks, run.settings.get("shots")
         how = None if run.label in named else (_backbone(run), *sorted(_settings(run).items()))
-        return run.label, run.dataset, _classes(run), run.pending_tasks, run.bound, how
+        return run.label, run.dataset, run.bound, protocol, how
 
-    results = [replace(result, dataset=_dataset(result)) for result in results]
-    rows = [row for same in _grouped(_marked(results), experiment) for row in _merged(same)]
+    runs = [replace(result, dataset=_dataset(result)) for result in results]
+    runs = [_with_pending_tasks(run, runs) for run in runs]
+    rows = [row for same in _grouped(runs, experiment) for row in _rows(same)]
     # A row that stopped early is marked as such, so it needs nothing else to tell it apart.
     alike = _grouped(rows, lambda row: (row.label, row.pending_tasks))
-    rows = [row for same in alike for row in _told_apart(same)]
+    rows = [row for same in alike for row in _with_distinct_labels(same)]
     _warn_of_differences(rows)
     return rows

@@ -17,13 +17,12 @@ from fecam_cli.report.results import Result, Step
 log = logging.getLogger(__name__)
 
 LINE = re.compile(r"\[(\w+)\.py\] => (.*)")
-SETTING = re.compile(r"([a-z]\w*): ([^{].*)")
+SETTING = re.compile(r"(\w+): (?!\{'total')(.*)")
 LEARNING = re.compile(r"Learning on (\d+)-(\d+)")
 CURVE = re.compile(r"(.+?) top([15]) curve: \[(.*)\]")
-# What differs between repeats of one experiment.
-INCIDENTAL = re.compile(
-    r"seed|device|config|prefix|notes|forgetting|(acc|conf_|ckpt|wandb|start_|stop_).*"
-    r"|.*(transfer|_usage|_ram|time).*|.*[cg]pu.*"
+# Mammoth's results, and what it notes of the job, which it logs among its settings.
+MEASURED = re.compile(
+    r"acc(mean|uracy_\d+)_task\d+|forgetting|\w+_transfer|conf_.*|.*(_usage|_ram|[cg]pu).*"
 )
 
 Scores = list[float | None]
@@ -50,7 +49,7 @@ def _result(method: str, label: str, steps: Sequence[Step], settings: dict[str, 
         seed=int(seed[1]) if seed else None,
         dataset=str(settings.get("dataset", "")),
         backbone=str(next(filter(None, backbones), "")),
-        settings={key: value for key, value in settings.items() if not INCIDENTAL.fullmatch(key)},
+        settings={key: value for key, value in settings.items() if not MEASURED.fullmatch(key)},
         **headline(steps),
     )
 
@@ -84,11 +83,16 @@ class _Run:
 
     def results(self, name: str) -> Iterator[Result]:
         method, planned = self.settings.get("model_name", name), self.planned()
-        for (classifier, top), scores in self.curves.items():
+        # A run that was resumed has no curve for the tasks before.
+        skipped = planned.index(self.classes[0]) if set(self.classes[:1]) & set(planned) else 0
+        begun = planned[:skipped] + self.classes
+        gap: Scores = [None] * skipped
+        curves = {k: s if len(s) > len(self.classes) else gap + s for k, s in self.curves.items()}
+        for (classifier, top), scores in curves.items():
             if top != "1" or all(score is None for score in scores):
                 continue
-            classes = [*self.classes, *planned[len(self.classes) :], *[0] * len(scores)]
-            top5 = [*self.curves.get((classifier, "5"), []), *[None] * len(scores)]
+            classes = [*begun, *planned[len(begun) :], *[0] * len(scores)]
+            top5 = [*curves.get((classifier, "5"), []), *[None] * len(scores)]
             steps = [_step(k, classes[k], score, top5=top5[k]) for k, score in enumerate(scores)]
             result = _result(method, f"{method} ({classifier})", steps, self.settings)
             pending = sum(each > classes[len(scores) - 1] for each in planned) if planned else None

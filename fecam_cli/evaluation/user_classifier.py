@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import pickle
+import random
 import sys
 import traceback
 from collections.abc import Iterator
@@ -12,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.evaluation.baselines import Baseline, Labels
 
 CONTRACT = "it needs partial_fit(X, y), decision_function(X) and classes_, as in scikit-learn"
+SEEDS = ("random_state", "seed")  # the parameters that are given the seed
 
 
 @contextmanager
@@ -65,6 +68,13 @@ def load_class(name: str) -> Any:
         raise UsageError(f"{place} has no class '{wanted}': {hint}")
     if inspect.isclass(kind) and not hasattr(kind, "partial_fit"):
         raise UsageError(f"{name} has no partial_fit: {CONTRACT}")
+    try:
+        inspect.signature(kind).bind(**{k: 0 for k in SEEDS if _takes(kind, k)})
+    except TypeError as error:
+        raise UsageError(
+            f"{name} needs arguments ({error}): give them defaults, or name a function that "
+            "returns the classifier"
+        ) from None
     return kind
 
 
@@ -74,29 +84,40 @@ def _takes(function: Any, parameter: str) -> bool:
     return False
 
 
+def _to_array(values: Any, dtype: type) -> NDArray[Any]:
+    """An array from a list, a dict's keys or a torch tensor on any device."""
+    plain = values.detach().cpu().tolist() if hasattr(values, "detach") else values
+    return np.asarray(plain if hasattr(plain, "shape") else list(plain), dtype)
+
+
 class UserClassifier(Baseline):
-    def __init__(self, name: str, kind: Any, feature_dim: int, classes: int, seed: int) -> None:
-        super().__init__(0, classes, seed)
-        self.name, self.rng = name, np.random.default_rng(seed)
+    def __init__(self, name: str, feature_dim: int, classes: int, seed: int) -> None:
+        super().__init__(0, 0, seed)
+        self.name, self.classes, self.rng = name, classes, np.random.default_rng(seed)
+        kind = load_class(name)  # anew, so that a file keeps nothing from another seed
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            torch.manual_seed(seed)
         with _users_code(name):
-            self.model = kind(**{k: seed for k in ("random_state", "seed") if _takes(kind, k)})
+            self.model = kind(**{k: seed for k in SEEDS if _takes(kind, k)})
 
     def learn(self, x: Floats, y: Labels) -> None:
         order = self.rng.permutation(len(y))  # as the rows come class by class
         with _users_code(self.name):
             announced = _takes(self.model.partial_fit, "classes")
-            more = {"classes": np.arange(len(self.biases))} if announced else {}
+            more = {"classes": np.arange(self.classes)} if announced else {}
             self.model.partial_fit(x[order], y[order], **more)
 
     def distances(self, x: Floats, classes: int) -> Floats:
-        scorers = (
-            getattr(self.model, each, None) for each in ("decision_function", "predict_proba")
-        )
-        if not ((scorer := next(filter(None, scorers), None)) and hasattr(self.model, "classes_")):
+        with _users_code(self.name):
+            names = (n for n in ("decision_function", "predict_proba") if hasattr(self.model, n))
+            scorer = next(names, "") if "classes_" in dir(self.model) else ""
+        if not scorer:
             raise FecamError(f"{self.name} cannot give scores after partial_fit: {CONTRACT}")
         with _users_code(self.name):
-            scores = np.asarray(scorer(x.copy()), dtype=np.float64)
-            labels = np.asarray(list(self.model.classes_), dtype=np.int64)
+            scores = _to_array(getattr(self.model, scorer)(x.copy()), np.float64)
+            labels = _to_array(self.model.classes_, np.int64)
         if len(labels) == 2 and scores.shape == (len(x),):  # positive for the second class
             scores = np.column_stack([-scores, scores])
         if scores.shape != (len(x), len(labels)) or np.isnan(scores).any():

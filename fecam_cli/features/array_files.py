@@ -26,8 +26,12 @@ log = logging.getLogger(__name__)
 
 TENSOR_SUFFIXES = (".pt", ".pth", ".safetensors")
 SUFFIXES = (".npz", ".npy", *TENSOR_SUFFIXES)
-KINDS = {  # how the name of each kind of array may end, or else begin
-    "class_names": ("names", "classes"),
+CLASS_NAMES = (
+    {"classes"},
+    {"classnames"},
+    *({word, "names"} for word in ("class", "label", "target")),
+)
+KINDS = {  # the words in the name of each other kind of array
     "domain": ("domain", "domains"),
     "y": ("y", "label", "labels", "target", "targets"),
     "X": ("x", "feat", "feats", "feature", "features", "embedding", "embeddings", "emb", "embs"),
@@ -92,6 +96,10 @@ def _torch_arrays(path: Path) -> dict[str, Stored]:
 
 def _kind(name: str) -> str | None:
     own = {re.sub("^(train|test|val)|(train|test|val)$", "", word) for word in words(name)}
+    if own - {""} in CLASS_NAMES:
+        return "class_names"
+    if own & {"names", "paths", "ids"}:
+        return None
     return next((kind for kind, names in KINDS.items() if own.intersection(names)), None)
 
 
@@ -110,7 +118,7 @@ def _files(paths: Sequence[Path]) -> list[Path]:
         inner = [f for _, found in walk(path, 1) for f in found.others if f.suffix in SUFFIXES]
         if not (inner or path.is_file()):
             raise FecamError(
-                f"there is no file {'of arrays in ' * path.is_dir()}{path}: "
+                f"there is no file of arrays at {path}: "
                 f"name {', '.join(SUFFIXES)} files, such as one written by {RECIPE}"
             )
         files += inner or [path]

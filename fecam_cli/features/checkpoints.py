@@ -30,9 +30,12 @@ SPELLINGS = [
 ]
 HEAD = re.compile(
     r"(\w*_)?(fc|heads?|classifier|classif|linear|logits|proj|projector|projection|predictor"
-    r"|prototypes|decoder|mask_token|criterion|loss)\d*(_\w*)?(\.|$)|9\.\w+$"
+    r"|prototypes|decoder|mask_token|criterion|loss)\d*(_\w*)?(\.|$)"
+    r"|9\.\w+$"  # a ResNet's `fc`, as the tenth layer of an nn.Sequential
 )
-ADAPTER = re.compile(r"adapt|lora|prompt|ssf_", re.IGNORECASE)
+ADAPTER = re.compile(r"adapt(?!ive)|(?<![a-z])lora|prompt|ssf_", re.IGNORECASE)
+# Counters, and attention's indices and masks, which follow from the architecture.
+NO_WEIGHTS = re.compile(r"num_batches|n_averaged|relative_(position_index|coords_table)|attn_mask")
 USUAL_KEYS = ("state_dict.", "model.")  # of the network itself, beside copies such as its average
 
 
@@ -62,7 +65,9 @@ def _prefixes(state: State, module: nn.Module) -> list[str]:
     for key in state:
         starts = [0, *(dot.end() for dot in re.finditer(r"\.", key))]
         counts.update(key[:at] for at in starts if _respelled(key[at:], needed) in needed)
-    return [prefix for prefix, count in counts.items() if count == max(counts.values())] or [""]
+    most = max(counts.values(), default=0)
+    best = [prefix for prefix, count in counts.items() if count == most] or [""]
+    return best if 2 * most > len(needed) else best[:1]  # stray matches are no rival networks
 
 
 def find_network(state: State, module: nn.Module, key: str | None, file: Path) -> State:
@@ -87,35 +92,43 @@ def find_network(state: State, module: nn.Module, key: str | None, file: Path) -
     raise UsageError(f"{choice}: name one with --checkpoint-key")
 
 
-def _unfit(module: nn.Module, state: State) -> list[str]:
+def _misfits(module: nn.Module, state: State) -> list[str]:
     needed = _needed(module).items()
     return [key for key, t in needed if getattr(state.get(key), "shape", None) != t.shape]
 
 
-def _as_timm_would(module: nn.Module, state: State) -> State:
-    """The tensors after timm's own conversion, which also resizes position embeddings."""
+def _converted_by_timm(module: nn.Module, state: State) -> State:
+    """The tensors after timm's own conversion, if that resizes nothing but position tables."""
     with suppress(Exception):  # it expects weights of its own architecture
         convert = sys.modules[type(module).__module__].checkpoint_filter_fn
-        return convert({key: tensor.float() for key, tensor in state.items()}, module)
+        converted = convert({key: tensor.float() for key, tensor in state.items()}, module)
+        resized = [k for k, t in converted.items() if t.numel() != state.get(k, t).numel()]
+        if all("pos" in key for key in resized):
+            return converted
     return state
 
 
 def load_state(module: nn.Module, state: State, origin: object, name: str) -> list[str]:
     """Fill every layer. Returns the tensors that are left over, but for a head's."""
-    adapters = [key for key in state if ADAPTER.search(key)]
-    if _unfit(module, state) and not _unfit(module, converted := _as_timm_would(module, state)):
-        state = converted
-    if unfit := _unfit(module, state):
+    if _misfits(module, state):
+        converted = _converted_by_timm(module, state)
+        state = state if _misfits(module, converted) else converted
+    if misfits := _misfits(module, state):
+        key = next((key for key in misfits if "pos" not in key), misfits[0])
+        found = f"has the shape {tuple(state[key].shape)}" if key in state else "is missing"
         raise FecamError(
-            f"{origin} does not hold weights for {name} ({some(unfit, 2)} missing or of another "
-            "shape): name its architecture with --backbone, or export the network to ONNX"
+            f"{origin} does not hold weights for {name}, as timm names its layers ('{key}' "
+            f"{found}, and should be {tuple(module.state_dict()[key].shape)}): "
+            "name its architecture with --backbone, or export the network to ONNX"
         )
     unused = module.load_state_dict(state, strict=False).unexpected_keys
-    # Attention indices and masks follow from the architecture, and only older files store them.
-    derived = re.compile(r"relative_(position_index|coords_table)|attn_mask|num_batches")
-    unused = [key for key in unused if not (HEAD.match(key) or derived.search(key))]
-    layers = module.state_dict()
-    return list(dict.fromkeys(unused + [key for key in adapters if key not in layers]))
+    return [key for key in unused if not (HEAD.match(key) or NO_WEIGHTS.search(key))]
+
+
+def adapters(checkpoint: State, module: nn.Module) -> list[str]:
+    """The adapters and prompts anywhere in a checkpoint, as many lie beside their network."""
+    native = tuple(filter(ADAPTER.search, module.state_dict()))
+    return [key for key in checkpoint if ADAPTER.search(key) and not key.endswith(native)]
 
 
 def check_nothing_is_dropped(unused: list[str], file: Path, name: str) -> None:

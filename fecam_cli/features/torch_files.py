@@ -43,21 +43,13 @@ _PICKLE = SimpleNamespace(
 )
 
 
-def _is_program(path: Path) -> bool:
-    """Whether the file is TorchScript, which `torch.load` would run."""
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return any(name.lower().endswith("constants.pkl") for name in archive.namelist())
-
-
 def _load(path: Path) -> Any:
     if path.suffix == ".safetensors":
         return load_file(path)
     with path.open("rb") as file:
-        zipped = file.read(2) == b"PK"
-    if zipped and (not zipfile.is_zipfile(path) or _is_program(path)):
-        raise ValueError("it is cut short, or is a TorchScript program")
+        names = zipfile.ZipFile(file).namelist() if file.read(2) == b"PK" else []
+    if any(name.lower().endswith("constants.pkl") for name in names):
+        raise ValueError("it is a TorchScript program")  # which `torch.load` would run
     with warnings.catch_warnings(action="ignore"):
         return torch.load(path, "cpu", pickle_module=_PICKLE, weights_only=False)
 

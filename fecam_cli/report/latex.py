@@ -3,11 +3,13 @@
 import math
 import re
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 from fecam_cli.report.formats import MISSING, Table, aligned, printable
 
 TEXT_WIDTH = 345  # points, in LaTeX's article class; most papers have more
-LONGEST_CELL = 30  # characters on one line
+LONGEST_CELLS = (30, 16)  # characters on one line: as a rule, and where the table is too wide
 # A size, the points that a character takes in it, and those on each side of a column.
 SIZES = (
     ("normalsize", 5.6, 6),
@@ -62,17 +64,15 @@ def _length(text: str) -> int:
     return len(_FOREIGN.sub(lambda found: "U+XXXXX " * len(found[0]), plain))
 
 
-def _cell(text: str) -> str:
-    if _length(text) <= LONGEST_CELL:
+def _cell(longest: int, text: str) -> str:
+    if _length(text) <= longest:
         return _text(text)
-    return rf"\parbox[t]{{{LONGEST_CELL // 2}em}}{{\raggedright {_breakable(text)}\strut}}"
+    return rf"\parbox[t]{{{longest // 2}em}}{{\raggedright {_breakable(text)}\strut}}"
 
 
-def _width(table: Table, character: float, gap: int) -> float:
+def _width(table: Table, character: float, gap: int, longest: int) -> float:
     columns = zip(table.header, *table.rows, strict=True)
-    return sum(
-        min(max(map(_length, cells)), LONGEST_CELL) * character + 2 * gap for cells in columns
-    )
+    return sum(min(max(map(_length, cells)), longest) * character + 2 * gap for cells in columns)
 
 
 def _bands(table: Table, count: int) -> list[Table]:
@@ -91,9 +91,10 @@ def _bands(table: Table, count: int) -> list[Table]:
     ]
 
 
-def _tabular(table: Table) -> list[str]:
+def _tabular(table: Table, longest: int) -> list[str]:
     header, *rows = (
-        "    " + " & ".join(row) + r" \\" for row in aligned(table, _cell, r"\textbf{%s}")
+        "    " + " & ".join(row) + r" \\"
+        for row in aligned(table, partial(_cell, longest), r"\textbf{%s}")
     )
     columns = "".join("r" if number else "l" for number in table.numeric)
     return [
@@ -110,21 +111,18 @@ def _tabular(table: Table) -> list[str]:
 
 def to_latex(table: Table) -> str:
     """The table in the largest type that fits. One that is too wide for any is set in bands."""
-    layouts = (
-        (_bands(table, count), size) for count in range(1, len(table.header) + 1) for size in SIZES
-    )
-    fitting = (
-        each
-        for each in layouts
-        if all(_width(band, *each[1][1:]) <= TEXT_WIDTH for band in each[0])
-    )
-    bands, (size, _, gap) = next(fitting, ([table], SIZES[-1]))
+    layouts = product(range(1, len(table.header) + 1), LONGEST_CELLS, SIZES)
+    for count, longest, (size, character, gap) in layouts:  # noqa: B007 (the last one is used)
+        bands = _bands(table, count)
+        if all(_width(band, character, gap, longest) <= TEXT_WIDTH for band in bands):
+            break
+    label = "-".join(re.findall("[a-z0-9]+", table.title.lower()))
     lines = [
         r"\begin{table}  % needs \usepackage{booktabs}, and graphicx to fit a narrow column",
         r"  \centering",
-        rf"  \caption{{{_breakable(table.title)}}}",
+        rf"  \caption{{{_breakable(table.title)}}}\label{{tab:{label}}}\smallskip",
         rf"  \{size}\setlength{{\tabcolsep}}{{{gap}pt}}\providecommand{{\resizebox}}[3]{{#3}}",
-        *(line for band in bands for line in _tabular(band)),
+        *(line for band in bands for line in _tabular(band, longest)),
         *(rf"  {{\footnotesize {_breakable(note)}\par}}" for note in table.notes),
         r"\end{table}",
     ]

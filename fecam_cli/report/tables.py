@@ -4,7 +4,7 @@ Plain `evaluate` loads this module, so it imports nothing heavy.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from fecam_cli.errors import counted
@@ -49,17 +49,32 @@ def _table(
     )
 
 
-def _best(results: Sequence[Result], merits: Sequence[float | None]) -> list[int]:
-    """The best rows among those with the same tasks. Bounds and unfinished runs do not compete."""
-    fields = defaultdict[object, dict[int, float]](dict)
-    for row, (result, merit) in enumerate(zip(results, merits, strict=True)):
-        if merit is not None and not (result.bound or result.pending_tasks):
-            fields[result.dataset, len(result.steps)][row] = round(merit, 2)
+def _contests(results: Sequence[Result]) -> list[Hashable]:
+    """What each row competes in: one contest, unless a method comes in several benchmarks."""
+    benchmarks: list[Hashable] = [
+        (each.dataset, tuple(step.classes for step in each.steps), bool(each.few_shot))
+        for each in results
+    ]
+    entries = {
+        (each.method, bool(each.identity), benchmark)  # only fecam's own results have an identity
+        for each, benchmark in zip(results, benchmarks, strict=True)
+        if not each.pending_tasks
+    }
+    recurs = len(entries) > len({entry[:2] for entry in entries})
+    return benchmarks if recurs else [None] * len(results)
+
+
+def _best(results: Sequence[Result], scores: Sequence[float | None]) -> list[int]:
+    """The rows with the highest score in their contest, without bounds and unfinished runs."""
+    contests = defaultdict[Hashable, dict[int, float]](dict)
+    for row, (contest, score) in enumerate(zip(_contests(results), scores, strict=True)):
+        if score is not None and not (results[row].bound or results[row].pending_tasks):
+            contests[contest][row] = round(score, 2)
     return [
         row
-        for own in fields.values()
-        for row, merit in own.items()
-        if len(own) > 1 and merit == max(own.values())
+        for rivals in contests.values()
+        for row, score in rivals.items()
+        if len(rivals) > 1 and score == max(rivals.values())
     ]
 
 
@@ -100,9 +115,11 @@ def summary_table(result: Result) -> Table:
 
 
 def _naming_columns(results: Sequence[Result]) -> list[_Column]:
-    """What tells the rows apart: the classifier, and the data and the seeds if they differ."""
-    seeds = [str(len(result.spread.seeds) if result.spread else 1) for result in results]
-    others = [_Column("Data", [r.dataset for r in results], numeric=False), _Column("Seeds", seeds)]
+    """What tells the rows apart: the classifier, and any data, shots and seeds that differ."""
+    seeds = [str(len(result.per_seed) or 1) for result in results]
+    shots = [str(result.settings.get("shots", "all")) for result in results]
+    data = _Column("Data", [result.dataset for result in results], numeric=False)
+    others = [data, _Column("Shots", shots), _Column("Seeds", seeds)]
     return [
         _Column("Classifier", list(map(name_of, results)), numeric=False),
         *(column for column in others if len(set(column.cells)) > 1),
@@ -135,8 +152,7 @@ def sessions_table(results: Sequence[Result], title: str) -> Table:
     ]
     heads = "by the number of classes seen" if by_classes else "from task 0"
     key = f"Top-1 accuracy in percent after each session, {heads}. Drop: the first less the last."
-    notes = [note.replace(" ± standard deviation", "") for note in _notes(results)]
-    return _table(title, columns, [key, *notes], [])
+    return _table(title, columns, [key, *_notes(results, "Mean")], [])
 
 
 def comparison_table(results: Sequence[Result], title: str) -> Table:
@@ -211,19 +227,22 @@ def _records(results: Sequence[Result]) -> list[dict[str, Value]]:
     return [{key: value for key, value in record.items() if key in known} for record in records]
 
 
-def _spread_note(result: Result, spread: Spread) -> str:
-    seeds, by_domain = len(spread.seeds), any(run.steps[0].domain for run in result.per_seed)
-    order = "domain order" if by_domain else "class order"
+def _seeds_in_words(result: Result, spread: Spread) -> str:
+    seeds = len(result.per_seed or spread.seeds)
+    order = "domain order" if any(run.steps[0].domain for run in result.per_seed) else "class order"
     over = counted(seeds, order if spread.orders == seeds else "seed")
     if spread.orders == 1 < seeds:
-        over += f", which all give the same {order}"
-    elif spread.orders and spread.orders < seeds:
-        over += f", which give {counted(spread.orders, order)}"
-    return f"Mean ± standard deviation over {over}."
+        return f"{over}, which all give the same {order}"
+    if spread.orders and spread.orders < seeds:
+        return f"{over}, which give {counted(spread.orders, order)}"
+    return over
 
 
-def _notes(results: Sequence[Result]) -> list[str]:
-    notes = [_spread_note(result, result.spread) for result in results if result.spread]
+def _notes(results: Sequence[Result], shown: str = "Mean ± standard deviation") -> list[str]:
+    seeds = dict.fromkeys(_seeds_in_words(each, each.spread) for each in results if each.spread)
+    notes = [f"{shown} over {' or '.join(seeds)}."] if seeds else []
+    if len(set(_contests(results))) > 1:
+        notes.append("Bold: the best among the rows with the same data and tasks.")
     if any(result.bound for result in results):
         notes.append("An upper bound saw data that the protocol forbids: it is not a method.")
     notes += [

@@ -45,6 +45,7 @@ class Comparison:
         header = self.store.header
         typed = self.settings | self.given.given("classifier")
         fields = provenance.shared_fields(header.source, typed, self.command, header.versions)
+        fields["settings"] = Settings.recorded(fields["settings"]).without("classifier").given()
         fields["settings"] |= classifier
         return fields | {"identity": provenance.identity(header.source, "", header.identity)}
 
@@ -135,6 +136,11 @@ def run_comparison(
         if len(seeds) > 1 and all(tasks == protocols[0][0] for tasks, _ in protocols):
             log.warning("these seeds all give the same tasks: try --class-order shuffled")
 
+        if len(seeds) > 1 and (network := store.header.source.network) and network.is_unknown:
+            log.warning(
+                "if %s was trained on one seed's base classes, the other seeds' results leak",
+                network.file,
+            )
         test, features = store.test.samples, store.test.features()
         warn_of_unlearned_classes(test, protocols[0][0])
         rounds = [

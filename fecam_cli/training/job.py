@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from fecam_cli import machine
-from fecam_cli.data.containers import in_any_order, reading_order
+from fecam_cli.data.containers import reading_order, spooled
 from fecam_cli.data.dataset import Dataset
 from fecam_cli.data.images import BrokenImageError, open_image, random_crop
 from fecam_cli.data.samples import ImageSource, Indices, Pixels, Samples
@@ -166,7 +166,7 @@ def train_backbone(
     settings = settings.over(DIGITS.over(PAPER) if is_digits else PAPER)
     hardware = choose_hardware(settings)
     images, labels = _select(dataset.train, base)
-    images = in_any_order(images)
+    images = spooled(images)
     if settings.skip_broken:
         images, labels = _without_broken(images, labels, settings)
     if not images:

@@ -165,3 +165,13 @@ def test_a_validation_split_is_kept_and_other_arrays_are_named(fecam):
 def test_one_file_of_features_alone_says_what_is_missing(fecam):
     np.save("X_train.npy", np.ones((4, 3)))
     assert "lacks 'y_train', 'X_test', 'y_test'" in fecam("import X_train.npy", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("key", "first"), [("train_image_names", "0"), ("feature_names", "0"), ("classes", "a")]
+)
+def test_only_names_of_classes_name_the_classes(fecam, key, first):
+    arrays = {f"{k[2:]}_{'features' if 'X' in k else 'labels'}": v for k, v in blobs().items()}
+    write_npz("a.npz", **arrays, **{key: np.array(list("abcdefghijklmnop"))})
+    fecam("import a.npz")
+    assert stored("fecam-run/features/train.h5", "class_names")[0].decode() == first

@@ -56,6 +56,7 @@ def test_an_error_in_it_comes_with_the_users_traceback(fecam, imported):
     [
         ("yours:Mine", "", "", 2, "no file yours.py"),
         ("mine:mine", "", "", 2, "did you mean 'Mine'"),
+        ("mine:Mine", "__init__(self", "__init__(self, width", 2, "name a function"),
         ("mine:Mine", "partial_fit", "fit", 2, "has no partial_fit"),
         ("mine:Mine", "self.classes_", "self.labels", 1, "classes_"),
         ("mine:Mine", "], 1)", "], 0)", 1, "a score for each row and class"),
@@ -74,3 +75,18 @@ def test_it_cannot_change_what_the_next_method_sees(fecam):
     Path("mine.py").write_text(MINE.replace("return -", "X *= 0; return -"))
     alone = fecam("compare --methods ncm --json").json[0]["steps"]
     assert fecam("compare --methods mine:Mine,ncm --json").json[1]["steps"] == alone
+
+
+def test_a_seed_gives_the_same_result_alone_or_after_another(fecam, imported):
+    shared = MINE.replace("def __init__(self):\n        self.means = {}", "means = {}")
+    noisy = shared.replace("mean(0)", "mean(0) + np.random.rand(16)")
+    Path("mine.py").write_text(noisy.replace("self.means = ", "Mine.means = "))
+    (both,) = fecam("compare --methods mine:Mine --seeds 1,2 --json").json
+    (alone,) = fecam("compare --methods mine:Mine --seed 2 --json").json
+    assert both["per_seed"][1]["steps"] == alone["steps"]
+
+
+def test_scores_may_be_tensors_with_a_gradient(fecam, imported):
+    tensors = MINE.replace("return -", "return -torch.ones(1, requires_grad=True) * torch.tensor(")
+    Path("mine.py").write_text(f"import torch\n{tensors.rstrip()})")
+    assert fecam("compare --methods mine:Mine --json").json[0]["last_accuracy"] > 80

@@ -3,6 +3,7 @@ from statistics import mean, stdev
 
 import pytest
 
+from tests.layouts import write_class_folders
 from tests.material import blobs, pycil_log, write_npz
 
 
@@ -115,3 +116,65 @@ def test_a_source_without_results_is_refused(fecam, imported):
     assert "found no results in empty.log" in fecam("table empty.log", status=1).err
     assert "does not exist" in fecam("table missing", status=1).err
     assert "fecam evaluate" in fecam("table", status=1).err
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["prefix", "K", "start_lr", "accum_steps", "ffn"],
+)
+def test_any_setting_in_a_log_tells_experiments_apart(fecam, key):
+    values = ("{'rank': 4}", "{'rank': 8}")
+    Path("a.log").write_text("".join(pycil_log(seed=k, **{key: v}) for k, v in enumerate(values)))
+    assert len(rows(fecam, "a.log")) == 2
+    assert f"a mean over runs that differ in '{key}'" in fecam("table Ours=a.log").err
+
+
+def test_seeds_that_differ_only_in_a_place_are_joined_aloud(fecam):
+    Path("a.log").write_text("".join(pycil_log(seed=k, model_path=f"out/{k}") for k in (1, 2)))
+    outcome = fecam("table a.log --json")
+    assert (len(outcome.json), "differ in 'model_path'" in outcome.err) == (1, True)
+
+
+def test_a_seed_that_was_run_twice_is_not_averaged_with_itself(fecam):
+    Path("a.log").write_text(pycil_log({"CNN": [90, 80]}) + pycil_log({"CNN": [91, 82]}))
+    outcome = fecam("table a.log --json")
+    assert [row["last_accuracy"] for row in outcome.json] == [82, 80]
+    assert "seed 1993 twice" in outcome.err
+
+
+def test_other_data_of_the_same_name_is_not_averaged_in(fecam, tiny):
+    for seed, names in ((1, "abcd"), (2, "wxyz")):
+        write_class_folders(Path(f"{seed}/data"), names, 5)
+        fecam(f"run --dataset {seed}/data {tiny} --seed {seed} --run-dir runs/{seed}")
+    outcome = fecam("table runs --json")
+    assert (len(outcome.json), "though it has one name" in outcome.err) == (2, True)
+
+
+def test_few_shot_rows_are_shown_as_such_and_compete_apart(fecam, fitted):
+    fitted("a")
+    fitted("b", "--shots 2")
+    outcome = fecam("table X=a X=b --format markdown")
+    assert ("Shots" in outcome.out, "**" in outcome.out) == (True, False)
+    assert "(all shots) against" in outcome.err
+
+
+def test_a_run_and_a_log_compete_though_they_name_the_data_differently(fecam, fitted):
+    fitted("a")
+    Path("a.log").write_text(pycil_log({"CNN": [100, 100]}))
+    assert "**100.00**" in fecam("table a a.log --format markdown").out
+
+
+def test_a_resumed_log_keeps_its_tasks_in_their_places(fecam):
+    head, tail = pycil_log({"CNN": [90, 80]}).split("Learning on 2-4")
+    text = head.partition("Learning")[0] + "Learning on 2-4" + tail.replace("90, ", "")
+    Path("a.log").write_text(text)
+    outcome = fecam("table a.log --json")
+    assert [(s["classes"], s["accuracy"]) for s in outcome.json[0]["steps"]] == [(2, None), (4, 80)]
+    assert "lacks some tasks" in outcome.err
+
+
+def test_a_mammoth_run_with_fewer_tasks_has_not_stopped_early(fecam):
+    short = {"model": "er", "n_tasks": 1, "accmean_task1": 90}
+    Path("logs.pyd").write_text(f"{short}\n{short | {'n_tasks': 2, 'accmean_task2': 70}}")
+    outcome = fecam("table logs.pyd")
+    assert ("stopped" in outcome.out, "differ in their tasks" in outcome.err) == (False, True)

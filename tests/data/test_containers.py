@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.packing import pack, write_parquet, write_tar
-from fecam_cli.data.containers import fetched, in_any_order
+from fecam_cli.data.containers import fetched, spooled
 from fecam_cli.data.images import open_image
 from fecam_cli.errors import FecamError
 from fecam_cli.features import encoder
@@ -105,7 +105,7 @@ def test_members_are_the_same_images_in_any_order(folders, tmp_path, form):
     images = open_dataset(str(pack(folders, tmp_path / "packed", form))).train.images_of()[::-1]
     alone = [open_image(image).tobytes() for image in images]
     assert [open_image(image).tobytes() for image in fetched(images)] == alone
-    assert [open_image(image).tobytes() for image in in_any_order(images)] == alone
+    assert [open_image(image).tobytes() for image in spooled(images)] == alone
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -202,4 +202,43 @@ def test_the_files_of_a_sample_need_not_be_neighbours(tmp_path, png):
 def test_a_name_that_comes_twice_is_refused(tmp_path, png):
     write_tar(tmp_path / "a.tar", [("0.png", png), ("0.cls", b"0")] * 2)
     with pytest.raises(FecamError, match=r"0\.png twice"):
+        open_dataset(str(tmp_path / "a.tar"))
+
+
+@pytest.mark.parametrize("labels", [[0.0, 1.0] * 2, [[0], [1]] * 2, ["0", "1"] * 2])
+def test_a_column_called_label_is_the_label_whatever_its_type(tmp_path, png, labels):
+    file = write_table(tmp_path / "a.parquet", image=[png] * 4, label=labels, by=list("aabb"))
+    assert open_dataset(file).train.class_names == ["0", "1"]
+
+
+def test_a_label_may_be_a_partition(tmp_path, png):
+    table = pa.table({"image": [png] * 4, "id": range(4), "label": ["red fox", "cat"] * 2})
+    pq.write_to_dataset(table, tmp_path / "pets", partition_cols=["label"])
+    assert open_dataset(str(tmp_path / "pets")).train.class_names == ["cat", "red fox"]
+
+
+def test_an_unknown_split_is_not_trained_on(tmp_path, png):
+    file = write_table(tmp_path / "a.pq", image=[png] * 2, label=[0, 0], split=["train", "holdout"])
+    with pytest.raises(FecamError, match="the split 'holdout'"):
+        open_dataset(file)
+
+
+def test_test_labels_of_minus_one_are_none(tmp_path, png):
+    for split, labels in {"train": [0, 1], "val": [0, 1, 1], "test": [-1]}.items():
+        write_table(tmp_path / f"{split}.parquet", image=[png] * len(labels), label=labels)
+    assert len(open_dataset(str(tmp_path)).test) == 3
+
+
+@pytest.mark.parametrize(
+    ("others", "message"),
+    [
+        ({"npy": b"\x93NUMPY\1\0"}, "no image with a label"),
+        ({"txt": b"cat", "json": b'{"width": 32}'}, "--label-column to one of 'txt', 'width'"),
+    ],
+)
+def test_a_shards_other_files_are_not_taken_for_labels(tmp_path, png, others, message):
+    write_tar(
+        tmp_path / "a.tar", [(f"0.{end}", data) for end, data in {"png": png, **others}.items()]
+    )
+    with pytest.raises(FecamError, match=message):
         open_dataset(str(tmp_path / "a.tar"))

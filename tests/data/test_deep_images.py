@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from fecam_cli.data.images import open_image
+from fecam_cli.data.images import BrokenImageError, open_image
 from tests.material import stored
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
@@ -25,12 +25,14 @@ def stripes(fecam):
             Image.fromarray(np.rot90(levels, turns).astype(np.uint16)).save(f"scans/{name}/{k}.tif")
 
 
-def write_tiff(path, levels):
+def write_tiff(path, levels, more=()):
     """An uncompressed TIFF of any bands, which Pillow cannot write."""
     height, width, bands = levels.shape
     tags = {256: width, 257: height, 258: 8 * levels.itemsize, 259: 1, 262: 2 if bands == 3 else 1}
-    tags |= {273: 8, 277: bands, 278: height, 279: levels.nbytes}
-    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    tags |= {273: 8, 277: bands, 278: height, 279: levels.nbytes} | dict(more)
+    entries = b"".join(
+        struct.pack("<HHII", tag, 4, 1, value) for tag, value in sorted(tags.items())
+    )
     directory = struct.pack("<H", len(tags)) + entries + bytes(4)
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(b"II*\0" + struct.pack("<I", 8 + levels.nbytes) + levels.tobytes() + directory)
@@ -69,6 +71,22 @@ def test_more_bands_than_four_are_refused_in_our_words(fecam, tiny, bands, dtype
     write_tiff(Path("field/a.tif"), np.ones((8, 8, bands), dtype))
     (message,) = fecam(f"add --label field field {tiny}", status=1).err.splitlines()
     assert "more than four bands" in message
+
+
+@pytest.mark.parametrize(
+    ("levels", "tags"),
+    [
+        (np.full((8, 8, 3), 9000, np.uint16), {284: 2}),
+        (np.full((8, 8, 1), -5, np.int8), {339: 2}),
+        (np.full((8, 8, 1), 9000, np.uint16), {262: 0}),
+        (np.full((8, 8, 1), 2**32 - 1, np.uint32), {}),
+    ],
+    ids=["planes", "signed bytes", "zero is white", "above 2³¹"],
+)
+def test_a_tiff_that_pillow_would_garble_is_refused(tmp_path, levels, tags):
+    write_tiff(tmp_path / "a.tif", levels, tags)
+    with pytest.raises(BrokenImageError, match="unusual type of level"):
+        open_image(tmp_path / "a.tif")
 
 
 def test_megabytes_of_text_do_not_break_a_png(tmp_path):

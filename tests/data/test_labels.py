@@ -161,3 +161,74 @@ def test_top_folders_that_may_be_splits_are_named(fecam):
 def test_a_class_may_be_called_train_station(fecam):
     write_class_folders(Path("places"), ["airport", "test_track", "train_station"], 2, size=4)
     assert list(counts(fecam, "places")) == ["airport", "test_track", "train_station"]
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "HAM_metadata.csv", "train.csv"])
+def test_a_list_wins_over_folders_that_are_not_its_classes(fecam, name):
+    for part in (0, 1):
+        write(f"dogs/part{part}", list(LABELS)[part::2])
+    table(f"dogs/{name}", "id,breed", "{id},{label}")
+    assert counts(fecam, "dogs") == HELD_OUT
+    table(f"dogs/{name}", "id,breed,age", "{id},{label},3")
+    assert "set --label-column" in fecam("inspect dogs").err
+    assert counts(fecam, "dogs --label-column breed") == HELD_OUT
+
+
+def test_class_folders_win_over_a_list_that_adds_nothing(fecam, photos):
+    table("photos/labels.csv", "path,label", "{id}.png,{label}", {"ant/000": 0, "bee/000": 1})
+    found = fecam("inspect photos --json").json
+    assert (found["reader"], len(found["classes"])) == ("class folders", 6)
+
+
+@pytest.mark.parametrize(
+    ("header", "train", "test"),
+    [
+        ("name,label,is_valid", "{id}.jpg,{label},False", "{id}.jpg,{label},True"),
+        ("name,label,is_training_image", "{id}.jpg,{label},1", "{id}.jpg,{label},0"),
+        ("image,label,split", "/kaggle/input/{id}.jpg,{label},train", "{id}.jpg,['{label}'],dev"),
+    ],
+)
+def test_a_list_may_give_its_split_and_its_paths_in_other_ways(fecam, header, train, test):
+    write("dogs", LABELS | TESTED)
+    table("dogs/all.csv", header, train)
+    table("more.csv", "", test, TESTED)
+    Path("dogs/all.csv").write_text(Path("dogs/all.csv").read_text() + Path("more.csv").read_text())
+    assert counts(fecam, "dogs/all.csv") == SPLIT
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "classes"),
+    [
+        ("l.csv", "a.jpg,1\nb.jpg,1.0", ["1"]),
+        ("l.txt", "a.jpg 3 1\nb.jpg 3 1", ["3"]),
+        (
+            "l.jsonl",
+            '{"file": "a.jpg", "labels": ["x"], "by": "ann"}\n{"file": "b.jpg", "labels": ["x"]}',
+            ["x"],
+        ),
+    ],
+)
+def test_a_label_is_one_class_however_it_is_written(fecam, name, text, classes):
+    write(".", "ab")
+    Path(name).write_text(text)
+    assert fecam(f"inspect {name} --json").json["classes"] == classes
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("image,breed,source\na.jpg,,web\nb.jpg,pug,web", "which column holds the label"),
+        ("image,label\na.jpg,#N/A\nb.jpg,pug", "line 2 has no label"),
+        ("image,label\na.jpg,\"['pug', 'cat']\"", "is not one label"),
+    ],
+)
+def test_a_label_that_is_missing_or_double_is_refused(fecam, text, message):
+    write(".", "ab")
+    Path("l.csv").write_text(text)
+    assert message in fecam("inspect l.csv", status=1).err
+
+
+def test_splits_without_class_folders_are_warned_of(fecam):
+    write("dogs/train")
+    write("dogs/test1", TESTED)
+    assert "If those are splits" in fecam("inspect dogs").err

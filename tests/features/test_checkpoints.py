@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 from numpy.testing import assert_allclose
 from torch import nn
 
 from fecam_cli.errors import FecamError
+from fecam_cli.features.architectures import exact_name
 from fecam_cli.features.backbones import load_backbone
 from fecam_cli.features.choice import Choice
 from fecam_cli.settings import Settings
@@ -143,8 +145,6 @@ def test_weights_for_another_input_size_are_resized_as_timm_does(load, tmp_path)
 
 
 def test_a_name_from_a_paper_is_timms_alias():
-    from fecam_cli.features.architectures import exact_name
-
     assert exact_name("vit_base_patch16_224_in21k") == "vit_base_patch16_224.augreg_in21k"
 
 
@@ -154,3 +154,21 @@ def test_our_own_checkpoint_of_the_papers_vit_loads(fecam, photos, monkeypatch):
     monkeypatch.setattr(timm, "create_model", lambda name, **more: create(name, **more | small))
     fecam("train-base --dataset photos --backbone vit_b16_in21k --img-size 32 --epochs 1 -b 8")
     assert "of width 24" in fecam("extract").err
+
+
+@pytest.mark.parametrize("extra", ["backbone.prompt.e_p_0", "adapter_list.0.down_proj.weight"])
+def test_adapters_beside_the_network_are_not_dropped(load, extra):
+    state = under("backbone.feat.", network("test_vit").state_dict()) | {extra: torch.ones(4)}
+    with pytest.raises(FecamError, match=extra.rpartition(".")[0]):
+        load({"model_state_dict": state}, "test_vit")
+
+
+def test_patches_of_another_size_are_not_resampled(load):
+    state = network("test_vit", img_size=32, patch_size=4).state_dict()
+    with pytest.raises(FecamError, match=r"has the shape \(64, 3, 4, 4\)"):
+        load(state, "test_vit", img_size=32)
+
+
+def test_layers_by_other_names_are_not_taken_for_several_networks(load):
+    with pytest.raises(FecamError, match="does not hold weights"):
+        load(torchvision.models.mobilenet_v2().state_dict(), "mobilenetv2_100")

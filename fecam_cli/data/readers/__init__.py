@@ -31,8 +31,10 @@ def find_reader(path: Path) -> Reader | None:
 
 
 def read_samples(path: Path, settings: Settings) -> tuple[list[Sample], Reader]:
-    """The samples at a path. One that no reader claims is read as class folders, or as a list."""
+    """The samples at a path. Where no other reader finds any, it is class folders or a list."""
     plain: Reader = class_folders if path.is_dir() else lists
-    reader = find_reader(path) or plain
-    with expecting(reader.LAYOUT):
-        return reader.read(path, settings), reader
+    for reader in filter(None, (find_reader(path), plain)):
+        with expecting(reader.LAYOUT):
+            if samples := reader.read(path, settings):
+                break
+    return samples, reader

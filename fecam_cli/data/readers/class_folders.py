@@ -13,7 +13,7 @@ from fecam_cli.data.folders import (
     listing,
 )
 from fecam_cli.data.samples import Sample
-from fecam_cli.data.splits import split_folders
+from fecam_cli.data.splits import split_folders, split_named
 from fecam_cli.errors import some
 from fecam_cli.settings import Settings
 
@@ -81,7 +81,15 @@ def _warn_of_hidden_splits(folder: Path, labels: set[str]) -> None:
     tops = Counter(label.partition("/")[0] for label in labels)
     repeats = len(nested) - len({inner for _, inner in nested})
     dominated = len(tops) > 1 and max(tops.values()) >= 2 * len(tops)
-    if 3 * repeats >= len(nested) > 0 or (dominated and len(nested) < len(labels)):
+    names_recur = bool(nested) and repeats >= len(nested) / 3  # under several top folders
+    if len(tops) > 1 and not nested and all(map(split_named, tops)):
+        log.warning(
+            "the classes in %s are %s. If those are splits, sort each into class folders, or "
+            "name a list of their labels",
+            folder,
+            some(sorted(tops)),
+        )
+    elif names_recur or (dominated and len(nested) < len(labels)):
         log.warning(
             "each folder with images in %s is a class of its own, which makes %d, such as '%s'. "
             "If its top folders (%s) are splits, call them train and test. If they are domains, "

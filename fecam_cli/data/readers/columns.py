@@ -1,18 +1,26 @@
 """Which column of a table holds the image, the label, the split and the domain."""
 
+import logging
 import re
 from collections.abc import Sequence
 
 from fecam_cli.data.folders import LayoutError
 from fecam_cli.errors import some
 
+log = logging.getLogger(__name__)
+
+FLAGGED_SPLITS = {  # headings of true and false, with the split that each of those means
+    **dict.fromkeys(("isvalid", "isval"), ("train", "val")),
+    **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("test", "train")),
+    "istest": ("train", "test"),
+}
 HEADINGS = {  # in order of preference, without case, spaces and punctuation
     "image": ("path", "filepath", "imagepath", "imgpath", "filename", "file", "image", "img"),
     "label": (
         *("label", "class", "classname", "labelname", "category", "target", "labels"),
         *("cls", "finelabel", "classid"),
     ),
-    "split": ("split", "set", "subset", "partition"),
+    "split": ("split", "set", "subset", "partition", *FLAGGED_SPLITS),
     "domain": ("domain", "session"),
 }
 REMARKS = re.compile(r"(note|remark|comment|description|caption)s?")
@@ -22,13 +30,13 @@ class NoLabelsError(LayoutError):
     """A table lacks its column of labels."""
 
 
-def squeezed(heading: str) -> str:
+def normalized(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.lower())
 
 
 def named_columns(header: Sequence[str]) -> dict[str, int]:
     """The position of each column whose heading says what it holds."""
-    titles = list(map(squeezed, header))
+    titles = list(map(normalized, header))
     return {
         role: titles.index(present[0])
         for role, headings in HEADINGS.items()
@@ -42,17 +50,20 @@ def choose_column(
     """The "image" or "label" column: the one asked for, one named so, or the only likely one."""
     error = NoLabelsError if role == "label" else LayoutError
     if asked:
-        alike = [name for name in candidates if squeezed(name) == squeezed(asked)]
+        alike = [name for name in candidates if normalized(name) == normalized(asked)]
         if asked not in candidates and len(alike) != 1:
             raise error(
                 f"it has no column '{asked}' that can hold the {role}: "
                 f"set --{role}-column to one of {some(candidates, 20) or 'none'}"
             )
         return asked if asked in candidates else alike[0]
-    likely = likely or [name for name in candidates if not REMARKS.fullmatch(squeezed(name))]
-    for group in filter(None, (likely, candidates)):
-        if role in (named := named_columns(group)) or len(group) == 1:
-            return group[named.get(role, 0)]
+    if role in (named := named_columns(candidates)):
+        return candidates[named[role]]
+    likely = likely or [name for name in candidates if not REMARKS.fullmatch(normalized(name))]
+    if len(likely) == 1:
+        if role == "label" and candidates[1:]:
+            log.info("Taking the labels from '%s': --label-column names another", likely[0])
+        return likely[0]
     if not candidates:
         raise error(f"no column can hold the {role}")
     raise error(

@@ -1,7 +1,6 @@
 """A folder with a list for each split, as Kaggle, Roboflow and Hugging Face lay one out."""
 
 import logging
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,40 +19,49 @@ LAYOUT = """\
 train.csv and test.csv, or labels.csv, with the images in or below their folder
 or train/metadata.csv and test/metadata.csv, beside their images"""
 TAKES = lists.TAKES
-USUAL_NAMES = (["labels"], ["metadata"], ["annotations"], ["classes"])
+USUAL_WORDS = {"labels", "metadata", "annotations", "classes"}  # in the name of such a list
+
+
+def _is_list(file: Path, at_top: bool) -> bool:
+    named = words(file.stem)
+    usual = USUAL_WORDS.intersection(named) and file.suffix != ".txt"
+    of_split = at_top and split_named(file.stem)
+    return bool(usual or of_split) and "submission" not in named and lists.matches(file)
 
 
 def _lists(root: Path) -> dict[str, list[Path]]:
     """The lists of each split."""
-    top, files = listing(root), list[Path]()
-    for folder in (root, *(folder for folder in top.folders if split_named(folder.name))):
-        for file in top.others if folder == root else listing(folder).others:
-            usual = words(file.stem) in USUAL_NAMES and file.suffix != ".txt"
-            named = (
-                folder == root and split_named(file.stem) and "submission" not in words(file.stem)
-            )
-            files += [file] * bool((usual or named) and lists.matches(file))
-    groups = by_split(root, files)
+    top = listing(root)
+    inner = [f for each in top.folders if split_named(each.name) for f in listing(each).others]
+    groups = by_split(root, (f for f in top.others + inner if _is_list(f, f.parent == root)))
     unnamed = {"train": groups[None]} if None in groups else {}
-    return unnamed | {split: own for split, own in groups.items() if split}
+    return unnamed | {split: files for split, files in groups.items() if split}
 
 
 def matches(path: Path) -> bool:
-    """Whether there are lists, and they tell more than the folders do."""
-    if "train" not in (found := _lists(path)):
-        return False
-    splits = split_folders(path)
-    classes = listing(splits.get("train", path)).folders
-    if sum(bool(listing(folder).images) and not split_named(folder.name) for folder in classes) < 2:
-        return True
-    if any(listing(splits[role]).folders for role in ("test", "val") if role in splits):
-        return False
-    with suppress(LayoutError):  # the folders have classes, so only a test split would be news
-        return len(found) > 1 and any(each.split != "train" for each in read(path, Settings()))
-    return False
+    return "train" in _lists(path)
 
 
 def read(path: Path, settings: Settings) -> list[Sample]:
+    """The listed samples; or none, if there are class folders and the lists add nothing to them."""
+    splits = split_folders(path)
+    folders = listing(splits.get("train", path)).folders
+    classes = [each for each in folders if not split_named(each.name) and listing(each).images]
+    if len(classes) < 2 or settings.given(*TAKES):
+        return _listed(path, settings)
+    try:
+        samples = _listed(path, settings)
+    except LayoutError as error:
+        log.warning("taking the folders for the classes, and not a list: %s", error)
+        return []
+    pairs = {(Path(str(each.image)).parent, each.label) for each in samples}
+    are_mixed = len(pairs) > len(dict(pairs))  # so the folders are not the classes
+    has_test = any(listing(splits[role]).folders for role in ("test", "val") if role in splits)
+    brings_test = not has_test and any(each.split != "train" for each in samples)
+    return samples if are_mixed or brings_test else []
+
+
+def _listed(path: Path, settings: Settings) -> list[Sample]:
     samples, splits = dict[object, Sample](), _lists(path)
     for split in sorted(splits, key=lambda split: split != "train"):
         file, *others = splits[split]

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fecam_cli.data.folders import LayoutError, is_image_name
+from fecam_cli.data.readers.cells import OFF, ON, label_text, split_of
 from fecam_cli.data.readers.columns import NoLabelsError, choose_column, named_columns
 from fecam_cli.data.readers.list_syntax import Line
 from fecam_cli.data.splits import SPLIT_NAMES
 from fecam_cli.settings import Settings
 
 ROW_NUMBERS = re.compile(r"|Unnamed: \d+|index")  # their heading, as pandas writes it
-ON, OFF = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
+UNLABELLED = "Unlabeled"  # Roboflow's column for images with no class
 
 
 class Row(NamedTuple):
@@ -35,7 +36,7 @@ def _image_column(
     header: list[str], body: list[Line], free: list[int], is_image: Callable[[str], bool]
 ) -> int:
     """The column of image names. Of numbers that could all be ids, that with the fewest repeats."""
-    if named := [i for i in free if is_image_name(body[0].cells[i])]:
+    if named := [i for i in free if any(map(is_image_name, _values(i, body[:1])))]:
         return named[0]
     counts = {i: len(set(filter(is_image, _values(i, body)))) for i in free}
     best = [i for i in free if counts[i] == max(counts.values())]
@@ -54,7 +55,9 @@ def _columns(
     asked = {"image": settings.image_column, "label": settings.label_column}
     typed = {r: header.index(choose_column(r, header, name)) for r, name in asked.items() if name}
     columns = {r: i for r, i in named_columns(header).items() if i not in typed.values()} | typed
-    free = [i for i, cell in enumerate(body[0].cells) if cell and i not in columns.values()]
+    filled = [i for i in range(len(header)) if any(_values(i, body))]
+    filled = filled or [i for i, cell in enumerate(body[0].cells) if cell]
+    free = [i for i in filled if i not in columns.values()]
     if len(free) + len(columns) > 2:
         free = [i for i in free if not (header[i:] and ROW_NUMBERS.fullmatch(header[i]))]
     if "image" not in columns:
@@ -97,11 +100,14 @@ def to_rows(
             )
         cells = line.cells + [""] * width
         values = {role: cells[column] for role, column in columns.items()}
-        if missing := [role for role, value in values.items() if not value]:
+        if missing := [role for role, value in values.items() if not label_text(value)]:
             raise LayoutError(
                 f"line {line.number} has no {missing[0]}: fill it in, or delete the line"
             )
-        marked = [header[i] for i in one_hot if cells[i].lower() in ON]
+        if "split" in values:
+            heading = header[columns["split"]] if header else ""
+            values["split"] = split_of(values["split"], f"line {line.number}", heading)
+        marked = [header[i] for i in one_hot if cells[i].lower() in ON and header[i] != UNLABELLED]
         if len(marked) > 1:
             raise LayoutError(f"line {line.number} marks several classes: an image can have one")
         return Row(line.number, **{"label": "".join(marked)} | values)

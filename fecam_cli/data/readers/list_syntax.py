@@ -25,6 +25,10 @@ class Line(NamedTuple):
     cells: list[str]
 
 
+def _cell(value: object) -> str:
+    return str(list(map(str, value)) or "") if isinstance(value, list) else str(value)
+
+
 def parse_json_lines(text: str) -> tuple[list[str], list[Line]]:
     """The keys, and the values on each line."""
     records = {}
@@ -34,7 +38,7 @@ def parse_json_lines(text: str) -> tuple[list[str], list[Line]]:
                 records[number] = json.loads(line).items()
         except (AttributeError, ValueError):
             raise LayoutError(f"line {number} is not one JSON object") from None
-    plain = {n: {k: str(v) for k, v in r if isinstance(v, int | str)} for n, r in records.items()}
+    plain = {n: {k: _cell(v) for k, v in r if v is not None} for n, r in records.items()}
     header = list(dict.fromkeys(key for record in plain.values() for key in record))
     return header, [Line(n, [record.get(key, "") for key in header]) for n, record in plain.items()]
 
@@ -56,7 +60,9 @@ def _plain_cells(line: str) -> Iterator[str]:
     """Cells between spaces. A path runs to its suffix and a label to the split, spaces and all."""
     match = PLAIN_LINE.fullmatch(line)
     words = [quoted or bare for quoted, bare in WORD.findall(match[2] if match else line)]
-    if match:
+    if match and all(map(str.isdecimal, words)):  # numbers are cells, and not one name
+        yield match[1]
+    elif match:
         ends = (i for i, word in enumerate(words) if i and word.lower() in SPLIT_NAMES)
         end = next(ends, len(words))
         yield from (match[1], " ".join(words[:end]))
@@ -75,8 +81,8 @@ class Parser:
     def parse(self, text: str) -> tuple[list[str], list[Line]]:
         """The header, if there is one, and the lines after it and after any title."""
         readings = [_separated(text, separator) for separator in SEPARATORS] + [_plain(text)]
-        lines = max(readings, key=lambda lines: sum(map(self._is_telling, lines)))
-        if not any(map(self._is_telling, lines)):
+        lines = max(readings, key=lambda lines: sum(map(self._is_sample_or_header, lines)))
+        if not any(map(self._is_sample_or_header, lines)):
             raise NoLabelsError(
                 "no line has both a label and an image's path, "
                 "or the name of an image in its folder or in --data-dir"
@@ -88,7 +94,7 @@ class Parser:
 
     def _split_header(self, lines: list[Line]) -> tuple[list[str], list[Line]]:
         top = list(takewhile(lambda each: not self._is_sample(each), lines))
-        if headers := [line for line in top if self._is_telling(line)]:
+        if headers := [line for line in top if self._is_sample_or_header(line)]:
             header = max(reversed(headers), key=lambda line: len(named_columns(line.cells)))
             return header.cells, lines[lines.index(header) + 1 :]
         body = lines[len(top) :]
@@ -106,7 +112,7 @@ class Parser:
     def _is_sample(self, line: Line) -> bool:
         return len(_filled(line)) > 1 and self._has_image(line) and not self._is_comment(line)
 
-    def _is_telling(self, line: Line) -> bool:
+    def _is_sample_or_header(self, line: Line) -> bool:
         """Whether the line is a sample or a header, and so was cut at the right separator."""
         if self._has_image(line):
             return self._is_sample(line)

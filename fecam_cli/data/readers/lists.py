@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
@@ -10,10 +9,11 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from fecam_cli.data.folders import IMAGE_SUFFIXES, LayoutError, class_name, is_image_name, walk
+from fecam_cli.data.readers.cells import label_text
 from fecam_cli.data.readers.list_rows import Row, to_rows
 from fecam_cli.data.readers.list_syntax import IMAGE_NAME, Parser, parse_json_lines
 from fecam_cli.data.samples import Sample
-from fecam_cli.data.splits import SPLIT_NAMES, by_split, split_named
+from fecam_cli.data.splits import by_split, split_named
 from fecam_cli.data.text import read_text, whole_number
 from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.settings import Settings
@@ -27,6 +27,8 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 NOT_LISTS = {
     **dict.fromkeys((".zip", ".gz", ".7z", ".rar"), "unpack it and name its folder"),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "save it as CSV"),
+    ".json": "export it as CSV, or with one object on each line as .jsonl",
+    **dict.fromkeys((".pkl", ".pth", ".ckpt", ".onnx"), "weights go to --checkpoint"),
     ".arrow": "write it as Parquet, with `Dataset.to_parquet`",
     **dict.fromkeys(IMAGE_SUFFIXES, "name a folder of class folders, or give `add` a --label"),
     **dict.fromkeys((".npz", ".npy", ".pt", ".safetensors"), "features are read by `fecam import`"),
@@ -80,7 +82,7 @@ def _as_written(written: str, base: Path) -> tuple[str, Path]:
     """A listed path with "/", and its file. One that is missing is a broken image later on."""
     windows = PureWindowsPath(written)
     spellings = [windows.as_posix(), written]
-    if windows.drive:  # from another machine: its end may lie here
+    if windows.drive or windows.root:  # from another machine: its end may lie here
         spellings += ["/".join(windows.parts[start:]) for start in range(1, len(windows.parts))]
     for spelling in spellings:
         for form in (spelling, *(unicodedata.normalize(f, spelling) for f in ("NFC", "NFD"))):
@@ -105,22 +107,15 @@ def _locator(
     )
 
 
-def _name(cell: str) -> str:
-    """A class's or a domain's name, with a plain space for a line break or a no-break space."""
-    return class_name(re.sub(r"\s", " ", cell.rstrip("\0")))
-
-
 def _samples(rows: list[Row], bases: list[Path], index: _Index, split: str | None) -> list[Sample]:
     samples, locate = [], _locator(rows, bases, index)
     seen: dict[Path, tuple[int, tuple[str | None, ...]]] = {}
     for row in rows:
-        role = SPLIT_NAMES.get((row.split or "train").lower())
-        if role is None:
-            raise LayoutError(f"line {row.line} has the split '{row.split}': write train or test")
-        written, path = locate(row, role if row.split else split)
+        role = row.split or "train"
+        written, path = locate(row, row.split or split)
         if is_image_name(rows[0].image) and not (is_image_name(written) or path.is_file()):
             raise LayoutError(f"line {row.line} has '{row.image}' for an image: delete the line")
-        label, domain = _name(row.label), row.domain and _name(row.domain)
+        label, domain = label_text(row.label), row.domain and label_text(row.domain)
         line, earlier = seen.setdefault(path, (row.line, (label, role, domain)))
         if earlier != (label, role, domain):
             raise LayoutError(f"lines {line} and {row.line} disagree on {row.image}: delete one")

@@ -1,11 +1,13 @@
 """Parquet files with a column of images and one of labels, as Hugging Face publishes data sets."""
 
 import json
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -17,10 +19,10 @@ from fecam_cli.data.containers import (
     distinct_names,
     find_containers,
 )
-from fecam_cli.data.folders import LayoutError, class_name
+from fecam_cli.data.folders import LayoutError
+from fecam_cli.data.readers.cells import label_text, split_of
 from fecam_cli.data.readers.columns import choose_column, named_columns
 from fecam_cli.data.samples import ImageSource, Sample
-from fecam_cli.data.splits import SPLIT_NAMES
 from fecam_cli.errors import FecamError, MissingExtraError, first_line
 from fecam_cli.settings import Settings
 
@@ -83,58 +85,53 @@ def _class_lists(schema: Any) -> dict[str, list[str]]:
     return {key: distinct_names(own) for key, own in names.items() if own}
 
 
-def _columns(schema: Any, settings: Settings) -> tuple[str, str]:
-    """The image column and the label column."""
-    from pyarrow import types
+def _partitions(name: str) -> dict[str, str]:
+    """The columns that a partitioned data set keeps in its folders' names, such as label=cat."""
+    pairs = (folder.partition("=") for folder in name.split("/")[:-1])
+    return {column: unquote(value) for column, is_pair, value in pairs if is_pair}
 
-    def is_text(kind: Any) -> bool:
-        return types.is_string(kind) or types.is_large_string(kind)
+
+def _columns(schema: Any, more: Iterable[str], settings: Settings) -> tuple[str, str]:
+    """The image column and the label column, which may be one of `more`."""
+    from pyarrow import types
 
     def holds_bytes(kind: Any) -> bool:
         record = types.is_struct(kind) and kind.get_field_index("bytes") >= 0
         return record or types.is_binary(kind) or types.is_large_binary(kind)
 
-    def holds_labels(kind: Any) -> bool:
-        return is_text(kind) or any(
-            is_kind(kind) for is_kind in (types.is_integer, types.is_boolean, types.is_dictionary)
-        )
-
+    texts = [f.name for f in schema if types.is_string(f.type) or types.is_large_string(f.type)]
     images = [f.name for f in schema if holds_bytes(f.type)]
-    images = images or [f.name for f in schema if is_text(f.type)]
-    image = choose_column("image", images, settings.image_column)
-    labels = [f.name for f in schema if holds_labels(f.type) and f.name != image]
-    likely = [name for name in labels if name in _class_lists(schema)]
-    return image, choose_column("label", labels, settings.label_column, likely)
+    image = choose_column("image", images or texts, settings.image_column)
+    labels = [name for name in (*schema.names, *more) if name not in (image, *images)]
+    return image, choose_column("label", labels, settings.label_column, list(_class_lists(schema)))
 
 
 def _samples(path: Path, name: str, split: str, image: str, label: str) -> Iterator[Sample]:
     with _opened(path) as file:
-        schema = file.schema_arrow
+        schema, count = file.schema_arrow, file.metadata.num_rows
         if image not in schema.names:
             raise LayoutError(f"{path} has no column '{image}', as the training files have")
         named = {role: schema.names[k] for role, k in named_columns(schema.names).items()}
-        wanted = [label, named.get("split"), named.get("domain")]
+        wanted = [label, named.get("split", ""), named.get("domain", "")]
         table = file.read([column for column in dict.fromkeys(wanted) if column in schema.names])
-        images, lists = _Images(path, image), _class_lists(schema)
+    images, lists = _Images(path, image), _class_lists(schema)
 
-        def cells(column: str | None) -> list[Any]:
-            absent = column not in table.column_names
-            return [None] * file.metadata.num_rows if absent else table[column].to_pylist()
+    def texts(column: str) -> list[str]:
+        if column not in table.column_names:
+            return [label_text(_partitions(name).get(column))] * count
+        found = [sys.intern(label_text(value)) for value in table[column].to_pylist()]
+        if column not in lists:
+            return found
+        names = {str(k): each for k, each in enumerate(lists[column])} | {"": "", "-1": ""}
+        if beyond := set(found) - names.keys():
+            raise LayoutError(f"{path} has the {column} {min(beyond)}, and no name for it")
+        return [names[text] for text in found]
 
-        def texts(column: str | None) -> list[str]:
-            values, names = cells(column), dict(enumerate(lists.get(str(column), [])))
-            if beyond := names and {*values} - {*names, None, -1}:
-                raise LayoutError(f"{path} has the {column} {min(beyond)}, and no name for it")
-            text = {v: names.get(v) or class_name(str(v)) for v in {*values} - {None, -1}}
-            text |= {} if names else {-1: "-1"}  # only a ClassLabel of -1 means that there is none
-            return [text.get(value, "") for value in values]
-
-        numbers = {name: number for number, name in enumerate(lists.get(label, []))}
-        rows = zip(*map(texts, wanted), strict=True)
-        for row, (own, part, domain) in enumerate(rows):
-            role = SPLIT_NAMES.get(part.lower(), split) if split == "train" else split
-            member = Member(images, str(row), row)
-            yield Sample(f"{name}/{row}", member, own, role, domain or None, numbers.get(own))
+    numbers = {each: number for number, each in enumerate(lists.get(label, []))}
+    for row, (text, part, domain) in enumerate(zip(*map(texts, wanted), strict=True)):
+        role = split_of(part, path, wanted[1]) if part and split == "train" else split
+        member = Member(images, str(row), row)
+        yield Sample(f"{name}/{row}", member, text, role, domain or None, numbers.get(text))
 
 
 def matches(path: Path) -> bool:
@@ -143,10 +140,10 @@ def matches(path: Path) -> bool:
 
 def read(path: Path, settings: Settings) -> list[Sample]:
     files = container_splits(path, find_containers(path, SUFFIXES))
-    first = next((file for file, _, split in files if split == "train"), files[0][0])
+    first, name, _ = min(files, key=lambda each: each[2] != "train")
     with _opened(first) as file:
         try:
-            columns = _columns(file.schema_arrow, settings)
+            columns = _columns(file.schema_arrow, _partitions(name), settings)
         except LayoutError as error:
             raise LayoutError(f"cannot read {first}: {error}") from error
     return [sample for each in files for sample in _samples(*each, *columns)]

@@ -19,10 +19,11 @@ from fecam_cli.data.containers import (
     find_containers,
 )
 from fecam_cli.data.folders import LayoutError, class_name, is_image_name
-from fecam_cli.data.readers.columns import choose_column
+from fecam_cli.data.readers.cells import label_text
+from fecam_cli.data.readers.columns import choose_column, named_columns
 from fecam_cli.data.samples import ImageSource, Sample
 from fecam_cli.data.text import read_lines
-from fecam_cli.errors import FecamError, first_line
+from fecam_cli.errors import FecamError, first_line, some
 from fecam_cli.settings import Settings
 
 NAME = "WebDataset shards"
@@ -58,6 +59,7 @@ class _Shard(Container):
 def _entries(file: Any) -> Iterator[tuple[str, int, int]]:
     """The name, first byte and size of each file. `tarfile` takes longer than decoding them."""
     start, long_name = 0, b""
+    # A header has its name at 0, size at 124, kind at 156, mark at 257 and folder at 345.
     while (header := file.read(BLOCK)) != bytes(BLOCK):
         if len(header) < BLOCK or header[257:262] != b"ustar":
             raise ValueError(f"it is cut short or damaged at byte {start:,}")
@@ -91,15 +93,16 @@ def _files(file: Any) -> Iterator[tuple[str, str, int, int]]:
             yield folder + slash + stem, suffix, start, size
 
 
-def _fields(file: Any, key: str, suffix: str, size: int) -> dict[str, str]:
+def _fields(file: Any, key: str, suffix: str, size: int) -> dict[str, object]:
     """What may be a label in the file that comes next: its text, or the values in its JSON."""
-    text = file.read(size).decode("utf-8-sig", "replace").strip() if size < MAX_TEXT else ""
+    text = file.read(size).decode("utf-8-sig", "replace").strip() if size < MAX_TEXT else "\0"
+    if "\0" in text or "\ufffd" in text:  # an array or a pickle
+        return {}
     try:
-        record = json.loads(text) if suffix == "json" else text
+        record = json.loads(text) if suffix.endswith("json") else text
     except ValueError as error:
-        raise LayoutError(f"{key}.json in {file.name} is not JSON: {error}") from error
-    values = record.items() if isinstance(record, dict) else [(suffix, record)]
-    return {name: str(value) for name, value in values if isinstance(value, int | str)}
+        raise LayoutError(f"{key}.{suffix} in {file.name} is not JSON: {error}") from error
+    return record if isinstance(record, dict) else {suffix: record}
 
 
 def _columns(path: Path, settings: Settings) -> tuple[str, str, str]:
@@ -113,29 +116,33 @@ def _columns(path: Path, settings: Settings) -> tuple[str, str, str]:
                 break
             if key == first and is_image_name(f".{suffix}"):
                 images.add(suffix)
-            elif key == first and (suffix != "txt" or settings.label_column):  # a caption
+            elif key == first:
                 fields |= dict.fromkeys(_fields(file, key, suffix, size), suffix)
     if not fields:
         raise LayoutError(
             f"{path} has no image with a label: if it is an archive of class folders, unpack it. "
-            "If its labels are .txt files, add --label-column txt"
+            "Otherwise give each image a .cls file with its class as text"
         )
+    if not (settings.label_column or "label" in named_columns(list(fields))):
+        raise LayoutError(f"{path} has no .cls files: set --label-column to one of {some(fields)}")
     label = choose_column("label", list(fields), settings.label_column)
     return choose_column("image", sorted(images), settings.image_column), label, fields[label]
 
 
-def _labelled(path: Path, image: str, label: str, holder: str) -> Iterator[tuple[str, Member, str]]:
+def _labelled(
+    path: Path, image: str, label: str, label_suffix: str
+) -> Iterator[tuple[str, Member, str]]:
     """Each sample's key, image and label. The files of a sample need not be neighbours."""
     shard, members, labels = _Shard(path), dict[str, Member](), dict[str, str]()
     with _opened(path) as file:
         for key, suffix, start, size in _files(file):
             member = members.get(key)
-            if (suffix == holder and key in labels) or (
+            if (suffix == label_suffix and key in labels) or (
                 member and member.name == f"{key}.{suffix}"
             ):
                 raise LayoutError(f"{path} has {key}.{suffix} twice: give each sample its own name")
-            if suffix == holder:
-                labels[key] = sys.intern(_fields(file, key, suffix, size).get(label, ""))
+            if suffix == label_suffix:
+                labels[key] = sys.intern(label_text(_fields(file, key, suffix, size).get(label)))
             elif suffix == image or (not member and is_image_name(f".{suffix}")):
                 members[key] = Member(shard, f"{key}.{suffix}", start, size)
     return ((key, member, labels.get(key, "")) for key, member in members.items())
@@ -158,7 +165,10 @@ def read(path: Path, settings: Settings) -> list[Sample]:
         for key, member, text in _labelled(file, *columns):
             number = int(text) if names and text.isdecimal() else None
             if number is not None and number >= len(names):
-                raise LayoutError(f"{file} has the class {number}, past the list of names")
-            label = "" if text == "-1" else class_name(text) if number is None else names[number]
+                raise LayoutError(
+                    f"{file} has the class {number}, and {CLASS_LISTS[0]} has only {len(names)} "
+                    "names: write one on each line, from class 0"
+                )
+            label = "" if text == "-1" else text if number is None else names[number]
             samples.append(Sample(class_name(f"{name}/{key}"), member, label, split, None, number))
     return samples

@@ -1,6 +1,7 @@
 """Hugging Face vision models, named `hf:NAME`, through transformers."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from fecam_cli.data.images import prepare
 from fecam_cli.errors import FecamError, MissingExtraError, first_line
 from fecam_cli.features import architectures
 from fecam_cli.features.backbones.base import Backbone, refuse_local_weights
-from fecam_cli.features.backbones.hub import from_hub
+from fecam_cli.features.backbones.hub import DownloadError, from_hub
 from fecam_cli.features.choice import Choice
 from fecam_cli.records import Preprocessing
 from fecam_cli.settings import Settings
@@ -146,7 +147,15 @@ def matches(name: str) -> bool:
 def load(choice: Choice, settings: Settings) -> Backbone:
     name = str(choice.name)
     refuse_local_weights(choice.file)
-    module, processor = from_hub(name, lambda cached: _from_transformers(name[3:], cached))
+    try:
+        module, processor = from_hub(name, lambda cached: _from_transformers(name[3:], cached))
+    except DownloadError as error:
+        if not Path(name[3:]).is_dir():
+            raise
+        raise FecamError(
+            f"cannot load {name} ({error.reason}): save both the model and its image processor "
+            "there, with save_pretrained"
+        ) from error
     own = _preprocessing(processor.to_dict())
     if choice.recorded:  # a run goes on with the network that it was made with
         module.mean = choice.recorded.pooling == "mean"

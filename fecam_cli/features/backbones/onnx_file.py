@@ -72,7 +72,8 @@ class Session(nn.Module):
                     "export it with a row of features for each image"
                 )
             outputs.append(output[: len(part)])
-        return np.concatenate(outputs, dtype=np.float32)
+        joined = np.concatenate(outputs, dtype=np.float32)
+        return joined[..., 0] if joined.shape[2:] == (1,) else joined
 
     def forward(self, images: Tensor) -> Tensor:
         output = self.run(images)
@@ -99,14 +100,15 @@ def _open(file: Path) -> Any:
 
 
 def _say_what_is_assumed(session: Session, how: Preprocessing, norm: str, file: Path) -> None:
-    shape = session.run(torch.zeros(1, 3, how.size, how.size)).shape
+    output = session.run(torch.ones(1, 3, how.size, how.size))
+    shape, is_softmax = output.shape, output.min() >= 0 and abs(output.sum() - 1) < 1e-3
     part = {3: "the first token of ", 4: "the mean over the map of "}.get(len(shape), "")
     log.info(
         "%s gets %d pixels, cropped from %d, with --pixel-norm %s: set --img-size, --resize and "
-        "--pixel-norm as in its training. The features are %sits output '%s'",
-        *(file, how.size, how.resize, norm, part, session.output),
+        "--pixel-norm as in its training. The features are %sits output '%s' of %s",
+        *(file, how.size, how.resize, norm, part, session.output, shape[1:]),
     )
-    if shape[1:] == (1000,) or session.output.lower() in SCORES:
+    if is_softmax or shape[1:] == (1000,) or session.output.lower() in SCORES:
         log.warning(
             "'%s' looks like class scores: export the network without its head", session.output
         )

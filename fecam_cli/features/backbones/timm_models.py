@@ -5,7 +5,7 @@ from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
 from timm.models.resnet import ResNet
-from torch import nn
+from torch import Tensor, nn
 
 from fecam_cli.errors import UsageError
 from fecam_cli.features import architectures, checkpoints
@@ -35,7 +35,7 @@ def _from_file(
 ) -> Backbone:
     how, stem, key = architectures.adjusted(own, settings), None, settings.checkpoint_key
     module = architectures.build(name, how.size)
-    state = checkpoints.find_network(checkpoints.read_state(file), module, key, file)
+    state = checkpoints.find_network(whole := checkpoints.read_state(file), module, key, file)
     first = state.get("conv1.weight")
     if isinstance(module, ResNet) and first is not None and first.shape[1:] == (3, 3, 3):
         how = architectures.adjusted(own, settings.over(Settings(img_size=SMALL_STEM_SIZE)))
@@ -52,7 +52,17 @@ def _from_file(
             )
     unused = checkpoints.load_state(module, state, file, name)
     if not choice.recorded:  # a run goes on with the network that it was made with
-        checkpoints.check_nothing_is_dropped(unused, file, name)
+        checkpoints.check_nothing_is_dropped(
+            unused + checkpoints.adapters(whole, module), file, name
+        )
+        theirs, ours = state.get("pos_embed"), getattr(module, "pos_embed", None)
+        if theirs is not None and isinstance(ours, Tensor) and theirs.shape != ours.shape:
+            log.warning(
+                "%s was trained on images of another size, and is resized for %d pixels: "
+                "--img-size sets that",
+                file,
+                how.size,
+            )
     return Backbone.of(name, module, how, file=str(file), key=key, stem=stem)
 
 
