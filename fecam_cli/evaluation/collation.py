@@ -106,7 +106,10 @@ def _with_distinct_labels(rows: Sequence[Result]) -> list[Result]:
     candidates = [
         [row.dataset for row in rows],
         [row.backbone for row in rows],
-        [", ".join(f"{key} {each.get(key, 'unset')}" for key in keys) for each in settings],
+        [
+            ", ".join(f"{key} {Path(each.get(key, 'unset')).name}" for key in keys)
+            for each in settings
+        ],
         [Path(row.sources[0]).name for row in rows],
         [row.sources[0] for row in rows],
         [f"run {number}" for number in range(1, len(rows) + 1)],

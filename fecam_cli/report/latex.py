@@ -12,11 +12,13 @@ TEXT_WIDTH = 345  # points, in LaTeX's article class; most papers have more
 LONGEST_CELLS = (30, 16)  # characters on one line: as a rule, and where the table is too wide
 # A size, the points that a character takes in it, and those on each side of a column.
 SIZES = (
-    ("normalsize", 5.6, 6),
-    ("small", 5.2, 4),
-    ("footnotesize", 4.8, 3),
-    ("scriptsize", 4.5, 2),
+    (r"\normalsize", 5.6, 6.0),
+    (r"\small", 5.2, 4.0),
+    (r"\footnotesize", 4.8, 3.0),
+    (r"\scriptsize", 4.5, 2.0),
 )
+# Eleven sessions fit on a line only in this. With graphicx, it shrinks no more than needed.
+SMALLEST = (r"\ifdefined\rotatebox\scriptsize\else\tiny\fi", 3.7, 1.5)
 
 _SIGNS = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
@@ -70,7 +72,7 @@ def _cell(longest: int, text: str) -> str:
     return rf"\parbox[t]{{{longest // 2}em}}{{\raggedright {_breakable(text)}\strut}}"
 
 
-def _width(table: Table, character: float, gap: int, longest: int) -> float:
+def _width(table: Table, character: float, gap: float, longest: int) -> float:
     columns = zip(table.header, *table.rows, strict=True)
     return sum(min(max(map(_length, cells)), longest) * character + 2 * gap for cells in columns)
 
@@ -111,8 +113,9 @@ def _tabular(table: Table, longest: int) -> list[str]:
 
 def to_latex(table: Table) -> str:
     """The table in the largest type that fits. One that is too wide for any is set in bands."""
-    layouts = product(range(1, len(table.header) + 1), LONGEST_CELLS, SIZES)
-    for count, longest, (size, character, gap) in layouts:  # noqa: B007 (the last one is used)
+    styles = [*product(LONGEST_CELLS, SIZES), *product(LONGEST_CELLS, [SMALLEST])]
+    layouts = product(range(1, len(table.header) + 1), styles)
+    for count, (longest, (size, character, gap)) in layouts:  # noqa: B007
         bands = _bands(table, count)
         if all(_width(band, character, gap, longest) <= TEXT_WIDTH for band in bands):
             break
@@ -121,7 +124,7 @@ def to_latex(table: Table) -> str:
         r"\begin{table}  % needs \usepackage{booktabs}, and graphicx to fit a narrow column",
         r"  \centering",
         rf"  \caption{{{_breakable(table.title)}}}\label{{tab:{label}}}\smallskip",
-        rf"  \{size}\setlength{{\tabcolsep}}{{{gap}pt}}\providecommand{{\resizebox}}[3]{{#3}}",
+        rf"  {size}\setlength{{\tabcolsep}}{{{gap:g}pt}}\providecommand{{\resizebox}}[3]{{#3}}",
         *(line for band in bands for line in _tabular(band, longest)),
         *(rf"  {{\footnotesize {_breakable(note)}\par}}" for note in table.notes),
         r"\end{table}",

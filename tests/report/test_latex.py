@@ -44,7 +44,12 @@ def test_every_table_compiles_within_the_width_of_the_text(tmp_path, monkeypatch
     names = [result(name[:60].replace("W", "w")) for name in AWKWARD_NAMES]
     tables = [steps_table(rich[0]), summary_table(rich[0]), comparison_table(rich, "100% of a_b")]
     tables.append(comparison_table(names, "Names"))
-    for sessions in (6, 9, 11, 21, 51):
-        curves = [result(n, np.linspace(100, 50, sessions)) for n in ("fecam-pooled", "ncm")]
+    for sessions in (6, 9, 11, 12, 21, 51):
+        curves = [result(n, np.linspace(99, 50, sessions)) for n in ("fecam-pooled", "ncm")]
         tables.append(sessions_table(curves, "Sessions"))
     assert "Output written" in compile_latex(render(tables, "latex"), preamble)
+
+
+def test_eleven_sessions_stand_on_one_line():
+    curves = [result(name, np.linspace(99, 50, 11)) for name in ("fecam-pooled", "ncm")]
+    assert render([sessions_table(curves, "")], "latex").count(r"\toprule") == 1

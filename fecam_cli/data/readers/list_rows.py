@@ -67,6 +67,12 @@ def _columns(
     if "split" not in columns and splits and ("label" in columns or len(free) > 1):
         columns["split"] = splits[-1]
         free.remove(splits[-1])
+    if "label" in columns and not settings.label_column and len(free) > 1:
+        # Among columns for each class, one may be of a class called target or label.
+        marks = sorted([columns["label"], *free])
+        on = ([line.cells[i].lower() for i in marks if i < len(line.cells)] for line in body)
+        if all({*cells} <= ON | OFF and sum(c in ON for c in cells) == 1 for cells in on):
+            return {role: i for role, i in columns.items() if role != "label"}, marks
     if "label" in columns or len(free) == 1:
         return {"label": next(iter(free), 0)} | columns, []
     if not header:

@@ -68,7 +68,8 @@ class Fit(Stage):
         found = differences(
             old.settings, dict.fromkeys(names_in("tasks")) | settings.given("tasks")
         )
-        return found if found or old.edited else ["the files that give the tasks have changed"]
+        unnamed = "the order or the files that give the tasks have changed"
+        return found if found or old.edited else [unnamed]
 
     @cached_property
     def changes(self) -> list[str]:
