@@ -10,7 +10,7 @@ from pathlib import Path
 Row = tuple[Path, int]  # an image and its label
 
 
-def write_parquet(path: Path, rows: Sequence[Row], names: list[str], group: int = 100) -> None:
+def write_parquet(path: Path, rows: Sequence[Row], names: list[str]) -> None:
     """One file, with the columns and the metadata that Hugging Face's `datasets` writes."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -20,7 +20,7 @@ def write_parquet(path: Path, rows: Sequence[Row], names: list[str], group: int 
     table = pa.table({"image": images, "label": [label for _, label in rows]})
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(table.replace_schema_metadata(metadata), path, row_group_size=group)
+    pq.write_table(table.replace_schema_metadata(metadata), path, row_group_size=100)
 
 
 def write_tar(
@@ -40,14 +40,13 @@ def _members(rows: Sequence[Row]) -> Iterator[tuple[str, bytes]]:
         yield f"{key:06}.cls", str(label).encode()
 
 
-def pack(folders: Path, target: Path, form: str, files: int = 2, shuffled: bool = True) -> Path:
+def pack(folders: Path, target: Path, form: str, files: int = 2) -> Path:
     """Write `<split>/<class>/<image>` as "parquet" or "shards", in so many files for each split."""
     names = sorted(folder.name for folder in (folders / "train").iterdir())
     for split in sorted(folder.name for folder in folders.iterdir()):
         images = sorted(folders.glob(f"{split}/*/*"))
         rows = [(image, names.index(image.parent.name)) for image in images]
-        if shuffled:
-            random.Random(0).shuffle(rows)
+        random.Random(0).shuffle(rows)
         for k in range(files):
             part = rows[len(rows) * k // files : len(rows) * (k + 1) // files]
             if form == "parquet":

@@ -13,6 +13,7 @@ ONNX = "onnx"  # and of one in an ONNX file
 PAPER_VIT = "vit_base_patch16_224.augreg_in21k"
 PAPER_VIT_ALIAS = "vit_b16_in21k"  # the same, or a stand-in where those cannot be had
 GOOGLE_VIT = "google/vit-base-patch16-224-in21k"  # that stand-in
+STEM_POOLS = {"small": "none", "small-pool": "max"}  # the `--stem-pool` of each small stem
 
 
 def digest(*values: object) -> str:

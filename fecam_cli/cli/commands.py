@@ -3,14 +3,14 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fecam_cli.cli import printing
 from fecam_cli.cli.flags import Command, Style, takes
-from fecam_cli.errors import UsageError
-from fecam_cli.settings import BASELINES, COLUMNS, FIELDS, GROUPS, METHODS, Settings, flag
+from fecam_cli.cli.lists import seed_list, split_list, value_list
+from fecam_cli.settings import BASELINES, COLUMNS, GROUPS, METHODS
 from fecam_cli.version import __version__
 
 if TYPE_CHECKING:
@@ -46,27 +46,6 @@ Sessions = Annotated[
 ]
 Values = Annotated[str | None, typer.Option(metavar="A,B,…", help="The values to try.")]
 Images = Annotated[list[Path], typer.Argument(metavar="FILE-OR-FOLDER…", show_default=False)]
-
-
-def _split(text: str | None) -> list[str]:
-    return (text or "").replace(",", " ").split()
-
-
-def _seeds(text: str | None) -> list[int]:
-    if not all(word.isdecimal() for word in _split(text)):
-        raise UsageError(f"--seeds must be whole numbers with commas, such as 1,2,3, not '{text}'")
-    return list(dict.fromkeys(map(int, _split(text))))
-
-
-def _values(name: str, text: str) -> list[Any]:
-    """The values in a list for one setting, each checked as its flag would be."""
-    try:
-        values = list(map(FIELDS[name]["rule"].kind, _split(text)))
-    except ValueError:
-        values = []
-    if not values:
-        raise UsageError(f"{flag(name)} must be values with commas, such as 1,3,10, not '{text}'")
-    return list(dict.fromkeys(getattr(Settings(**{name: value}), name) for value in values))
 
 
 def _print_version(asked: bool) -> None:
@@ -224,7 +203,7 @@ def compare(
     from fecam_cli.commands.compare import compare
 
     printing.results(
-        compare(request, _split(methods), _seeds(seeds), drawing), "Methods", style, sessions
+        compare(request, split_list(methods), seed_list(seeds), drawing), "Methods", style, sessions
     )
 
 
@@ -234,7 +213,7 @@ def ablate(request: "Request", style: Style, drawing: "Drawing", seeds: Seeds = 
     """Score the nine rows of the paper's ablation."""
     from fecam_cli.commands.ablate import ablate
 
-    printing.results(ablate(request, _seeds(seeds), drawing), "Ablation", style)
+    printing.results(ablate(request, seed_list(seeds), drawing), "Ablation", style)
 
 
 @command()
@@ -262,7 +241,7 @@ def tune(
 
     texts = (method, recipe, tukey, gamma1, gamma2, normalize, merge)
     typed = zip(("method", *FORMULA), texts, strict=True)
-    grid = {name: _values(name, text) for name, text in typed if text is not None}
+    grid = {name: value_list(name, text) for name, text in typed if text is not None}
     printing.tuning(tune(request, grid, all_tasks), style)
 
 

@@ -89,9 +89,8 @@ def main() -> NoReturn:
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         machine.limit_threads()
         if isinstance(sys.stdout, io.TextIOWrapper):
-            encoding = (
-                None if sys.stdout.isatty() else "utf-8"
-            )  # a file's does not follow the locale
+            # A file is UTF-8 whatever the locale.
+            encoding = None if sys.stdout.isatty() else "utf-8"
             sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
         status = execute()
         interrupts.ignore()

@@ -50,7 +50,7 @@ def status(request: Request) -> Status:
     run = request.run
 
     def typed(command: str | None) -> str | None:
-        return command and run.addressed(f"`{command}`")[1:-1]
+        return command and run.command_line(command)
 
     with plan(request) as current:
         stages = {

@@ -33,7 +33,7 @@ def _from_file(path: Path) -> list[Result]:
     except msgspec.DecodeError:
         found = read_log(text, path.stem)
     results = found if isinstance(found, list) else [found]
-    runs = (run for result in results for run in result.per_seed or [result] if run.steps)
+    runs = (run for result in results for run in result.runs if run.steps)
     # A time belongs to one machine, and few rows would have one.
     runs = (replace(run, seconds=None, stored_bytes=None, sources=[str(path)]) for run in runs)
     # Version 0.1 has the seed only among the settings.

@@ -73,7 +73,7 @@ def tune(request: Request, grid: Grid, all_tasks: bool) -> Tuning:
         best=best.settings,
         accuracy=best.accuracy,
         flags=chosen.as_flags(),
-        command=request.run.addressed(f"`fecam fit{force} {fit}`").strip("`"),
+        command=request.run.command_line(f"fecam fit{force} {fit}"),
         tuned=list(grid),
         grid=points,
         validation=f"{counted(len(rows.labels), 'row')} {origin}, {scope}",

@@ -139,11 +139,11 @@ def find_containers(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return files if image_folders <= (1 if are_shards else 0) else []
 
 
-def container_splits(root: Path, files: list[Path]) -> list[tuple[Path, str, str]]:
-    """Each file to read, with its name in sample ids and its split."""
+def container_splits(root: Path, suffixes: tuple[str, ...]) -> list[tuple[Path, str, str]]:
+    """Each file to read, with its name in sample ids and its split. Training files come first."""
     if root.is_file():
         return [(root, class_name(root.name), "train")]
-    groups = by_split(root, files)
+    groups = by_split(root, find_containers(root, suffixes))
     if "train" not in groups:
         groups["train"] = groups.pop(None, [])
     if others := groups.pop(None, None):
@@ -158,8 +158,8 @@ def container_splits(root: Path, files: list[Path]) -> list[tuple[Path, str, str
             )
     return [
         (file, class_name(file.relative_to(root).as_posix()), str(split))
-        for split, own in groups.items()
-        for file in own
+        for split in sorted(groups, key=lambda split: split != "train")
+        for file in groups[split]
     ]
 
 

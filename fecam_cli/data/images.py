@@ -37,7 +37,9 @@ class BrokenImageError(FecamError):
     """A file cannot be read as an image."""
 
 
-def open_image(source: ImageSource, levels: str | None = None, warn: Warn = len) -> Image.Image:
+def open_image(
+    source: ImageSource, levels: str | None = None, warn: Warn | None = None
+) -> Image.Image:
     """The image as a viewer shows it: upright, in RGB, on white where it is transparent."""
     if isinstance(source, np.ndarray):
         return Image.fromarray(source)
@@ -53,18 +55,14 @@ def open_image(source: ImageSource, levels: str | None = None, warn: Warn = len)
         raise
     except Exception as error:  # damaged files make decoders raise errors of every kind
         raise BrokenImageError(f"cannot read the image {source}: {_reason(error)}") from error
-    if (
-        is_deep
-        and not levels
-        and np.ptp(np.percentile(np.asarray(image), (0.5, 99.5))) < FEWEST_LEVELS
-    ):
+    if warn and is_deep and not levels and _is_nearly_flat(image):
         warn(
             f"{source} uses so few of its levels that it is nearly flat. For such images, {remedy}"
         )
     return image
 
 
-def prepare(source: ImageSource, preprocessing: Preprocessing, warn: Warn = len) -> Pixels:
+def prepare(source: ImageSource, preprocessing: Preprocessing, warn: Warn | None = None) -> Pixels:
     """The network's input, (size, size, 3), as torchvision's Resize and CenterCrop make it."""
     image = open_image(source, preprocessing.levels, warn)
     size, side, fill = preprocessing.size, preprocessing.resize, (0, 0, 0)
@@ -110,6 +108,10 @@ def _formats() -> tuple[str, ...]:
 
         register_heif_opener()
     return tuple(name for name in FORMATS if name in Image.OPEN)
+
+
+def _is_nearly_flat(image: Image.Image) -> bool:
+    return bool(np.ptp(np.percentile(np.asarray(image), (0.5, 99.5))) < FEWEST_LEVELS)
 
 
 def _is_misread(image: TiffImagePlugin.TiffImageFile) -> bool:

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections import defaultdict
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from fecam_cli.data.text import read_lines
 from fecam_cli.errors import FecamError, some
 from fecam_cli.records import Task
 
+Id = TypeVar("Id")
 
-def draw(ids: list[str], name: str, count: int, seed: int) -> list[str]:
+
+def draw(ids: list[Id], name: str, count: int, seed: int) -> list[Id]:
     """`count` of one class's samples, the same whatever other classes there are."""
     order = np.random.default_rng([seed, zlib.crc32(name.encode())]).permutation(len(ids))
     return [ids[row] for row in sorted(order[:count])]

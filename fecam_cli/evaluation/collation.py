@@ -41,7 +41,7 @@ def _class_counts(result: Result) -> tuple[int, ...]:
 
 def _test_set(result: Result) -> Hashable:
     """What tells data of one name apart. Logs and unfinished runs do not have it."""
-    run = (result.per_seed or [result])[0]
+    run = result.runs[0]
     names = frozenset(name for task in run.tasks for name in task)
     return (names, run.steps[-1].test_samples) if names and not run.pending_tasks else None
 
@@ -151,7 +151,7 @@ def _warn_of_differences(rows: Sequence[Result]) -> None:
     any(_warn("tasks", *aspect) for aspect in aspects)  # the first difference is enough
 
     def orders(row: Result) -> list[tuple[object, ...]]:
-        return [run.order for run in row.per_seed or [row] if run.order]
+        return [run.order for run in row.runs if run.order]
 
     shortest = min((len(order) for row in rows for order in orders(row)), default=0)
     _warn("class order", rows, lambda row: frozenset(order[:shortest] for order in orders(row)))

@@ -69,7 +69,7 @@ def load_class(name: str) -> Any:
     if inspect.isclass(kind) and not hasattr(kind, "partial_fit"):
         raise UsageError(f"{name} has no partial_fit: {CONTRACT}")
     try:
-        inspect.signature(kind).bind(**{k: 0 for k in SEEDS if _takes(kind, k)})
+        inspect.signature(kind).bind(**_seed_arguments(kind, 0))
     except TypeError as error:
         raise UsageError(
             f"{name} needs arguments ({error}): give them defaults, or name a function that "
@@ -82,6 +82,10 @@ def _takes(function: Any, parameter: str) -> bool:
     with suppress(TypeError, ValueError):
         return parameter in inspect.signature(function).parameters
     return False
+
+
+def _seed_arguments(kind: Any, seed: int) -> dict[str, int]:
+    return {name: seed for name in SEEDS if _takes(kind, name)}
 
 
 def _to_array(values: Any, dtype: type) -> NDArray[Any]:
@@ -100,7 +104,7 @@ class UserClassifier(Baseline):
         if torch := sys.modules.get("torch"):
             torch.manual_seed(seed)
         with _users_code(name):
-            self.model = kind(**{k: seed for k in SEEDS if _takes(kind, k)})
+            self.model = kind(**_seed_arguments(kind, seed))
 
     def learn(self, x: Floats, y: Labels) -> None:
         order = self.rng.permutation(len(y))  # as the rows come class by class

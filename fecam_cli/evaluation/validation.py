@@ -1,6 +1,5 @@
 """The rows on which settings are chosen. They never come from the test split."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.data.samples import Indices, Samples
+from fecam_cli.data.shots import draw
 from fecam_cli.errors import FecamError
 from fecam_cli.records import Task
 from fecam_cli.store.features import FeatureStore
@@ -26,7 +26,7 @@ class Validation:
 
 def hold_out(train: Samples, tasks: Sequence[Task], seed: int) -> Indices:
     """Some rows of each class, in rising order. A few-shot task keeps all its shots."""
-    chosen = []
+    chosen: list[int] = []
     enough = max(ENOUGH_ROWS // sum(len(task.classes) for task in tasks), ENOUGH_PER_CLASS)
     for task in tasks:
         for name in task.classes:
@@ -34,9 +34,8 @@ def hold_out(train: Samples, tasks: Sequence[Task], seed: int) -> Indices:
             count = min(max(1, round(SHARE * len(rows))), enough, len(rows) - 1)
             if name in task.shots:
                 rows = np.setdiff1d(rows, train.rows(task, name))
-            rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-            chosen.append(rng.permutation(rows)[:count])
-    return np.sort(np.concatenate(chosen))
+            chosen += draw(rows.tolist(), name, count, seed)
+    return np.array(sorted(chosen), dtype=np.int64)
 
 
 def validation_rows(store: FeatureStore, tasks: Sequence[Task], seed: int) -> Validation:

@@ -28,6 +28,7 @@ class _TensorUnpickler(InertUnpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         if module == "torch._utils" and name in _BUILDERS:
+            # Wrapped, since a pickle can set attributes on whatever it is given.
             return lambda *arguments: getattr(torch._utils, name)(*arguments)
         if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
             return vars(torch)[name]

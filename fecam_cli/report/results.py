@@ -103,6 +103,11 @@ class Result:
     commands: list[str] = field(default_factory=list)  # shell lines that repeat the run
 
     @property
+    def runs(self) -> list["Result"]:
+        """Each seed's result, or this one if it is no mean."""
+        return self.per_seed or [self]
+
+    @property
     def order(self) -> tuple[object, ...]:
         """The order of the domains or of the classes; empty if it is not known."""
         domains = tuple(step.domain for step in self.steps if step.domain)

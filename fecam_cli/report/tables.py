@@ -116,7 +116,7 @@ def summary_table(result: Result) -> Table:
 
 def _naming_columns(results: Sequence[Result]) -> list[_Column]:
     """What tells the rows apart: the classifier, and any data, shots and seeds that differ."""
-    seeds = [str(len(result.per_seed) or 1) for result in results]
+    seeds = [str(len(result.runs)) for result in results]
     shots = [str(result.settings.get("shots", "all")) for result in results]
     data = _Column("Data", [result.dataset for result in results], numeric=False)
     others = [data, _Column("Shots", shots), _Column("Seeds", seeds)]

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+from fecam_cli.data.splits import SPLITS
 from fecam_cli.settings import DEFAULT_RUN_DIR
 
 _RESULTS = (
@@ -49,14 +50,17 @@ class Run:
         """Whether a path is a file of this run or another, or lies in one of this run's folders."""
         files = [self.config, self.backbone, self.training, self.stats, self.forgotten]
         names = {each.name for each in files} | {*_RESULTS, ".lock"}
-        names |= {"train.h5", "test.h5", "val.h5"}
+        names |= {f"{split}.h5" for split in SPLITS}
         folders, real = (self.features, self.history, self.earlier_results), path.resolve()
         inside = any(real.is_relative_to(folder.resolve()) for folder in folders)
         return inside or not names.isdisjoint((path.name, real.name))
 
+    def command_line(self, command: str) -> str:
+        """A command as it is to be typed: with `--run-dir`, if this run needs it."""
+        if self.root == Path(os.environ.get("FECAM_RUN_DIR") or DEFAULT_RUN_DIR):
+            return command
+        return f"{command} --run-dir {shlex.quote(str(self.root))}"
+
     def addressed(self, text: str) -> str:
         """The text with `--run-dir` in each `fecam …` that it quotes, if they need it."""
-        if self.root == Path(os.environ.get("FECAM_RUN_DIR") or DEFAULT_RUN_DIR):
-            return text
-        place = shlex.quote(str(self.root))
-        return re.sub(r"`(fecam [^`]+)`", lambda found: f"`{found[1]} --run-dir {place}`", text)
+        return re.sub(r"`(fecam [^`]+)`", lambda found: f"`{self.command_line(found[1])}`", text)

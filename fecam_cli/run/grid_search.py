@@ -102,7 +102,8 @@ def best_point(points: Sequence[GridPoint], grid: Grid) -> GridPoint:
     scores = [point.accuracy for point in points if point.accuracy is not None]
     if not scores:
         raise FecamError(f"none of these settings can be fitted: {points[0].error}")
-    tied = [point for point in points if point.accuracy == max(scores)]
+    highest = max(scores)
+    tied = [point for point in points if point.accuracy == highest]
     best = tied[(len(tied) - 1) // 2]
     if len(tied) > 1:
         log.warning(

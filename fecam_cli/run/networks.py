@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fecam_cli.errors import FecamError, UsageError
 from fecam_cli.features.choice import Choice
-from fecam_cli.records import TRAINED, Network
+from fecam_cli.records import STEM_POOLS, TRAINED, Network
 from fecam_cli.run.contents import Contents
 from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
@@ -31,7 +31,7 @@ def require(network: Network | None) -> Network:
 
 def stem_setting(network: Network) -> Settings:
     """The `--stem-pool` that a network was given, by a flag or by default."""
-    return Settings(stem_pool={"small": "none", "small-pool": "max"}.get(network.stem or ""))
+    return Settings(stem_pool=STEM_POOLS.get(network.stem or ""))
 
 
 def _find_weights(request: Request, network: Network) -> Choice:

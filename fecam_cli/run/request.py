@@ -25,6 +25,7 @@ _LEADERS = {
     "backbone": ("network", "training"),
     "checkpoint": ("network",),
 }
+_NO_COLUMNS = "the images are not read from a table: leave that out"
 _NO_EFFECT_ON_OUTPUT = ("data_dir", "skip_broken")
 
 
@@ -121,7 +122,7 @@ class Request:
         from fecam_cli.data.catalog import has_columns
 
         if self.flags.given(*COLUMNS) and not any(map(has_columns, paths)):
-            self.refuse(COLUMNS, "the images are not read from a table: leave that out")
+            self.refuse(COLUMNS, _NO_COLUMNS)
 
     def check_dataset_flags(self, used: Settings) -> None:
         """Refuse the flags that a data set has not `used`."""
@@ -129,7 +130,7 @@ class Request:
             reason = "the data has a test split of its own: leave that out"
             self.refuse(("test_fraction", "split_seed"), reason)
         if not used.given(*COLUMNS):
-            self.check_columns([])
+            self.refuse(COLUMNS, _NO_COLUMNS)
 
     def refuse(self, names: Iterable[str], reason: str, zeros: bool = False) -> None:
         """Refuse any of these settings that was typed as a flag, since it would be ignored.

@@ -21,7 +21,7 @@ from fecam_cli.store.transaction import NEXT, Transaction
 
 FORMAT = "fecam-features"
 VERSION = 2  # the newest; a file has the oldest that can hold it
-SPLITS = ("train", "test")
+REQUIRED_SPLITS = ("train", "test")
 PARTS = ".parts"  # the folder of an unfinished extraction
 BLOCK_ROWS = 8192
 # The dataset that holds each column of `Samples`.
@@ -150,7 +150,7 @@ class FeatureStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         for pause in (0.1, 0.5, 0):  # a writer may replace the store between the two openings
-            self.train, self.test = (_open_split(folder, split) for split in SPLITS)
+            self.train, self.test = (_open_split(folder, split) for split in REQUIRED_SPLITS)
             self.header = self.train.header
             if self.header == self.test.header:
                 return
@@ -176,12 +176,14 @@ class FeatureStore:
 
 
 def store_exists(folder: Path) -> bool:
-    return any((place / f"{split}.h5").exists() for place in _places(folder) for split in SPLITS)
+    return any(
+        (place / f"{split}.h5").exists() for place in _places(folder) for split in REQUIRED_SPLITS
+    )
 
 
 def salvage_header(folder: Path) -> FeaturesHeader | None:
     """The header of a damaged store, from whichever split still has one."""
-    for split in SPLITS:
+    for split in REQUIRED_SPLITS:
         with suppress(DamagedFileError), _open_split(folder, split) as file:
             return file.header
     return None

@@ -9,7 +9,7 @@ from fecam_cli.data.readers.cells import OFF, ON, label_text, split_of
 from fecam_cli.data.readers.columns import NoLabelsError, choose_column, named_columns
 from fecam_cli.data.readers.list_syntax import Line
 from fecam_cli.data.splits import SPLIT_NAMES
-from fecam_cli.settings import Settings
+from fecam_cli.settings import COLUMNS, Settings
 
 ROW_NUMBERS = re.compile(r"|Unnamed: \d+|index")  # their heading, as pandas writes it
 UNLABELLED = "Unlabeled"  # Roboflow's column for images with no class
@@ -92,7 +92,7 @@ def to_rows(
     """The rows, which have a value in every column that is used, and the labels' heading."""
     if not body:
         raise LayoutError("it has no rows under its header")
-    if not header and (typed := settings.only("image_column", "label_column").as_flags()):
+    if not header and (typed := settings.only(*COLUMNS).as_flags()):
         raise NoLabelsError(f"it has no header for {typed} to refer to: add one")
     columns, one_hot = _columns(header, body, settings, is_image)
     width = len(header) or max(columns.values()) + 1
@@ -106,16 +106,19 @@ def to_rows(
             )
         cells = line.cells + [""] * width
         values = {role: cells[column] for role, column in columns.items()}
-        if missing := [role for role, value in values.items() if not label_text(value)]:
+        texts = {role: label_text(value) for role, value in values.items()}
+        if missing := [role for role, text in texts.items() if not text]:
             raise LayoutError(
                 f"line {line.number} has no {missing[0]}: fill it in, or delete the line"
             )
-        if "split" in values:
+        split = values.get("split")
+        if split:
             heading = header[columns["split"]] if header else ""
-            values["split"] = split_of(values["split"], f"line {line.number}", heading)
+            split = split_of(split, f"line {line.number}", heading)
         marked = [header[i] for i in one_hot if cells[i].lower() in ON and header[i] != UNLABELLED]
         if len(marked) > 1:
             raise LayoutError(f"line {line.number} marks several classes: an image can have one")
-        return Row(line.number, **{"label": "".join(marked)} | values)
+        label = label_text("".join(marked)) if one_hot else texts["label"]
+        return Row(line.number, values["image"], label, split, texts.get("domain"))
 
     return list(map(row, body)), header[columns["label"]] if header and not one_hot else None

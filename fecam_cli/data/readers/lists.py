@@ -9,20 +9,19 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from fecam_cli.data.folders import IMAGE_SUFFIXES, LayoutError, class_name, is_image_name, walk
-from fecam_cli.data.readers.cells import label_text
 from fecam_cli.data.readers.list_rows import Row, to_rows
 from fecam_cli.data.readers.list_syntax import IMAGE_NAME, Parser, parse_json_lines
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.splits import by_split, split_named
 from fecam_cli.data.text import read_text, whole_number
 from fecam_cli.errors import FecamError, counted, some
-from fecam_cli.settings import Settings
+from fecam_cli.settings import COLUMNS, Settings
 
 log = logging.getLogger(__name__)
 
 NAME = "an image list"
 LAYOUT = "path,label,split,domain\ncats/001.jpg,cat,train,indoor   (split and domain are optional)"
-TAKES = ("image_column", "label_column")
+TAKES = COLUMNS
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 NOT_LISTS = {
     **dict.fromkeys((".zip", ".gz", ".7z", ".rar"), "unpack it and name its folder"),
@@ -115,7 +114,7 @@ def _samples(rows: list[Row], bases: list[Path], index: _Index, split: str | Non
         written, path = locate(row, row.split or split)
         if is_image_name(rows[0].image) and not (is_image_name(written) or path.is_file()):
             raise LayoutError(f"line {row.line} has '{row.image}' for an image: delete the line")
-        label, domain = label_text(row.label), row.domain and label_text(row.domain)
+        label, domain = row.label, row.domain
         line, earlier = seen.setdefault(path, (row.line, (label, role, domain)))
         if earlier != (label, role, domain):
             raise LayoutError(f"lines {line} and {row.line} disagree on {row.image}: delete one")

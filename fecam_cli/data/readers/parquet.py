@@ -24,11 +24,11 @@ from fecam_cli.data.readers.cells import label_text, split_of
 from fecam_cli.data.readers.columns import choose_column, named_columns
 from fecam_cli.data.samples import ImageSource, Sample
 from fecam_cli.errors import FecamError, MissingExtraError, first_line
-from fecam_cli.settings import Settings
+from fecam_cli.settings import COLUMNS, Settings
 
 NAME = "Parquet"
 LAYOUT = "data/train-*.parquet and data/test-*.parquet, with an image column and a label column"
-TAKES = ("image_column", "label_column")
+TAKES = COLUMNS
 SUFFIXES = (".parquet", ".parq", ".pq")
 BATCH_ROWS = 64
 
@@ -139,8 +139,8 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, settings: Settings) -> list[Sample]:
-    files = container_splits(path, find_containers(path, SUFFIXES))
-    first, name, _ = min(files, key=lambda each: each[2] != "train")
+    files = container_splits(path, SUFFIXES)
+    first, name, _ = files[0]
     with _opened(first) as file:
         try:
             columns = _columns(file.schema_arrow, _partitions(name), settings)

@@ -24,11 +24,11 @@ from fecam_cli.data.readers.columns import choose_column, named_columns
 from fecam_cli.data.samples import ImageSource, Sample
 from fecam_cli.data.text import read_lines
 from fecam_cli.errors import FecamError, first_line, some
-from fecam_cli.settings import Settings
+from fecam_cli.settings import COLUMNS, Settings
 
 NAME = "WebDataset shards"
 LAYOUT = "train-*.tar and test-*.tar, each with 0001.jpg, 0001.cls, 0002.jpg, 0002.cls, …"
-TAKES = ("image_column", "label_column")
+TAKES = COLUMNS
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 CLASS_LISTS = ("classnames.txt", "classes.txt")
 BLOCK = 512
@@ -158,9 +158,8 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, settings: Settings) -> list[Sample]:
-    files = container_splits(path, find_containers(path, SUFFIXES))
-    first = next((file for file, _, split in files if split == "train"), files[0][0])
-    names, columns, samples = _class_names(path), _columns(first, settings), []
+    files = container_splits(path, SUFFIXES)
+    names, columns, samples = _class_names(path), _columns(files[0][0], settings), []
     for file, name, split in files:
         for key, member, text in _labelled(file, *columns):
             number = int(text) if names and text.isdecimal() else None

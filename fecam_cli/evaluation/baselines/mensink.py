@@ -61,9 +61,9 @@ def learn_metric(x: Floats, y: Labels, rng: np.random.Generator) -> Floats:
                 first, second = 0.9 * first + 0.1 * slope, 0.999 * second + 0.001 * slope**2
                 size = np.sqrt(second / (1 - 0.999**steps)) + 1e-12
                 w = w - rate * first / (1 - 0.9**steps) / size
-        best, least, waited = (
-            (w, now, 0) if (now := error(w)) < least else (best, least, waited + 1)
-        )
+        waited += 1
+        if (now := error(w)) < least:
+            best, least, waited = w, now, 0
         if waited == PATIENCE:
             break
     return best

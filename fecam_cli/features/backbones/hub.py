@@ -29,8 +29,8 @@ class DownloadError(FecamError):
     def __init__(self, name: str, error: Exception) -> None:
         causes = list(_causes(error))
         answers = (getattr(getattr(e, "response", None), "status_code", None) for e in causes)
-        self.answer = next(filter(None, answers), None)  # the hub's HTTP status
-        self.is_refusal = self.answer in REFUSALS or bool(constants.HF_HUB_OFFLINE)
+        status = next(filter(None, answers), None)
+        self.is_refusal = status in REFUSALS or bool(constants.HF_HUB_OFFLINE)
         self.is_unreachable = any(
             "Connect" in type(e).__name__ or "Proxy" in type(e).__name__ for e in causes
         )
@@ -48,20 +48,28 @@ class DownloadError(FecamError):
         )
 
 
+def _attempt(name: str, load: Callable[[bool], Loaded], cached: bool) -> Loaded:
+    try:
+        return load(cached)
+    except (FecamError, MemoryError):
+        raise
+    except Exception as error:  # each HTTP library has errors of its own
+        raise DownloadError(name, error) from error
+
+
 def from_hub(name: str, load: Callable[[bool], Loaded], download: bool = True) -> Loaded:
     """What `load` gives. Its argument tells it to use the cache alone."""
-    pauses = list(PAUSES)
-    for cached in (True, *[False] * (1 + len(PAUSES)) * download):
-        try:
-            return load(cached)
-        except (FecamError, MemoryError):
+    try:
+        return _attempt(name, load, cached=True)
+    except DownloadError:
+        if not download:
             raise
-        except Exception as error:  # each HTTP library has errors of its own
-            failure = DownloadError(name, error)
-            failure.__cause__ = error
-        if not cached:
-            if not (failure.may_pass and pauses):
-                break
+    for pause in PAUSES:
+        try:
+            return _attempt(name, load, cached=False)
+        except DownloadError as failure:
+            if not failure.may_pass:
+                raise
             log.info("Cannot get the weights of %s (%s): trying again", name, failure.reason)
-            time.sleep(pauses.pop(0))
-    raise failure
+        time.sleep(pause)
+    return _attempt(name, load, cached=False)

@@ -12,7 +12,7 @@ from fecam_cli.features import architectures, checkpoints
 from fecam_cli.features.backbones.base import Backbone
 from fecam_cli.features.backbones.hub import from_hub
 from fecam_cli.features.choice import Choice
-from fecam_cli.records import Preprocessing
+from fecam_cli.records import STEM_POOLS, Preprocessing
 from fecam_cli.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -39,8 +39,8 @@ def _from_file(
     first = state.get("conv1.weight")
     if isinstance(module, ResNet) and first is not None and first.shape[1:] == (3, 3, 3):
         how = architectures.adjusted(own, settings.over(Settings(img_size=SMALL_STEM_SIZE)))
-        stems = {"max": "small-pool", "none": "small", None: architectures.paper_stem(how.size)}
-        stem = stems[settings.stem_pool]
+        asked = (stem for stem, pool in STEM_POOLS.items() if pool == settings.stem_pool)
+        stem = next(asked, architectures.paper_stem(how.size))
         module = architectures.build(name, how.size, stem)
         if not (choice.recorded or (settings.stem_pool and settings.img_size)):
             log.info(
