@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from fecam_cli.data.folders import listing
+from fecam_cli.data.folders import subfolders
 from fecam_cli.data.text import read_text
 from fecam_cli.errors import FecamError
 from fecam_cli.evaluation.collation import collate
@@ -73,7 +73,7 @@ def _read(path: Path) -> list[Result]:
             return results
         advice = run.addressed("make some with `fecam evaluate` or `fecam compare`")
         raise FecamError(f"{path} has no results: {advice}")
-    runs = [Run(folder) for folder in listing(path).folders if _is_run(folder)]
+    runs = [Run(folder) for folder in subfolders(path) if _is_run(folder)]
     files = sorted(file for name in LOGS for file in path.rglob(name)) if path.is_dir() else [path]
     found = {file: _from_file(file) for file in files if not any(run.owns(file) for run in runs)}
     found |= {run.root: _from_run(run) for run in runs}

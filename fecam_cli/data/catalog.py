@@ -13,7 +13,7 @@ from platformdirs import user_cache_dir
 from fecam_cli.data.builtin import BUILTIN, builtin_name, locating
 from fecam_cli.data.builtin.base import Builtin, squeezed
 from fecam_cli.data.dataset import Dataset, assemble, split_samples
-from fecam_cli.data.folders import class_name, expecting, images_below, listing
+from fecam_cli.data.folders import class_name, expecting, images_below, subfolders
 from fecam_cli.data.readers import find_reader, list_folder, read_samples
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.splits import split_folders
@@ -60,7 +60,7 @@ def _open_path(path: Path, settings: Settings) -> Dataset:
         if known := locating.recognize(root):
             return _open_builtin(known, root, settings)
     name = class_name(path.stem if path.is_file() else path.resolve().name)
-    if len(roots) > 1 and len(listing(path).folders) == 1 and not find_reader(path):
+    if len(roots) > 1 and len(subfolders(path)) == 1 and not find_reader(path):
         inner = roots[1]  # may be the top folder that unpacking an archive leaves
         if class_name(inner.name) == name or split_folders(inner) or find_reader(inner):
             path = inner

@@ -5,7 +5,7 @@ import math
 import os
 import textwrap
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -56,21 +56,35 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def listing(folder: Path) -> Entries:
-    """The entries of a folder; none if there is no such folder."""
+def _scan(folder: Path, wanted: Callable[[os.DirEntry[str]], object]) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as scan:
-            entries = [e for e in scan if not (e.name.startswith(".") or _is_junk(e.name))]
+            kept = filter(wanted, scan)
+            entries = [e for e in kept if not (e.name.startswith(".") or _is_junk(e.name))]
     except (FileNotFoundError, NotADirectoryError):
         entries = []
     except OSError as error:
         raise FecamError(
             f"cannot list {folder} ({error.strerror}): check its permissions, or move it away"
         ) from error
+    return sorted(entries, key=lambda entry: (class_name(entry.name), entry.name))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The folders of `listing`, without the cost of sorting the files beside them."""
+    return [folder / entry.name for entry in _scan(folder, _is_folder)]
+
+
+def listing(folder: Path) -> Entries:
+    """The entries of a folder; none if there is no such folder."""
     found = Entries([], [], [])
-    for entry in sorted(entries, key=lambda entry: (class_name(entry.name), entry.name)):
+    for entry in _scan(folder, bool):
         path, is_link = folder / entry.name, entry.is_symlink()
-        if path.is_dir() if is_link else entry.is_dir():
+        if _is_folder(entry):
             found.folders.append(path)
         elif is_image_name(entry.name) and (is_link or entry.is_file()):
             found.images.append(path)  # a dangling link too, to be reported as broken

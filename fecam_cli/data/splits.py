@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from fecam_cli.data.folders import listing
+from fecam_cli.data.folders import listing, subfolders
 
 SPLITS = ("train", "test", "val")
 SPLIT_NAMES = {
@@ -39,22 +39,22 @@ def by_split(root: Path, paths: Iterable[Path]) -> dict[str | None, list[Path]]:
 
 def _unwrapped(folder: Path) -> Path:
     """The folder that holds the classes, in Final_Training/Images/ or seg_train/seg_train/."""
-    inner = listing(folder).folders
+    inner = subfolders(folder)
     wraps = len(inner) == 1 and inner[0].name.lower() in ("images", folder.name.lower())
-    return inner[0] if wraps and listing(inner[0]).folders else folder
+    return inner[0] if wraps and subfolders(inner[0]) else folder
 
 
 def split_folders(root: Path) -> dict[str, Path]:
     """The "train", "test" and "val" folders of `root`; none if it is not laid out that way."""
-    folders = listing(root).folders
+    folders = subfolders(root)
     plain = {role: path for path in folders if (role := SPLIT_NAMES.get(path.name.lower()))}
     named = {r: paths[0] for r, paths in by_split(root, folders).items() if r and len(paths) == 1}
     if "train" not in (splits := named | plain):
         return {}
-    train = listing(_unwrapped(splits["train"]))
+    classes = subfolders(train := _unwrapped(splits["train"]))
     # Among other folders, "train" may well be a class, as it is in CIFAR-100. So may train_station.
-    signs = [len(plain) == len(folders), len(plain) > 1, bool(train.folders)]
-    holds_the_classes = len(train.folders) > max(1, len(folders) - len(splits))
-    if ("train" in plain and sum(signs) >= 2) or (holds_the_classes and not train.images):
+    signs = [len(plain) == len(folders), len(plain) > 1, bool(classes)]
+    holds_the_classes = len(classes) > max(1, len(folders) - len(splits))
+    if ("train" in plain and sum(signs) >= 2) or (holds_the_classes and not listing(train).images):
         return {role: _unwrapped(path) for role, path in splits.items()}
     return {}

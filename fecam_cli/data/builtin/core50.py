@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fecam_cli.data.builtin.base import Archive, Builtin
 from fecam_cli.data.dataset import natural_order
-from fecam_cli.data.folders import LayoutError, listing
+from fecam_cli.data.folders import LayoutError, subfolders
 from fecam_cli.data.readers.class_folders import samples_below
 from fecam_cli.data.samples import Sample
 from fecam_cli.errors import some
@@ -14,7 +14,7 @@ SESSIONS = {f"s{n}": "test" if n in (3, 7, 10) else "train" for n in range(1, 12
 
 
 def _has_objects(root: Path) -> bool:
-    objects = [each for session in SESSIONS for each in listing(root / session).folders]
+    objects = [each for session in SESSIONS for each in subfolders(root / session)]
     return bool(objects) and all(re.fullmatch(r"o\d+", each.name) for each in objects)
 
 

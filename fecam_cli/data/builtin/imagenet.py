@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fecam_cli.data.builtin.base import Archive, Builtin
-from fecam_cli.data.folders import LayoutError, listing
+from fecam_cli.data.folders import LayoutError, listing, subfolders
 from fecam_cli.data.readers import class_folders
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.splits import split_folders
@@ -73,7 +73,7 @@ def read_subset(root: Path) -> list[Sample]:
 
 
 def _wnid_folders(folder: Path) -> dict[str, Path]:
-    return {child.name: child for child in listing(folder).folders if WNID.fullmatch(child.name)}
+    return {child.name: child for child in subfolders(folder) if WNID.fullmatch(child.name)}
 
 
 def _training_folders(root: Path) -> dict[str, Path]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fecam_cli.data.builtin import BUILTIN
 from fecam_cli.data.builtin.base import Builtin
-from fecam_cli.data.folders import LayoutError, expecting, listing
+from fecam_cli.data.folders import LayoutError, expecting, listing, subfolders
 from fecam_cli.data.splits import split_folders
 
 KAGGLE_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
@@ -14,7 +14,7 @@ KAGGLE_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
 def inward(folder: Path, depth: int = 3) -> Iterator[Path]:
     """The folder, then the folders that it merely wraps."""
     yield folder
-    children, name = listing(folder).folders, folder.resolve().name
+    children, name = subfolders(folder), folder.resolve().name
     wrapped = [child for child in children if len(children) == 1 or child.name == name]
     if depth and wrapped and not split_folders(folder):
         yield from inward(wrapped[0], depth - 1)
@@ -30,7 +30,7 @@ def recognize(root: Path) -> Builtin | None:
 
 
 def _folders_called(known: Builtin, parent: Path) -> list[Path]:
-    return [folder for folder in listing(parent).folders if known.is_called(folder.name)]
+    return [folder for folder in subfolders(parent) if known.is_called(folder.name)]
 
 
 def find(known: Builtin, parent: Path) -> Path | None:

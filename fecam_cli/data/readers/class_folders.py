@@ -10,7 +10,7 @@ from fecam_cli.data.folders import (
     check_no_loose_images,
     class_folders,
     class_name,
-    listing,
+    subfolders,
 )
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.splits import split_folders, split_named
@@ -42,7 +42,7 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     else:
         _warn_of_hidden_splits(folder, {sample.label for sample in train})
     used = {each.relative_to(path).parts[0] for each in splits.values()}
-    if splits and (others := [f.name for f in listing(path).folders if f.name not in used]):
+    if splits and (others := [f.name for f in subfolders(path) if f.name not in used]):
         log.info(
             "reading %s in %s as splits, and leaving out %s", some(sorted(used)), path, some(others)
         )

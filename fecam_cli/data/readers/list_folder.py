@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from fecam_cli.data.folders import LayoutError, class_name, listing
+from fecam_cli.data.folders import LayoutError, class_name, listing, subfolders
 from fecam_cli.data.readers import lists
 from fecam_cli.data.readers.columns import NoLabelsError
 from fecam_cli.data.samples import Sample
@@ -45,7 +45,7 @@ def matches(path: Path) -> bool:
 def read(path: Path, settings: Settings) -> list[Sample]:
     """The listed samples; or none, if there are class folders and the lists add nothing to them."""
     splits = split_folders(path)
-    folders = listing(splits.get("train", path)).folders
+    folders = subfolders(splits.get("train", path))
     classes = [each for each in folders if not split_named(each.name) and listing(each).images]
     if len(classes) < 2 or settings.given(*TAKES):
         return _listed(path, settings)
@@ -56,7 +56,7 @@ def read(path: Path, settings: Settings) -> list[Sample]:
         return []
     pairs = {(Path(str(each.image)).parent, each.label) for each in samples}
     are_mixed = len(pairs) > len(dict(pairs))  # so the folders are not the classes
-    has_test = any(listing(splits[role]).folders for role in ("test", "val") if role in splits)
+    has_test = any(subfolders(splits[role]) for role in ("test", "val") if role in splits)
     brings_test = not has_test and any(each.split != "train" for each in samples)
     return samples if are_mixed or brings_test else []
 
