@@ -58,4 +58,4 @@ def compare(
     for name in set(entries.values()).difference(known):
         load_class(name)  # so that a slip shows before any work
     words = ["compare", "--methods", shlex.quote(",".join(typed))]
-    return run_comparison(request, words, seeds, drawing, partial(_score, entries))
+    return run_comparison(request, words, seeds, drawing, partial(_score, entries), idle)

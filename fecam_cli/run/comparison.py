@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,14 +39,16 @@ class Comparison:
     settings: dict[str, Any]  # of the data and the tasks, resolved
     preset: str | None
     command: str
+    refused: Collection[str]  # settings that the command would refuse as flags
 
     def _fields(self, classifier: dict[str, Any]) -> dict[str, Any]:
         """What a result says of itself."""
         header = self.store.header
         typed = self.settings | self.given.given("classifier")
+        typed = {name: value for name, value in typed.items() if name not in self.refused}
         fields = provenance.shared_fields(header.source, typed, self.command, header.versions)
-        fields["settings"] = Settings.recorded(fields["settings"]).without("classifier").given()
-        fields["settings"] |= classifier
+        recorded = Settings.recorded(self.settings | fields["settings"]).without("classifier")
+        fields |= {"seed": recorded.seed, "settings": recorded.given() | classifier}
         return fields | {"identity": provenance.identity(header.source, "", header.identity)}
 
     def score_method(self, settings: Settings, label: str) -> Result:
@@ -107,8 +109,12 @@ def run_comparison(
     seeds: Sequence[int],
     drawing: Drawing,
     score: Callable[[Comparison], list[Result]],
+    unused: Collection[str] = (),
 ) -> list[Result]:
-    """Score a comparison for each seed, and write the results. `words` begin the command line."""
+    """Score a comparison for each seed, and write the results.
+
+    `words` begin the command line, and `unused` are the settings that no classifier in it has.
+    """
     run, name = request.run, words[0]
     command = " ".join([*words, "--seeds", ",".join(map(str, seeds))] if seeds else words)
     request.refuse(["seed"] * bool(seeds), "--seeds takes its place: leave it out", zeros=True)
@@ -152,6 +158,7 @@ def run_comparison(
                     settings.given(),
                     preset,
                     command,
+                    {*unused, "seed"} if seeds else unused,
                 )
             )
             for tasks, settings in protocols

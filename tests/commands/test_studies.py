@@ -1,5 +1,6 @@
 import csv
 import io
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -104,3 +105,17 @@ def test_domains_are_named_and_come_in_the_order_asked_for(fecam):
     assert "night" in fecam("evaluate").out
     line = "compare --methods ncm --scenario domain --seeds 0,1 --run-dir other"
     assert "over 2 domain orders" in fecam(f"{line} --features fecam-run/features").out
+
+
+@pytest.mark.parametrize(
+    "line", ["compare --methods fecam,lda --seeds 1,2", "compare --methods ncm", "ablate --seeds 3"]
+)
+def test_the_commands_that_a_result_gives_repeat_it(fecam, imported, line):
+    fecam("fit --gamma1 5")
+    first = fecam(f"{line} --json").json
+    shutil.rmtree(imported)
+    *earlier, last = (command.removeprefix("fecam ") for command in first[0]["commands"])
+    for command in earlier:
+        fecam(command)
+    again = fecam(f"{last} --json").json
+    assert [each["steps"] for each in again] == [each["steps"] for each in first]
