@@ -96,6 +96,7 @@ def evaluate(
         header, stats = stage.header, held.require_stats()
         if not images:
             stage.check()
+            drawing = replace(drawing, report=drawing.report or stage.has_outdated_report)
         if not (request.flags.given("classifier") or request.in_pipeline):
             for change in choose_formula(request, header, header.source.non_negative).changes[:1]:
                 log.info("Evaluating as fitted, and not as %s has it (%s)", run.config, change)

@@ -94,3 +94,11 @@ def test_hostile_class_names_reach_the_terminal_as_text(fecam):
     out = fecam("status").out
     assert "[bold]a[/]" in out
     assert "\x1b" not in out
+
+
+def test_a_report_that_is_there_follows_the_results(fecam, imported):
+    fecam("run --report")
+    fecam("fit --force --method fecam-diagonal")
+    fecam("evaluate")
+    assert "fecam-diagonal" in (imported / "report.html").read_text()
+    assert fecam("status --json").json["stages"]["evaluate"]["state"] == "current"

@@ -64,6 +64,11 @@ class Evaluate(Stage):
         same = saved and (saved.identity, saved.published) == (self.identity, self.published)
         return saved if same else None
 
+    @property
+    def has_outdated_report(self) -> bool:
+        report = self.run.report
+        return report.exists() and self.header.identity.encode() not in report.read_bytes()
+
     def summary(self) -> str | None:
         saved, stats = self.saved, self.held.stats
         if not (saved and stats and saved.identity.get("statistics") == stats.identity):
@@ -97,9 +102,8 @@ class Evaluate(Stage):
             )
         if not self.current_result:
             return Verdict(state)
-        report = self.run.report
-        if report.exists() and header.identity.encode() not in report.read_bytes():
-            return Verdict("stale", [f"{report.name} is of another classifier"])
+        if self.has_outdated_report:
+            return Verdict("stale", [f"{self.run.report.name} is of another classifier"])
         return Verdict("current")
 
     def line(self, force: bool) -> str:
