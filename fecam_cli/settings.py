@@ -23,6 +23,9 @@ PIXEL_NORMS = {
     "none": ((0.0,) * 3, (1.0,) * 3),
     "bytes": ((0.0,) * 3, (1 / 255,) * 3),  # gives 0 to 255
 }
+# Values that mean the same as leaving their setting out.
+NEUTRAL: dict[str, object] = {"layers": "last", "rank": 0}
+
 _NUMBER = r"-?\d*\.?\d+"
 
 
@@ -251,6 +254,9 @@ class Settings:
     )
     merge: str | None = setting(
         "classifier", one_of("exact", "halves"), "How a returning class is merged. Default: exact."
+    )
+    rank: int | None = setting(
+        "classifier", whole(0), "Directions that each class of fecam-pooled keeps. Default: 0, all."
     )
 
     device: str | None = setting("machine", DEVICE, "auto, cpu, cuda, cuda:N or mps.")

@@ -27,20 +27,24 @@ def algorithm1(x, y, queries, power=0.5, gamma1=1, gamma2=1, normalize="correlat
     return np.array(columns).T
 
 
-def pooled(x, y, queries):
+def pooled(x, y, queries, rank=None):
     """docs/method.md, step by step, for features that are never negative."""
     t, identity = np.sqrt(x.astype(np.float64)), np.eye(x.shape[1])
-    counts, means, scatters = [], [], []
+    counts, means, scatters, rests = [], [], [], 0
     for label in np.unique(y):
         own = t[y == label]
         centre, energy = own.mean(axis=0), (own**2).sum(axis=1).mean()
-        projected = (own - centre) @ (identity - np.outer(centre, centre) / (centre @ centre))
+        projection = identity - np.outer(centre, centre) / (centre @ centre)
+        scatter = (own - centre).T @ (own - centre)
+        widest = np.linalg.svd(own - centre)[2][:rank]
+        kept = scatter @ widest.T @ widest
+        rests += projection @ np.diag(np.diag(scatter - kept)) @ projection / energy
         counts.append(len(own))
         means.append(centre / np.sqrt(energy))
-        scatters.append(projected.T @ projected / energy)
+        scatters.append(projection @ kept @ projection / energy)
 
     width, freedom, between = len(identity), len(x) - 1, means - np.mean(means, axis=0)
-    v = (sum(scatters) + between.T @ between) / freedom
+    v = (sum(scatters) + rests + between.T @ between) / freedom
     a = v + (0.1 + 2 * width / freedom) * np.trace(v) / width * identity
     g = np.sum(means, axis=0) / (len(means) + 1)
     spread = np.mean([(m - g) @ np.linalg.solve(a, m - g) for m in means])

@@ -64,7 +64,7 @@ class _Fitted(NamedTuple):
         large = header.source.label_type == "int" and max(values) >= 2**63  # not to become floats
         labels = np.array(values, (np.uint64 if min(values) >= 0 else object) if large else None)
         columns = np.argsort(labels)
-        header = replace(header, tasks=list(classifier.tasks))
+        header = replace(header, tasks=list(classifier.tasks), space=classifier.space)
         return _Fitted(header, classifier.in_memory(), labels[columns], columns)
 
     def name(self, label: object) -> str:
@@ -119,6 +119,9 @@ class FeCAM(ClassifierMixin, BaseEstimator):
     normalize : "correlation", "determinant" or "none"
     merge : "exact" or "halves"
         How `partial_fit` merges more samples into a known class.
+    rank : int
+        For "fecam-pooled", how many directions of its own scatter each class keeps. Adding samples
+        to a known class is then approximate.
 
     Attributes
     ----------
@@ -141,6 +144,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         gamma2: float | None = None,
         normalize: str | None = None,
         merge: str = "exact",
+        rank: int | None = None,
     ) -> None:
         self.method = method
         self.recipe = recipe
@@ -149,6 +153,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         self.gamma2 = gamma2
         self.normalize = normalize
         self.merge = merge
+        self.rank = rank
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -206,7 +211,9 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         source = old.header.source if old else own
         formula, space = resolve(given, source.non_negative)
         if old and not formula.can_use(old.header.space):
-            raise FecamError("`recipe` and `tukey` cannot change between calls: use `fit`")
+            raise FecamError(
+                "`recipe` and `tukey` cannot change between calls, nor can `rank` rise: use `fit`"
+            )
         columns = list(getattr(checker, "feature_names_in_", ())) or None
         header = (
             old.header
@@ -283,4 +290,4 @@ class FeCAM(ClassifierMixin, BaseEstimator):
             state["_fitted"] = fitted._replace(header=replace(fitted.header, feature_names=names))
         elif "_fitted" in state:
             state["_fitted"] = _read(Path("the pickle"), io.BytesIO(state["_fitted"]))
-        super().__setstate__(state)
+        super().__setstate__({"rank": None} | state)

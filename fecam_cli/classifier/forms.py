@@ -14,6 +14,8 @@ from fecam_cli.classifier.backend import Array, Backend, Floats, namespace, padd
 from fecam_cli.classifier.triangles import unpack_lower
 
 Kernel = Callable[[Array], Array]  # from points to distances (points, classes)
+# The same, given ‖Sx‖² of each point too: it is a product that all kernels have in common.
+SharingKernel = Callable[[Array, Array], Array]
 Constant = Callable[[Floats], Array]  # puts an array into a traced graph
 
 PANEL = 64
@@ -26,6 +28,7 @@ class FullFactor:
     prototype: Floats  # (D,)
     factor: Floats  # F: lower triangular, packed, float32
 
+    shared: ClassVar[None] = None  # it has no share of S
     load: ClassVar[float] = 1 / 8  # the share of one CPU kernel that a class fills
 
     def precision(self, shared: Floats | None) -> Floats:
@@ -35,7 +38,7 @@ class FullFactor:
     @classmethod
     def kernel(
         cls, models: Sequence[Self], shared: Floats | None, origin: Floats, backend: Backend
-    ) -> Kernel:
+    ) -> SharingKernel:
         """‖F(x − μ)‖² in half the flops of a full product, for points (1, x − origin).
 
         Rows k to k + 64 of a triangular F read only the first k + 64 coordinates. That panel of
@@ -51,7 +54,7 @@ class FullFactor:
         ]
         panels = [panel.reshape(-1, panel.shape[-1]) for panel in panels]
 
-        def kernel(points: Array) -> Array:
+        def kernel(points: Array, shared_norms: Array) -> Array:
             total = 0
             for panel in panels:
                 y = (points[:, : panel.shape[1]] @ panel.T).reshape(len(points), len(models), -1)
@@ -98,7 +101,7 @@ class LowRank:
     @classmethod
     def kernel(
         cls, models: Sequence[Self], shared: Floats | None, origin: Floats, backend: Backend
-    ) -> Kernel:
+    ) -> SharingKernel:
         """xᵀPx − 2xᵀPμ + μᵀPμ for points (1, x − origin), in float64 as the terms nearly cancel."""
         diagonals, shares, directions, weights = zip(*(m._parts() for m in models), strict=True)
         centres = np.stack([model.prototype - origin for model in models])
@@ -118,17 +121,15 @@ class LowRank:
             ),
         )
         any_diagonal = np.any(diagonals)
-        whitening = None if shared is None else backend.put(shared)
 
-        def kernel(points: Array) -> Array:
+        def kernel(points: Array, shared_norms: Array) -> Array:
             xp = namespace(points)
             points = xp.asarray(points, dtype=xp.float64)
             total = points @ linear.T + (points @ projection.T) ** 2 @ mixing
             if any_diagonal:
                 total += points[:, 1:] ** 2 @ diagonal.T
-            if whitening is not None:
-                whitened = points[:, 1:] @ whitening.T
-                total += xp.linalg.vecdot(whitened, whitened)[:, None] * share
+            if shared is not None:
+                total += shared_norms[:, None] * share
             return total.clip(min=0)
 
         return kernel

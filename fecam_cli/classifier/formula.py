@@ -1,5 +1,6 @@
 """One formula covers the printed algorithm and the authors' code. These are its settings."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ class Space:
 
     power: float | None
     unit: bool
+    rank: int | None = None  # the most directions that a class's scatter keeps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +27,11 @@ class Formula:
     gamma2: float
     normalize: str = "correlation"
     merge: str = "exact"
+    rank: int | None = None
 
     @property
     def space(self) -> Space:
-        return Space(power=self.power, unit=self.scaling == "before")
+        return Space(power=self.power, unit=self.scaling == "before", rank=self.rank)
 
     @property
     def ends_on_sphere(self) -> bool:
@@ -38,7 +41,8 @@ class Formula:
     def can_use(self, space: Space) -> bool:
         """Whether moments taken in `space` serve. The mean does not depend on the power."""
         if method_named(self.method).needs_scatter:
-            return space == self.space
+            enough = space.rank is None or (self.rank or math.inf) <= space.rank
+            return enough and replace(space, rank=self.rank) == self.space
         return space.unit == self.space.unit
 
     def settings(self) -> dict[str, Any]:
@@ -51,6 +55,7 @@ class Formula:
             "gamma2": self.gamma2,
             "normalize": self.normalize,
             "merge": self.merge,
+            "rank": self.rank or 0,
         }
         ignored = method_named(self.method).ignores
         return {name: value for name, value in values.items() if name not in ignored}
@@ -64,6 +69,7 @@ class Formula:
             shrinkage or ("gamma1" in values and f"γ {self.gamma1:g}"),
             "normalize" in values and f"normalize {self.normalize}",
             self.merge != "exact" and f"merge {self.merge}",
+            self.rank and f"rank {self.rank}",
         ]
         return "; ".join(part for part in parts if part)
 
@@ -87,7 +93,7 @@ def resolve(settings: Settings, non_negative: bool) -> tuple[Formula, Space]:
     }
     if settings.tukey:
         overrides["power"] = None if settings.tukey == "off" else float(settings.tukey)
-    formula = replace(formula, **overrides)
+    formula = replace(formula, **overrides | {"rank": overrides.get("rank") or None})
     if non_negative and not (method.needs_scatter or settings.tukey):
         return formula, recipe.space  # so that a later change of method needs no features
     return formula, formula.space

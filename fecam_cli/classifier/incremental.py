@@ -5,7 +5,7 @@ hold. Moments and models are loaded on demand, so that they may lie in memory, s
 or be measured only as they are written: those of many classes outgrow memory.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from typing import Self, TypeVar
@@ -35,6 +35,10 @@ def loader(value: Value) -> Callable[[], Value]:
 
 
 NOTHING_SHARED = loader(None)
+
+
+def _truncated(load: Callable[[], Moments], rank: int | None) -> Moments:
+    return load().truncated(rank)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +80,7 @@ class IncrementalClassifier:
     def _merged(self, first: Summary, second: Summary) -> Summary:
         merge = MERGES[self.formula.merge]
         return Summary(
-            lambda: merge(first.moments(), second.moments()),
+            lambda: merge(first.moments(), second.moments()).truncated(self.space.rank),
             np.concatenate([first.fingerprints, second.fingerprints]),
         )
 
@@ -88,7 +92,29 @@ class IncrementalClassifier:
 
     def with_formula(self, formula: Formula) -> Self:
         """The classifier of another method or other settings, on the same moments."""
-        return self if formula == self.formula else replace(self, formula=formula, models={})
+        if formula == self.formula:
+            return self
+        other = replace(self, formula=formula, models={})
+        if formula.rank in (None, self.space.rank):
+            return other
+        return replace(other, space=formula.space)._with_summaries(
+            replace(each, moments=partial(_truncated, each.moments, formula.rank))
+            for each in self._distinct
+        )
+
+    @property
+    def _distinct(self) -> list[Summary]:
+        """Each summary once: what a class was taught may be all that its task brought."""
+        return list(dict.fromkeys([*self.summaries.values(), *self.taught.values()]))
+
+    def _with_summaries(self, summaries: Iterable[Summary]) -> Self:
+        """The classifier with these in place of `_distinct`."""
+        new = dict(zip(self._distinct, summaries, strict=True))
+        return replace(
+            self,
+            summaries={key: new[each] for key, each in self.summaries.items()},
+            taught={name: new[each] for name, each in self.taught.items()},
+        )
 
     def with_tasks(self, tasks: Sequence[Task], summarize: Callable[[Task, str], Summary]) -> Self:
         """The classifier after further tasks. `summarize` gives what a task brings of a class."""
@@ -99,15 +125,16 @@ class IncrementalClassifier:
 
     def learn(self, classes: Mapping[str, tuple[Floats, Fingerprints]]) -> Self:
         """The classifier after these features. New classes make one new task."""
-        return self._teach(
-            {
-                name: Summary(partial(measure, name, rows, self.space), fingerprints)
-                for name, (rows, fingerprints) in classes.items()
-            }
-        )
+
+        def summarize(name: str, rows: Floats, fingerprints: Fingerprints) -> Summary:
+            whole = partial(measure, name, rows, self.space)
+            return Summary(partial(_truncated, whole, self.space.rank), fingerprints)
+
+        return self._teach({name: summarize(name, *each) for name, each in classes.items()})
 
     def take_in(self, other: "IncrementalClassifier") -> Self:
         """The classifier after all that `other` was taught, in the steps in which it was."""
+        other = other.with_formula(self.formula)  # of no higher rank
         steps: dict[int, dict[str, Summary]] = {}
         for name, tasks in other.appearances.items():
             if name in other.taught:
@@ -168,20 +195,16 @@ class IncrementalClassifier:
 
     def verify(self) -> None:
         """Load everything once, so that any damage to a file is found."""
-        summaries = dict.fromkeys([*self.summaries.values(), *self.taught.values()])
-        for load in [*(each.moments for each in summaries), *self.models.values()]:
+        for load in [*(each.moments for each in self._distinct), *self.models.values()]:
             load()
 
     def loaded(self) -> Self:
         """The same classifier, with all its moments in memory."""
-        distinct = list(dict.fromkeys([*self.summaries.values(), *self.taught.values()]))
-        moments = NUMPY.map(lambda each: each.moments(), distinct, self.feature_dim)
-        loaded = {s: replace(s, moments=loader(m)) for s, m in zip(distinct, moments, strict=True)}
-        return replace(
-            self,
-            summaries={key: loaded[each] for key, each in self.summaries.items()},
-            taught={name: loaded[each] for name, each in self.taught.items()},
-        )
+
+        def load(summary: Summary) -> Summary:
+            return replace(summary, moments=loader(summary.moments()))
+
+        return self._with_summaries(NUMPY.map(load, self._distinct, self.feature_dim))
 
     def in_memory(self, backend: Backend = NUMPY) -> Self:
         """The same classifier, with all its moments loaded and all its models derived."""

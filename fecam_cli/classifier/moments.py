@@ -25,6 +25,7 @@ class Moments:
     center: Floats  # (D,) of t
     scatter: Floats | None = None  # packed
     scatter_factor: Floats | None = None  # (rank, D) R, for few samples: the scatter is RᵀR
+    residual: Floats | None = None  # (D,) the diagonal of what `truncated` has cut from it
 
     @staticmethod
     def from_record(record: Mapping[str, Any]) -> "Moments":
@@ -34,6 +35,7 @@ class Moments:
             center=record["center"],
             scatter=record.get("scatter"),
             scatter_factor=record.get("root"),
+            residual=record.get("residual"),
         )
 
     def record(self) -> dict[str, Any]:
@@ -52,9 +54,10 @@ class Moments:
     @property
     def scatter_rows(self) -> Floats:
         """`scatter_factor`, with no rows where the samples do not vary."""
-        return (
+        rows = (
             np.zeros((0, self.feature_dim)) if self.scatter_factor is None else self.scatter_factor
         )
+        return rows.astype(np.float64, copy=False)
 
     def packed(self) -> Floats:
         return (
@@ -66,20 +69,32 @@ class Moments:
 
     def variances(self) -> Floats:
         if self.scatter is None:
-            return (self.scatter_rows**2).sum(axis=0) / self.degrees_of_freedom
+            cut = 0 if self.residual is None else self.residual
+            return ((self.scatter_rows**2).sum(axis=0) + cut) / self.degrees_of_freedom
         return (
             self.scatter[np.arange(1, self.feature_dim + 1).cumsum() - 1] / self.degrees_of_freedom
         )
 
     def scaled(self, factor: float) -> "Moments":
         """The same, with `factor` times the scatter."""
+        scales = {"scatter": factor, "scatter_factor": factor**0.5, "residual": factor}
+        held = ((name, getattr(self, name), scale) for name, scale in scales.items())
+        return replace(self, **{name: scale * old for name, old, scale in held if old is not None})
+
+    def truncated(self, rank: int | None) -> "Moments":
+        """The same, with only the `rank` widest directions, and the diagonal of all the others."""
+        rows = self.scatter_rows  # orthogonal, and rising in length
+        if rank is None or (self.scatter is None and len(rows) <= rank):
+            return self
         if self.scatter is not None:
-            return replace(self, scatter=self.scatter * factor)
+            values, vectors = np.linalg.eigh(unpack_symmetric(self.scatter))
+            rows = vectors.T * values.clip(min=0)[:, None] ** 0.5
         return replace(
             self,
-            scatter_factor=None
-            if self.scatter_factor is None
-            else self.scatter_factor * factor**0.5,
+            scatter=None,
+            scatter_factor=rows[-rank:].astype(np.float32),
+            residual=(rows[:-rank] ** 2).sum(axis=0)
+            + (0 if self.residual is None else self.residual),
         )
 
 
@@ -103,7 +118,7 @@ def _without_rounding(moments: Moments) -> Moments:
 
 
 def measure(name: str, features: Floats, space: Space, backend: Backend = NUMPY) -> Moments:
-    """The moments of one class's features (samples, D). Errors give its `name`."""
+    """The moments of one class's features (samples, D), untruncated. Errors give its `name`."""
     x: Floats = features.astype(np.float64)
     check_tukey(x, space.power, f"class '{name}'")
     x = unit(x) if space.unit else x
@@ -115,7 +130,7 @@ def measure(name: str, features: Floats, space: Space, backend: Backend = NUMPY)
         )
     moments = Moments(count=len(x), mean=x.mean(axis=0), center=t.mean(axis=0))
     t -= moments.center
-    if is_few(*x.shape):
+    if is_few(*x.shape) or (space.rank and len(x) < x.shape[1]):  # then quicker to truncate
         return replace(moments, scatter_factor=_principal(t, moments.center))
     centred = backend.put(t)
     return _without_rounding(replace(moments, scatter=backend.get(pack(centred.T @ centred))))
@@ -126,13 +141,14 @@ def _joined(a: Moments, b: Moments, between: Floats) -> Moments:
     count = a.count + b.count
     mean = (a.count * a.mean + b.count * b.mean) / count
     center = (a.count * a.center + b.count * b.center) / count
-    if is_few(count, a.feature_dim):
-        scatter_factor = _principal(
-            np.concatenate([a.scatter_rows, b.scatter_rows, between]), center
-        )
-        return Moments(count=count, mean=mean, center=center, scatter_factor=scatter_factor)
+    merged = Moments(count=count, mean=mean, center=center)
+    residuals = [each.residual for each in (a, b) if each.residual is not None]
+    if residuals or is_few(count, a.feature_dim):
+        rows = np.concatenate([a.scatter_rows, b.scatter_rows, between])
+        residual = np.sum(residuals, axis=0) if residuals else None
+        return replace(merged, scatter_factor=_principal(rows, center), residual=residual)
     scatter = a.packed() + b.packed() + pack(between.T * between)
-    return _without_rounding(Moments(count=count, mean=mean, center=center, scatter=scatter))
+    return _without_rounding(replace(merged, scatter=scatter))
 
 
 def merge_exactly(a: Moments, b: Moments) -> Moments:

@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from fecam_cli.classifier.backend import NUMPY, Backend, Floats
-from fecam_cli.classifier.forms import ClassModel, Kernel
+from fecam_cli.classifier.backend import NUMPY, Array, Backend, Floats, namespace
+from fecam_cli.classifier.forms import ClassModel, SharingKernel
 from fecam_cli.classifier.formula import Formula
 from fecam_cli.classifier.transforms import embed
 from fecam_cli.errors import FecamError
@@ -59,16 +60,28 @@ def squared_distances(
     list(NUMPY.map(place, blocks, feature_dim))
     points, result = backend.put(host), np.empty((count, classes), dtype=dtype)
 
-    def jobs() -> Iterator[tuple[Kernel, list[int], slice]]:
+    @cache
+    def shared_norms() -> Array:
+        """‖S(x − origin)‖² of each point."""
+        xp, whitening = namespace(points), backend.put(np.asarray(shared))
+
+        def norms(rows: slice) -> Array:
+            whitened = xp.asarray(points[rows, 1:], dtype=xp.float64) @ whitening.T
+            return xp.linalg.vecdot(whitened, whitened)
+
+        return xp.concatenate(list(backend.map(norms, blocks, feature_dim)))
+
+    def jobs() -> Iterator[tuple[SharingKernel, Array, list[int], slice]]:
         for group in by_form(chain([first], models), max(1, backend.group_size(feature_dim) / 8)):
             members = list(group.values())
             kernel = members[0].kernel(members, shared, origin, backend)
-            yield from ((kernel, list(group), rows) for rows in blocks)
+            norms = shared_norms() if any(m.shared for m in members) else 0 * points[:, 0]
+            yield from ((kernel, norms, list(group), rows) for rows in blocks)
 
-    def work(job: tuple[Kernel, list[int], slice]) -> int:
-        kernel, columns, rows = job
+    def work(job: tuple[SharingKernel, Array, list[int], slice]) -> int:
+        kernel, norms, columns, rows = job
         with np.errstate(all="ignore"):
-            result[rows, columns] = backend.get(kernel(points[rows]))
+            result[rows, columns] = backend.get(kernel(points[rows], norms[rows]))
         return len(columns) if rows is blocks[-1] else 0
 
     for done in backend.map(work, jobs(), feature_dim):

@@ -30,7 +30,7 @@ command = partial(app.command, cls=Command)
 
 NETWORK_MACHINE = ("device", "batch_size", "workers", "amp", "compile")
 IMAGES = ("checkpoint", "skip_broken", *COLUMNS, *NETWORK_MACHINE)
-FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge")
+FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge", "rank")
 
 Until = Annotated[
     int | None,
@@ -208,7 +208,7 @@ def compare(
 
 
 @command()
-@takes("run", "tasks", *FORMULA, "device")
+@takes("run", "tasks", *FORMULA[:-1], "device")
 def ablate(request: "Request", style: Style, drawing: "Drawing", seeds: Seeds = None) -> None:
     """Score the nine rows of the paper's ablation."""
     from fecam_cli.commands.ablate import ablate
@@ -228,6 +228,7 @@ def tune(
     recipe: Values = None,
     method: Values = None,
     merge: Values = None,
+    rank: Values = None,
     all_tasks: Annotated[
         bool,
         typer.Option("--all-tasks", help="Use the later tasks too, which the protocol forbids."),
@@ -239,7 +240,7 @@ def tune(
     """
     from fecam_cli.commands.tune import tune
 
-    texts = (method, recipe, tukey, gamma1, gamma2, normalize, merge)
+    texts = (method, recipe, tukey, gamma1, gamma2, normalize, merge, rank)
     typed = zip(("method", *FORMULA), texts, strict=True)
     grid = {name: value_list(name, text) for name, text in typed if text is not None}
     printing.tuning(tune(request, grid, all_tasks), style)

@@ -173,6 +173,7 @@ def add(request: Request, paths: Sequence[Path], label: str | None = None) -> li
 
     with plan_to_write(request) as plan:
         held, old = plan.held, plan.held.stats
+        earlier = old.class_names if old else []
         if plan.fit.damage:
             raise plan.fit.damage
         encoder = _continued(plan, old) if old else _first_encoder(plan)
@@ -190,6 +191,12 @@ def add(request: Request, paths: Sequence[Path], label: str | None = None) -> li
 
     for name, (_, images) in lessons.items():
         _warn_of_lookalikes(name, set(images.tolist()), known)
+    if header.formula.rank and (grown := [name for name in lessons if name in earlier]):
+        log.info(
+            "With --rank, more images of %s are merged approximately: the mean is exact, and the "
+            "directions are chosen among those that were kept and the new ones",
+            some(grown),
+        )
     if unread := [name for name in samples.class_names if not sizes[name]]:
         log.warning("not added, as none of their images can be read: %s", some(unread))
     warn_of_class_sizes(header.formula, sizes, header.source.width)

@@ -11,7 +11,7 @@ from fecam_cli.data.builtin import builtin_name
 from fecam_cli.errors import some
 from fecam_cli.evaluation.metrics import over_seeds
 from fecam_cli.report.results import Result
-from fecam_cli.settings import show
+from fecam_cli.settings import NEUTRAL, show
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,9 @@ def _settings(result: Result, with_places: bool = False) -> dict[str, str]:
     return {
         key: show(value)
         for key, value in values.items()
-        if not INCIDENTAL.fullmatch(key) and (with_places or not PLACES.fullmatch(key))
+        if value != NEUTRAL.get(key, ())
+        and not INCIDENTAL.fullmatch(key)
+        and (with_places or not PLACES.fullmatch(key))
     }
 
 

@@ -54,8 +54,11 @@ def choose_formula(
         method = old.formula.method
     given = request.resolve("classifier", earlier=old).over(Settings(method=method))
     formula, space = resolve(given, non_negative)
-    reason = f"the method is {formula.method}: leave that out, or add --method fecam"
-    request.refuse(method_named(formula.method).ignores, reason, zeros=True)
+    reason, ignored = f"the method is {formula.method}", set(method_named(formula.method).ignores)
+    request.refuse(
+        ignored - {"rank"}, f"{reason}: leave that out, or add --method fecam", zeros=True
+    )
+    request.refuse(ignored, f"{reason}: leave that out, or add --method fecam-pooled")
     changes = differences(old.formula.settings(), formula.settings()) if old else []
     if old and old.formula.method != formula.method:
         changes = changes[:1]  # the rest follows from it
@@ -136,7 +139,8 @@ def learn_tasks(
 
     def moments(name: str, rows: Indices) -> Moments:
         blocks = map(split.features, in_blocks(rows))
-        return reduce(merge_exactly, (measure(name, x, classifier.space, backend) for x in blocks))
+        parts = (measure(name, x, classifier.space, backend) for x in blocks)
+        return reduce(merge_exactly, parts).truncated(classifier.space.rank)
 
     def summarize(task: Task, name: str) -> Summary:
         rows = rows_of(task, name)

@@ -13,7 +13,7 @@ from typing import Any, Protocol, Self
 from fecam_cli.errors import UsageError
 from fecam_cli.presets import find_preset
 from fecam_cli.run.directory import Run
-from fecam_cli.settings import COLUMNS, Settings, flag, show
+from fecam_cli.settings import COLUMNS, NEUTRAL, Settings, flag, show
 from fecam_cli.store.config import read_config
 
 _PATHS = ("features", "data_dir", "checkpoint", "shot_lists")
@@ -145,6 +145,7 @@ class Request:
 
 def differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """Each wanted setting that the record disagrees with, in words."""
+    recorded = {**NEUTRAL, **recorded}
     return [
         f"{flag(name)} was {show(recorded.get(name))}, now {show(value)}"
         for name, value in wanted.items()

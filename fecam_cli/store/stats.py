@@ -52,7 +52,12 @@ class StatsHeader:
 
     @property
     def identity(self) -> str:
-        return digest(msgspec.to_builtins([self.formula, self.features, self.tasks, self.added]))
+        formula = {k: v for k, v in vars(self.formula).items() if k != "rank" or v}  # as in 0.1
+        return digest(msgspec.to_builtins([formula, self.features, self.tasks, self.added]))
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.space.rank else self.source.format_version
 
     def describe(self) -> str:
         fitted, classes = len(self.tasks), counted(len(self.class_names), "class")
@@ -93,8 +98,9 @@ class StatsHeader:
         )
 
     def empty_classifier(self) -> IncrementalClassifier:
+        space = self.formula.space if self.formula.rank else self.space
         return IncrementalClassifier(
-            formula=self.formula, space=self.space, feature_dim=self.source.width
+            formula=self.formula, space=space, feature_dim=self.source.width
         )
 
 
@@ -204,13 +210,13 @@ def write_stats(
     backend: Backend = NUMPY,
 ) -> StatsHeader:
     """Stream a classifier into a new file. Returns the header, with the classifier's tasks."""
-    header = replace(header, tasks=list(classifier.tasks))
+    header = replace(header, tasks=list(classifier.tasks), space=classifier.space)
     numbers = {name: number for number, name in enumerate(classifier.names)}
     summaries = {(task, numbers[name]): s for (task, name), s in classifier.summaries.items()}
     apart = {
         (0, numbers[n]): s for n, s in classifier.taught.items() if s is not classifier.summary(n)
     }
-    with hdf5.creating(target, FORMAT, header.source.format_version, header) as file:
+    with hdf5.creating(target, FORMAT, header.format_version, header) as file:
         hdf5.put(file, "class_names", encode(numbers))
         written = _put_summaries(file, "moments", summaries, classifier.feature_dim)
         if apart:

@@ -19,7 +19,7 @@ Group = Sequence[tuple[str, "Moments"]]  # classes by name
 class Method(ABC):
     """One fit of one classifier. A subclass takes what its classes share in `__init__`."""
 
-    ignores: tuple[str, ...] = ()  # the classifier's settings that have no effect on it
+    ignores: tuple[str, ...] = ("rank",)  # the classifier's settings that have no effect on it
     local = True  # a class's model depends on that class alone, so new classes leave it as it is
     needs_scatter = True
     on_sphere = False  # points are scaled to unit length, whatever the recipe

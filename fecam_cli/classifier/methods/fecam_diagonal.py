@@ -10,7 +10,7 @@ from fecam_cli.classifier.transforms import prototype
 
 
 class Diagonal(Method):
-    ignores = ("gamma2", "normalize")
+    ignores = ("gamma2", "normalize", "rank")
     warnings = staticmethod(single_sample_warnings)
 
     def fit(self, group: Group) -> list[LowRank]:

@@ -21,6 +21,7 @@ EVENNESS = 0.75  # at 1, all prototypes would be equally far from the centre
 VOLUME = 1.25  # a distance is multiplied by (det C / det A)^(VOLUME/D)
 ALLOWANCE = 1.25  # and divided by 1 + ALLOWANCE·separation/∛n
 NO_VARIANCE = 1e-10  # points have unit length, so less than this is rounding
+ROWS_PER_PRODUCT = 256
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,17 @@ def _scatter_rows(moments: Moments, weight: float) -> Floats:
 
 
 def _projection(moments: Moments, weight: float) -> tuple[Floats, Floats, Floats]:
-    """S, a and b, such that S − abᵀ − baᵀ is `weight` times the scatter of z."""
+    """S, a and b, such that S − abᵀ − baᵀ is `weight` times the scatter of z, less `_scatter_rows`.
+
+    S is a matrix for a class with many samples, and a diagonal for any other.
+    """
     _, scale, axis = _on_sphere(moments)
-    if moments.scatter is None:
-        rows = _scatter_rows(moments, weight)
-        return rows.T @ rows, axis, 0 * axis
-    scatter = unpack_symmetric(moments.scatter * (weight * scale))
-    along = scatter @ axis
+    if moments.scatter is not None:
+        scatter = unpack_symmetric(moments.scatter * (weight * scale))
+        along = scatter @ axis
+    else:
+        scatter = 0 * axis if moments.residual is None else weight * scale * moments.residual
+        along = scatter * axis
     return scatter, axis, along - (axis @ along) / 2 * axis
 
 
@@ -74,20 +79,33 @@ def _covariance(moments: Moments, prior: Prior) -> Floats:
     return own
 
 
-def learn_prior(classifier: IncrementalClassifier) -> Prior:
-    def project(moments: Moments) -> tuple[Moments, tuple[Floats, Floats, Floats]]:
-        return moments, _projection(moments, 1)
+def _pooled_scatter(classifier: IncrementalClassifier) -> tuple[Floats, Floats, int]:
+    """The sum of the classes' scatters of z, each class's mean of z, and the number of samples."""
 
-    feature_dim, samples, rows = classifier.feature_dim, 0, []
-    pooled = np.zeros((feature_dim, feature_dim))
+    def project(moments: Moments) -> tuple[Moments, Floats, tuple[Floats, Floats, Floats]]:
+        return moments, _scatter_rows(moments, 1), _projection(moments, 1)
+
+    feature_dim, samples, vectors = classifier.feature_dim, 0, []
+    pooled, diagonal = np.zeros((feature_dim, feature_dim)), np.zeros(feature_dim)
     # In sorted order, so that any order of learning gives the same bits.
     classes = (classifier.summary(name).moments() for name in sorted(classifier.names))
-    for moments, (scatter, a, b) in NUMPY.map(project, classes, feature_dim):
+    waiting = np.zeros((0, feature_dim))  # the rows of many classes make one product
+    for moments, rows, (scatter, a, b) in NUMPY.map(project, classes, feature_dim):
         samples += moments.count
-        rows.append((_on_sphere(moments)[0], a, b))
-        pooled += scatter
-    (means, a, b), degrees_of_freedom = np.stack(rows, axis=1), max(samples - 1, 1)
-    pooled -= a.T @ b + b.T @ a
+        vectors.append((_on_sphere(moments)[0], a, b))
+        (diagonal if scatter.ndim == 1 else pooled)[...] += scatter
+        if len(waiting := np.concatenate([waiting, rows])) >= ROWS_PER_PRODUCT:
+            pooled += waiting.T @ waiting
+            waiting = waiting[:0]
+    means, a, b = np.stack(vectors, axis=1)
+    pooled += np.concatenate([waiting, -a, -b]).T @ np.concatenate([waiting, b, a])
+    pooled[np.diag_indices(feature_dim)] += diagonal
+    return pooled, means, samples
+
+
+def learn_prior(classifier: IncrementalClassifier) -> Prior:
+    pooled, means, samples = _pooled_scatter(classifier)
+    feature_dim, degrees_of_freedom = classifier.feature_dim, max(samples - 1, 1)
     between = means - means.mean(axis=0)
     pooled = (pooled + between.T @ between) / degrees_of_freedom
 
@@ -119,7 +137,7 @@ def _place(
 
 
 def _few(moments: Moments, prior: Prior) -> ClassModel:
-    """The model of a class with few samples: C = A + RᵀR, inverted by Woodbury's identity."""
+    """The model of a class with few directions: C = A + RᵀR, inverted by Woodbury's identity."""
     offset = _on_sphere(moments)[0] - prior.centre
     whitened = np.vstack([offset, _scatter_rows(moments, _own_weight(moments))]) @ prior.whitening.T
     values, vectors = np.linalg.eigh(whitened[1:] @ whitened[1:].T)

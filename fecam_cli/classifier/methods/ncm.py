@@ -17,7 +17,7 @@ def euclidean(moments: Moments, formula: Formula) -> LowRank:
 
 
 class NearestMean(Method):
-    ignores = ("gamma1", "gamma2", "normalize")
+    ignores = ("gamma1", "gamma2", "normalize", "rank")
     needs_scatter = False
 
     @staticmethod
