@@ -67,15 +67,17 @@ class Network:
     key: str | None = None  # which of the file's networks or outputs, if the user chose
     stem: str | None = None  # of a ResNet from a file, if it is not the standard one
     pooling: str | None = None  # "mean", for a model with no pooled output and no class token
+    layers: list[int] | None = None  # those that are joined, unless the last is alone
     precision: str = "float32"
     stands_in_for: str | None = None  # the weights that were asked for and could not be had
     trained_on: Task | None = None
     training: dict[str, Any] = field(default_factory=dict)  # the settings of `train-base`
+    adapted: bool | None = None  # after `--adapt`, whether the adapters were kept
 
     @property
-    def _variant(self) -> list[str | None]:
-        variant = [self.key, self.stem, self.pooling]
-        return variant if any(variant) else []
+    def _variant(self) -> list[object]:
+        variant: list[object] = [self.key, self.stem, self.pooling]
+        return [*variant, self.layers] if self.layers else variant if any(variant) else []
 
     @property
     def definition(self) -> list[object]:
@@ -85,7 +87,8 @@ class Network:
 
     @property
     def format_version(self) -> int:
-        return 2 if self._variant else self.preprocessing.format_version
+        later = self._variant or self.training.get("augment") == "mild" or self.adapted is not None
+        return 2 if later else self.preprocessing.format_version
 
     @property
     def is_unknown(self) -> bool:
@@ -96,9 +99,26 @@ class Network:
         """Whether the features of both may go into one classifier."""
         return other is not None and self.definition == other.definition
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that load this very network from its name and file."""
+        return {
+            "img_size": self.preprocessing.size,
+            "checkpoint_key": self.key,
+            "stem_pool": STEM_POOLS.get(self.stem or ""),
+            "layers": self.layers,
+        }
+
     def describe(self) -> str:
+        layers = f" (layers {','.join(map(str, self.layers))})" if self.layers else ""
+        return self._describe_weights() + layers
+
+    def _describe_weights(self) -> str:
         if self.trained_on:
             classes = counted(len(self.trained_on.classes), "class")
+            if self.adapted is not None:
+                outcome = f"adapted on {classes}" if self.adapted else "left frozen"
+                return f"{self.training['backbone']} {outcome}"
             epochs = counted(self.training["epochs"], "epoch")
             return f"{self.training['backbone']} trained on {classes} for {epochs}"
         if self.stands_in_for:

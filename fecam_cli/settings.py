@@ -24,7 +24,7 @@ PIXEL_NORMS = {
     "bytes": ((0.0,) * 3, (1 / 255,) * 3),  # gives 0 to 255
 }
 # Values that mean the same as leaving their setting out.
-NEUTRAL: dict[str, object] = {"layers": "last", "rank": 0}
+NEUTRAL: dict[str, object] = {"layers": "last", "rank": 0, "adapt": False}
 
 _NUMBER = r"-?\d*\.?\d+"
 
@@ -37,6 +37,7 @@ class Rule:
     expected: str  # completes "must be …"
     holds: Callable[[Any], object] = lambda _: True
     metavar: str | None = None
+    tidy: Callable[[Any], Any] = lambda value: value  # gives one spelling to what means the same
 
 
 def one_of(*choices: str) -> Rule:
@@ -91,12 +92,26 @@ def _is_levels(value: str) -> bool:
     return value == "stretch" or (match is not None and float(match[1]) < float(match[2]))
 
 
+def _as_float(value: object) -> object:
+    return float(value) if type(value) is int else value
+
+
+def _as_text(value: object) -> object:
+    return show(value) if type(value) in (int, float) else value
+
+
+def _as_list(value: object) -> str:
+    """A list from TOML, or one typed with commas or spaces, in rising order with commas."""
+    items = map(str, value) if isinstance(value, list) else re.findall(r"[^\s,]+", str(value))
+    return ",".join(sorted(set(items), key=lambda item: (len(item), item)))
+
+
 SWITCH = Rule(bool, "true or false")
-AMOUNT = Rule(float, "a number from 0 up", lambda x: 0 <= x < math.inf, "X")
-RATE = Rule(float, "a number above 0", lambda x: 0 < x < math.inf, "X")
+AMOUNT = Rule(float, "a number from 0 up", lambda x: 0 <= x < math.inf, "X", _as_float)
+RATE = Rule(float, "a number above 0", lambda x: 0 < x < math.inf, "X", _as_float)
 FRACTION = Rule(float, "a number between 0 and 1", lambda x: 0 < x < 1, "X")
 SIDE = whole(4, MAX_IMAGE_SIZE)
-POWER = Rule(str, "a power such as 0.5, or off", _is_power, "POWER|off")
+POWER = Rule(str, "a power such as 0.5, or off", _is_power, "POWER|off", _as_text)
 DEVICE = pattern(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, cuda, cuda:N or mps", "DEVICE")
 SHARD = Rule(str, "I/N with I from 0 to N-1, such as 0/4", _is_shard, "I/N")
 PIXEL_NORM = Rule(
@@ -106,7 +121,14 @@ PIXEL_NORM = Rule(
     "NAME|M,M,M/S,S,S",
 )
 LEVELS = Rule(str, "stretch, or two levels such as 900:1200", _is_levels, "BLACK:WHITE|stretch")
-RESIZE = Rule(str, "a side such as 256, or a square such as 92x92", _is_resize, "N|NxN")
+RESIZE = Rule(str, "a side such as 256, or a square such as 92x92", _is_resize, "N|NxN", _as_text)
+LAYERS = Rule(
+    str,
+    "auto, last, or layers from 1 up such as 6,9,12",
+    re.compile(r"auto|([1-9]\d{0,3},)*([1-9]\d{0,3}|last)").fullmatch,
+    "auto|last|N,N,…",
+    _as_list,
+)
 
 
 def setting(group: str, rule: Rule, help: str) -> Any:
@@ -218,11 +240,23 @@ class Settings:
         "Black and white in 16-bit and float images; stretch takes each one's own.",
     )
 
-    epochs: int | None = setting(
-        "training", whole(0), "Epochs; 0 makes `run` skip training. Default: 200, digits 2."
+    layers: str | None = setting(
+        "network", LAYERS, "The layers whose outputs are joined into the feature. Default: last."
     )
-    lr: float | None = setting("training", RATE, "First learning rate. Default: 0.1.")
-    weight_decay: float | None = setting("training", AMOUNT, "Weight decay. Default: 0.0005.")
+    adapt: bool | None = setting(
+        "training", SWITCH, "Train only small adapters in a pretrained backbone, if they help."
+    )
+    epochs: int | None = setting(
+        "training",
+        whole(0),
+        "Epochs; 0 makes `run` skip training. Default: 200, digits 2; if pretrained, about 4.",
+    )
+    lr: float | None = setting(
+        "training", RATE, "Highest learning rate. Default: 0.1; if pretrained 0.01, adapters 0.001."
+    )
+    weight_decay: float | None = setting(
+        "training", AMOUNT, "Weight decay. Default: 0.0005; for adapters 0."
+    )
     pretrained: bool | None = setting(
         "training", SWITCH, "Start from pretrained weights. Default: where the name has a tag."
     )
@@ -232,7 +266,9 @@ class Settings:
         "A ResNet's first layers: 3x3, 3x3 with a max-pool, or unchanged. Default: by image size.",
     )
     augment: str | None = setting(
-        "training", one_of("cifar", "crop", "shift", "imagenet"), "Default: by image size."
+        "training",
+        one_of("cifar", "crop", "shift", "imagenet", "mild"),
+        "Default: by image size; if pretrained, mild.",
     )
     train_size: int | None = setting(
         "training", SIDE, "Side of the training crop. Default: --img-size."
@@ -261,7 +297,9 @@ class Settings:
 
     device: str | None = setting("machine", DEVICE, "auto, cpu, cuda, cuda:N or mps.")
     batch_size: int | None = setting(
-        "machine", whole(1), "Images per step. Default: 128 in training, else by device."
+        "machine",
+        whole(1),
+        "Images per step. Default: 128 in training, 32 if pretrained, else by device.",
     )
     workers: int | None = setting(
         "machine", whole(0, 1024), "Threads that decode images. Default: the job's CPUs."
@@ -275,10 +313,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name, value in self.given().items():
             rule: Rule = FIELDS[name]["rule"]
-            number = type(value) in (int, float)
-            if number and (rule.kind is float or rule in (POWER, RESIZE)):
-                value = float(value) if rule.kind is float else show(value)
-                object.__setattr__(self, name, value)
+            object.__setattr__(self, name, value := rule.tidy(value))
             if type(value) is not rule.kind or not rule.holds(value):
                 raise UsageError(f"{flag(name)} must be {rule.expected}, not {value!r}")
 
@@ -311,6 +346,13 @@ class Settings:
             else:
                 words += [flag(name), show(value)]
         return shlex.join(words)
+
+    @property
+    def trains(self) -> bool | None:
+        """Whether the settings ask for training or against it; none if they say nothing of it."""
+        if self.epochs == 0 or self.given("training") == {"adapt": False}:
+            return False
+        return bool(self.given("training")) or None
 
     @property
     def seed_or_default(self) -> int:

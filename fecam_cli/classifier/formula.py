@@ -93,7 +93,8 @@ def resolve(settings: Settings, non_negative: bool) -> tuple[Formula, Space]:
     }
     if settings.tukey:
         overrides["power"] = None if settings.tukey == "off" else float(settings.tukey)
-    formula = replace(formula, **overrides | {"rank": overrides.get("rank") or None})
+    overrides["rank"] = overrides.get("rank") or None
+    formula = replace(formula, **overrides)
     if non_negative and not (method.needs_scatter or settings.tukey):
         return formula, recipe.space  # so that a later change of method needs no features
     return formula, formula.space

@@ -30,6 +30,7 @@ command = partial(app.command, cls=Command)
 
 NETWORK_MACHINE = ("device", "batch_size", "workers", "amp", "compile")
 IMAGES = ("checkpoint", "skip_broken", *COLUMNS, *NETWORK_MACHINE)
+ADAPTING = ("adapt", "epochs", "lr", "weight_decay", "seed")
 FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge", "rank")
 
 Until = Annotated[
@@ -71,12 +72,17 @@ def fecam(
 @command("train-base")
 @takes("preset", "data", "tasks", "network", "training", *NETWORK_MACHINE)
 def train_base(request: "Request") -> None:
-    """Train the backbone on the base task. Run it again to resume."""
+    """Train the backbone, or its adapters, on the base task. Run it again to resume."""
     from fecam_cli.commands.train_base import train_base
 
     header = train_base(request)
     if header and header.head_accuracy is not None:
         print(f"Cosine head, on the base task's test images: {header.head_accuracy:.2f}% accuracy")
+    elif header and (scores := header.validation) and scores.adapted is not None:
+        print(
+            f"On {scores.images:,} validation images of the base task: "
+            f"{scores.frozen:.2f}% accuracy frozen, {scores.adapted:.2f}% adapted"
+        )
 
 
 @command()
@@ -283,7 +289,7 @@ def inspect(
 
 
 @command()
-@takes("network", "classifier", *IMAGES)
+@takes("network", *ADAPTING, "classifier", *IMAGES)
 def add(
     request: "Request",
     style: Style,
@@ -298,7 +304,8 @@ def add(
     """
     from fecam_cli.commands.add import add
 
-    printing.additions(add(request, paths, label), style)
+    if additions := add(request, paths, label):
+        printing.additions(additions, style)
 
 
 @command()

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fecam_cli import machine
 from fecam_cli.classifier.backend import fitting_backend
 from fecam_cli.classifier.incremental import Fingerprints
+from fecam_cli.commands.train_base import train_base
 from fecam_cli.data.catalog import find_images, labelled_images
 from fecam_cli.data.folders import class_name
 from fecam_cli.data.readers import find_reader
@@ -18,12 +20,13 @@ from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
 from fecam_cli.features.embedding import embed_samples
 from fecam_cli.records import Source
+from fecam_cli.run import plan as plans
 from fecam_cli.run.contents import Contents
 from fecam_cli.run.networks import encoder_for, require, stem_setting
 from fecam_cli.run.plan import Plan, plan_to_write
 from fecam_cli.run.protocol import choose_formula, warn_of_class_sizes
 from fecam_cli.run.request import Request, differences
-from fecam_cli.settings import Settings
+from fecam_cli.settings import Settings, names_in
 from fecam_cli.store.features import Features
 from fecam_cli.store.stats import StatsHeader, write_stats
 
@@ -137,14 +140,24 @@ def _header(plan: Plan, encoder: "Encoder", features: Features) -> StatsHeader:
     return chosen.applied_to(header)
 
 
-def teach(held: Contents, header: StatsHeader, lessons: Lessons, device: str | None) -> None:
-    """Write the classifier after it has learned these features, as a step for `undo`."""
+def teach(
+    held: Contents,
+    header: StatsHeader,
+    lessons: Lessons,
+    device: str | None,
+    new_backbone: bool = False,
+) -> None:
+    """Write the classifier after it has learned these features, as a step for `undo`.
+
+    A `new_backbone`, adapted on these images, is taken back with them.
+    """
     old = held.stats_file.classifier if held.stats_file else header.empty_classifier()
     classifier, header = old.with_formula(header.formula).learn(lessons), header.with_added(lessons)
     images = counted(sum(len(features) for features, _ in lessons.values()), "image")
     step = f"the adding of {images} to {some(lessons)}" if lessons else None
     backend = fitting_backend(device, 0, len(lessons), header.source.width)
-    with held.changing(step, marks=header.added.values()) as change:
+    new = [held.run.backbone] * new_backbone
+    with held.changing(step, marks=header.added.values(), new=new) as change:
         header = write_stats(change.stage(held.run.stats), header, classifier, backend)
     log.info("Wrote %s: %s", held.run.stats, header.describe())
 
@@ -158,9 +171,47 @@ def _warn_of_lookalikes(name: str, images: set[int], known: Mapping[str, set[int
         log.warning("'%s' is kept apart from %s, which looks alike", name, some(alike))
 
 
+def _adapt(request: Request, samples: Samples) -> bool:
+    """Adapt the backbone, if the run has no class yet. Returns whether it had no backbone."""
+    with plans.plan(request) as first:
+        old, before = first.held.stats, first.held.backbone
+        if first.fit.damage:
+            raise first.fit.damage
+        network = old and old.source.network
+        if network and network.adapted is not None:
+            asked = request.flags.only("training", "seed").given()
+            if found := differences(network.training, asked):
+                raise FecamError(
+                    f"the run's backbone is adapted already ({'; '.join(found)}): "
+                    "leave those settings out, or choose another --run-dir"
+                )
+            return False
+        if old or not request.settings.adapt:
+            request.refuse(
+                ["adapt"],
+                "the classes that the run has would no longer fit the network: "
+                "leave it out, or add all images anew in another --run-dir",
+            )
+            request.refuse(names_in("training", "seed"), "nothing is trained: leave that out")
+            return False
+        choose_formula(request, None, True, DEFAULT_METHOD)  # refuses flags before the training
+    if first.held.has_store:
+        raise UsageError(
+            "the run has the features of a data set: adapt on that with `fecam run --adapt`, "
+            "or choose another --run-dir"
+        )
+    train_base(request, samples)
+    request.run.has_stepped = False  # the images are a step of their own
+    return before is None
+
+
 def add(request: Request, paths: Sequence[Path], label: str | None = None) -> list[Added]:
+    """What each class got. Under torchrun, all processes adapt, and the first does the rest."""
     request.check_columns(paths)
     samples = _gather(paths, label, request.settings)
+    new_backbone = _adapt(request, samples)
+    if machine.rank() > 0:
+        return []
     known: dict[str, set[int]] = defaultdict(set)  # the fingerprints of each class's images
     sizes, repeated = Counter[str](), Counter[str]()
 
@@ -187,7 +238,7 @@ def add(request: Request, paths: Sequence[Path], label: str | None = None) -> li
         if old and not lessons and header.formula == old.formula:
             log.info("%s is current: it has all of these images", request.run.stats)
         else:
-            teach(held, header, lessons, request.settings.device)
+            teach(held, header, lessons, request.settings.device, new_backbone)
 
     for name, (_, images) in lessons.items():
         _warn_of_lookalikes(name, set(images.tolist()), known)

@@ -15,7 +15,9 @@ def fetch(request: Request) -> None:
         log.info("The data set %s is here", open_dataset(settings).name)
     else:
         request.refuse(["data_dir"], "no data set is named: add --dataset or --preset")
-    from_scratch = settings.epochs and not (settings.pretrained or "." in (settings.backbone or ""))
+    from_scratch = settings.epochs and not (
+        settings.adapt or settings.pretrained or "." in (settings.backbone or "")
+    )
     choice = choose_backbone(settings, own)
     if not (from_scratch or choice.file or (own.exists() and not settings.backbone)):
         from fecam_cli.features.backbones import load_backbone

@@ -5,8 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fecam_cli import machine
-from fecam_cli.run.plan import Plan, plan
+from fecam_cli.data.samples import Samples
+from fecam_cli.run.plan import plan
 from fecam_cli.run.request import Request
+from fecam_cli.run.stages.train_base import AdaptOnPhotos, TrainBase
 from fecam_cli.store.checkpoint import (
     CheckpointHeader,
     Tensors,
@@ -19,21 +21,24 @@ from fecam_cli.store.transaction import sole_writer
 log = logging.getLogger(__name__)
 
 
-def train_base(request: Request) -> CheckpointHeader | None:
-    """The finished checkpoint's header, in the first of torchrun's processes."""
+def train_base(request: Request, photos: Samples | None = None) -> CheckpointHeader | None:
+    """The finished checkpoint's header, in the first of torchrun's processes.
+
+    `photos` are the base task, where there is no data set.
+    """
     turn = sole_writer(request.run.root)
     if machine.world_size() > 1:
         from fecam_cli.training.job import joined
 
         turn = joined(request.settings, turn)
     with turn, plan(request) as current:
-        header = _train(current) if current.train_base.begin() else current.held.backbone
+        stage = AdaptOnPhotos(current, photos) if photos else current.train_base
+        header = _train(stage) if stage.begin() else current.held.backbone
     return header if machine.rank() == 0 else None
 
 
-def _train(current: Plan) -> CheckpointHeader | None:
-    request, held, stage = current.request, current.held, current.train_base
-    run = request.run
+def _train(stage: TrainBase) -> CheckpointHeader | None:
+    request, held, run = stage.request, stage.held, stage.run
     dataset = stage.fetch_data()
     base, samples, resolved = stage.base_task(dataset)
     settings = resolved.over(stage.settings).over(request.settings.only("machine"))
@@ -44,12 +49,21 @@ def _train(current: Plan) -> CheckpointHeader | None:
         with suppress(*[DamagedFileError] * request.force):
             begun = read_checkpoint(run.training)
 
-    from fecam_cli.training.job import train_backbone  # torch takes seconds to import
+    from fecam_cli.training.job import Job  # torch takes seconds to import
 
     def keep(header: CheckpointHeader, state: Tensors) -> None:
         write_file(run.training, encode_checkpoint(header, state))
 
-    finished = train_backbone(dataset, base, samples, stage.settings, settings, begun, keep)
+    finished = Job(
+        dataset=dataset,
+        task=base,
+        samples=samples,
+        given=stage.settings,
+        settings=settings,
+        output=run.backbone,
+        begun=begun,
+        keep=keep,
+    ).run()
     if finished is None:
         return None
     step = "the retraining of the backbone" if run.backbone.exists() else None

@@ -23,6 +23,7 @@ UNREADABLE_TIFF = (
     "save the bands to use as 8-bit RGB, or as 16-bit or float32 gray"
 )
 FEWEST_LEVELS = 32  # of 256, below which a deep image counts as nearly flat
+LEAST_AREA, MILD_AREA = 0.08, 0.7  # of an image, in a random crop
 LONGEST_RATIO = 32  # of an image that is resized in full before it is cropped
 
 # Pillow warns above its limit and refuses, from the header, above twice its limit.
@@ -85,13 +86,17 @@ def prepare(source: ImageSource, preprocessing: Preprocessing, warn: Warn | None
 
 
 def random_crop(
-    source: ImageSource, size: int, rng: np.random.Generator, levels: str | None = None
+    source: ImageSource, size: int, rng: np.random.Generator, how: Preprocessing, mild: bool
 ) -> Pixels:
-    """A random part of the image, resized to (size, size, 3) and mirrored half of the time."""
-    image = open_image(source, levels)
-    image = image.crop(_random_box(*image.size, rng))
-    image = image.resize((size, size), Image.Resampling.BILINEAR)
-    return np.array(ImageOps.mirror(image) if rng.random() < 0.5 else image)
+    """A random part of the image, resized to (size, size, 3) and mirrored half of the time.
+
+    A `mild` crop keeps most of the image, and is not mirrored: a left arrow is no right arrow.
+    """
+    image = open_image(source, how.levels)
+    image = image.crop(_random_box(*image.size, MILD_AREA if mild else LEAST_AREA, rng))
+    resample = Image.Resampling[how.interpolation.upper() if mild else "BILINEAR"]
+    image = image.resize((size, size), resample)
+    return np.array(ImageOps.mirror(image) if not mild and rng.random() < 0.5 else image)
 
 
 def fingerprint(pixels: Pixels) -> int:
@@ -202,10 +207,12 @@ def _margin(length: int, size: int) -> int:
     return round((length - size) / 2) if length >= size else -((size - length) // 2)
 
 
-def _random_box(width: int, height: int, rng: np.random.Generator) -> tuple[int, int, int, int]:
-    """A box with 8% to 100% of the area, and sides in a ratio from 3:4 to 4:3."""
+def _random_box(
+    width: int, height: int, least: float, rng: np.random.Generator
+) -> tuple[int, int, int, int]:
+    """A box with at least that share of the area, and sides in a ratio from 3:4 to 4:3."""
     for _ in range(10):
-        area, ratio = width * height * rng.uniform(0.08, 1), (4 / 3) ** rng.uniform(-1, 1)
+        area, ratio = width * height * rng.uniform(least, 1), (4 / 3) ** rng.uniform(-1, 1)
         across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
         if 0 < across <= width and 0 < down <= height:
             left, top = int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1))

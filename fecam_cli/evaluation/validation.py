@@ -6,15 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fecam_cli.classifier.backend import Floats
-from fecam_cli.data.samples import Indices, Samples
-from fecam_cli.data.shots import draw
+from fecam_cli.data.held_out import hold_out
+from fecam_cli.data.samples import Indices
 from fecam_cli.errors import FecamError
 from fecam_cli.records import Task
 from fecam_cli.store.features import FeatureStore
-
-SHARE = 0.2  # of each class in each task
-# Every setting scores all these rows, and this many know an accuracy to within a point.
-ENOUGH_ROWS, ENOUGH_PER_CLASS = 2500, 10
 
 
 @dataclass(frozen=True)
@@ -22,20 +18,6 @@ class Validation:
     features: Floats
     labels: list[str]
     held_out: Indices | None  # their rows in the training split, unless they have their own
-
-
-def hold_out(train: Samples, tasks: Sequence[Task], seed: int) -> Indices:
-    """Some rows of each class, in rising order. A few-shot task keeps all its shots."""
-    chosen: list[int] = []
-    enough = max(ENOUGH_ROWS // sum(len(task.classes) for task in tasks), ENOUGH_PER_CLASS)
-    for task in tasks:
-        for name in task.classes:
-            rows = train.rows(Task(classes=[name], domain=task.domain), name)
-            count = min(max(1, round(SHARE * len(rows))), enough, len(rows) - 1)
-            if name in task.shots:
-                rows = np.setdiff1d(rows, train.rows(task, name))
-            chosen += draw(rows.tolist(), name, count, seed)
-    return np.array(sorted(chosen), dtype=np.int64)
 
 
 def validation_rows(store: FeatureStore, tasks: Sequence[Task], seed: int) -> Validation:

@@ -9,6 +9,8 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from fecam_cli.features.layers import Joined
+
 
 def _convolutions_before_norms(module: nn.Module, probe: Tensor) -> list[tuple[str, str]]:
     """Each convolution and the BatchNorm that it feeds, as one watched forward pass shows them."""
@@ -63,6 +65,7 @@ class _ClassTokenBlock(nn.Module):
 
 def drop_unread_tokens(module: nn.Module) -> None:
     """Skip the last block's other tokens, in a ViT whose features are its class token."""
+    module = module.network if isinstance(module, Joined) else module
     if type(module) is VisionTransformer and module.global_pool == "token":
         last = module.blocks[-1]
         if type(last) is Block:

@@ -155,15 +155,24 @@ class Contents(ExitStack):
 
     @contextmanager
     def changing(
-        self, step: str | None = None, files: Sequence[Path] = (), marks: Iterable[str] = ()
+        self,
+        step: str | None = None,
+        files: Sequence[Path] = (),
+        marks: Iterable[str] = (),
+        new: Sequence[Path] = (),
     ) -> Iterator[Transaction]:
-        """A transaction on the run. A `step` leaves the classifier and these files to `undo`."""
+        """A transaction on the run. A `step` leaves the classifier and these files to `undo`.
+
+        That also removes the `new` files, which the command has written already.
+        """
         run = self.run
         step = None if run.has_stepped else step  # a command's first step covers its later stages
         with transaction(run.root) as change:
             if step:
                 before = self.stats.added.values() if self.stats else ()
-                history.record(run, change, step, [run.stats, *files], sorted({*before, *marks}))
+                history.record(
+                    run, change, step, [run.stats, *files], sorted({*before, *marks}), new
+                )
             yield change
         if step:
             run.has_stepped = True

@@ -52,19 +52,24 @@ def copies(run: Run, file: Path) -> list[Path]:
 
 
 def record(
-    run: Run, change: Transaction, description: str, files: Sequence[Path], marks: list[str]
+    run: Run,
+    change: Transaction,
+    description: str,
+    files: Sequence[Path],
+    marks: list[str],
+    new: Sequence[Path],
 ) -> None:
-    """Keep these files as they are now, and drop the oldest steps that exceed the bounds."""
+    """Keep these files as they are now, and the `new` ones as absent. Old steps may be dropped."""
     earlier = _folders(run)
     folder = run.history / str(int(earlier[-1].name) + 1 if earlier else 1)
-    names = {file: str(change.relative(file)) for file in files}
+    names = {file: str(change.relative(file)) for file in (*files, *new)}
     kept = [file for file in files if file.exists()]
     for file in kept:
         change.link(file, folder / names[file])
     step = Step(
         description=description,
         kept=[names[file] for file in kept],
-        absent=[names[file] for file in files if file not in kept],
+        absent=[names[file] for file in names if file not in kept],
         marks=marks,
     )
     change.stage(folder / _STEP).write_bytes(msgspec.json.encode(step))

@@ -37,13 +37,16 @@ def stem_setting(network: Network) -> Settings:
 def _find_weights(request: Request, network: Network) -> Choice:
     """The network's name and local weights, which may have moved since."""
     run, typed = request.run, request.flags.checkpoint and not request.in_pipeline
+    # The weights that a training started from name its outcome, as they did on its command line.
+    is_start = request.settings.checkpoint == network.training.get("checkpoint")
+    typed = typed and not is_start
     if not network.file:
         if typed:
             raise UsageError(
                 f"--checkpoint is for local weights, and this run is on {network.name}"
             )
         return Choice(network.name)
-    named = [Path(file) for file in [request.settings.checkpoint] if file]
+    named = [Path(file) for file in [request.settings.checkpoint] if file and not is_start]
     usual = [run.backbone] * (network.name == TRAINED) + [run.locate(Path(network.file))]
     for file in named if typed else usual + named:
         if (choice := Choice(network.name, file)).weights == network.weights:
@@ -68,11 +71,9 @@ def _find_weights(request: Request, network: Network) -> Choice:
 def reload_backbone(request: Request, network: Network) -> "Backbone":
     choice = _find_weights(request, network)
 
-    settings = Settings(img_size=network.preprocessing.size, checkpoint_key=network.key)
-    settings = settings.over(stem_setting(network))
     from fecam_cli.features.backbones import load_backbone
 
-    backbone = load_backbone(replace(choice, recorded=network), settings)
+    backbone = load_backbone(replace(choice, recorded=network), Settings(**network.settings))
     if backbone.network.weights != network.weights:
         raise FecamError(
             f"the weights of {network.name} have changed since this run was made: restore the "

@@ -13,13 +13,23 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from fecam_cli.records import Preprocessing, Task, digest
+from fecam_cli.errors import counted
+from fecam_cli.records import Network, Preprocessing, Task, digest
 from fecam_cli.store.files import DamagedFileError, check_version
 
 FORMAT = "fecam-checkpoint"
 VERSION = 2  # the newest; a file has the oldest that can hold it
 
 Tensors = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validation:
+    """The accuracy of `fecam-pooled` on images of the base task that adapters do not train on."""
+
+    images: int
+    frozen: float
+    adapted: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,14 +41,29 @@ class CheckpointHeader:
     trained_on: Task
     preprocessing: Preprocessing
     architecture: str | None = None  # if another stood in for the one that `backbone` names
+    base: Network | None = None  # the pretrained network that the training started from
+    validation: Validation | None = None
+    left_frozen: str | None = None  # why there are no adapters, though they were asked for
     steps: int = 0  # optimizer steps taken
     epochs: int = 0  # whole epochs among them
     head_accuracy: float | None = None
-    weights: str = ""  # digest of the tensors
+    weights: str = ""  # digest of the tensors, and of the weights that they adapt
+
+    @property
+    def adapts(self) -> Network | None:
+        """The network that the tensors belong to, if they are only adapters."""
+        return self.base if self.settings.get("adapt") else None
+
+    def describe(self) -> str:
+        name, classes = self.settings["backbone"], counted(len(self.trained_on.classes), "class")
+        if self.left_frozen:
+            return f"{name}, left frozen, as {self.left_frozen}"
+        adapted = " adapted for" * bool(self.adapts)
+        return f"{name},{adapted} {counted(self.epochs, 'epoch')} on {classes} of {self.dataset}"
 
 
-def _digest_tensors(tensors: Tensors) -> str:
-    total = hashlib.sha256()
+def _digest_weights(header: CheckpointHeader, tensors: Tensors) -> str:
+    total = hashlib.sha256(digest(header.adapts.definition).encode() if header.adapts else b"")
     for name in sorted(tensors):
         total.update(f"{name} {tensors[name].dtype} {tensors[name].shape}".encode())
         total.update(tensors[name].reshape(-1).data)
@@ -48,9 +73,9 @@ def _digest_tensors(tensors: Tensors) -> str:
 def encode_checkpoint(header: CheckpointHeader, tensors: Tensors) -> bytes:
     # safetensors silently scrambles arrays that are not in C order.
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    fields = msgspec.to_builtins(header) | {"weights": _digest_tensors(tensors)}
+    fields = msgspec.to_builtins(header) | {"weights": _digest_weights(header, tensors)}
     text = msgspec.json.encode(fields).decode()
-    version = str(header.preprocessing.format_version)
+    version = str(2 if header.base else header.preprocessing.format_version)
     metadata = {"format": FORMAT, "version": version, "header": text, "sum": digest(text)}
     return save(tensors, metadata)
 
@@ -91,6 +116,6 @@ def read_checkpoint(path: Path) -> tuple[CheckpointHeader, Tensors]:
     with _opened(path) as file:
         header = _header(path, file.metadata() or {})
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    if _digest_tensors(tensors) != header.weights:
+    if _digest_weights(header, tensors) != header.weights:
         raise DamagedFileError(path, "its weights fail their checksum")
     return header, tensors

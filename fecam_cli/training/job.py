@@ -1,40 +1,37 @@
-"""One training from start to checkpoint: the recipe's defaults, the images and the saving."""
+"""One training from start to checkpoint: its images, its header and the saving."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
 
 from fecam_cli import machine
 from fecam_cli.data.containers import reading_order, spooled
 from fecam_cli.data.dataset import Dataset
-from fecam_cli.data.images import BrokenImageError, open_image, random_crop
+from fecam_cli.data.images import BrokenImageError, random_crop
 from fecam_cli.data.samples import ImageSource, Indices, Pixels, Samples
 from fecam_cli.errors import FecamError, UsageError, counted
-from fecam_cli.features import architectures, embedding
-from fecam_cli.features.backbones import load_backbone
-from fecam_cli.features.choice import Choice
+from fecam_cli.features import adapters, architectures, embedding
+from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.backbones.trained import below
 from fecam_cli.features.hardware import Hardware, choose_hardware
-from fecam_cli.records import GOOGLE_VIT, TRAINED, Preprocessing, Task
-from fecam_cli.settings import PIXEL_NORMS, Settings
-from fecam_cli.store.checkpoint import CheckpointHeader, Tensors
-from fecam_cli.training import batches, distributed
+from fecam_cli.records import GOOGLE_VIT, Preprocessing, Task
+from fecam_cli.settings import Settings
+from fecam_cli.store.checkpoint import CheckpointHeader, Tensors, Validation
+from fecam_cli.training import adaptation, batches, distributed
+from fecam_cli.training.probing import Probe
+from fecam_cli.training.start import Start, starting_point
 from fecam_cli.training.trainer import CosineClassifier, Schedule, Trainer
 
 log = logging.getLogger(__name__)
 
-PAPER = Settings(backbone="resnet18", epochs=200, lr=0.1, weight_decay=5e-4, batch_size=128)
-# A mirrored digit is no digit, and at 8 pixels 16 bits save nothing.
-DIGITS = Settings(epochs=2, batch_size=64, augment="shift", amp=False)
-LARGE_INPUT = 224
 MAX_RESIDENT_BYTES = 8 << 30
 
-Images = list[ImageSource]
+Checkpoint = tuple[CheckpointHeader, Tensors]
 
 
 @contextmanager
@@ -49,74 +46,34 @@ def joined(settings: Settings, lock: AbstractContextManager[None]) -> Iterator[N
         distributed.all_max(0)  # the others go on only once the checkpoint is there
 
 
-def _select(samples: Samples, task: Task) -> tuple[Images, Indices]:
+def _select(samples: Samples, task: Task) -> Samples:
+    """A task's samples, labelled by the order of its classes."""
     rows = [samples.rows(task, name) for name in task.classes]
-    labels = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
-    return samples.images_of(np.concatenate(rows)), labels
+    labels: Indices = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
+    return replace(samples.take(np.concatenate(rows)), labels=labels, class_names=task.classes)
 
 
-def _without_broken(images: Images, labels: Indices, settings: Settings) -> tuple[Images, Indices]:
+def _ready(samples: Samples, settings: Settings) -> Samples:
+    """The samples, fit for reading in any order, and less the broken ones if those are skipped."""
+    images = spooled(samples.images_of())
+    samples = replace(samples, images=np.fromiter(images, object, len(images)))
+    if not settings.skip_broken:
+        return samples
     thumbnail = Preprocessing(size=4, resize=4)
     faults = [f for b in embedding.decode(images, thumbnail, 256, settings) for f in b.faults]
     embedding.list_skipped(faults)
-    whole = [row for row, fault in enumerate(faults) if not fault]
-    return [images[row] for row in whole], labels[whole]
-
-
-def _from_scratch(
-    name: str, dataset: Dataset, example: ImageSource, settings: Settings
-) -> Preprocessing:
-    """The preprocessing of a new network. Small squares keep their size; others are ImageNet's."""
-    width, height = open_image(example).size
-    side = width if width == height <= architectures.SMALL_IMAGE else LARGE_INPUT
-    if not name.startswith("resnet"):
-        side = max(side, 32)  # most other architectures halve their input five times
-    is_cifar = dataset.builtin and dataset.name.startswith("cifar")
-    mean, std = PIXEL_NORMS["cifar" if is_cifar else "imagenet"]
-    resize = round(side / 0.875) if side == LARGE_INPUT else side
-    own = Preprocessing(size=side, resize=resize, mean=mean, std=std)
-    return architectures.adjusted(architectures.keeping_small_images_whole(own), settings)
-
-
-def _build(
-    name: str, dataset: Dataset, example: ImageSource, settings: Settings
-) -> tuple[nn.Module, str, Preprocessing, Settings]:
-    """The network to start from, its exact name, and the settings with all defaults filled in."""
-    if name == TRAINED or name.startswith("hf:") or Path(name).is_file():
-        raise UsageError(
-            f"train-base trains timm architectures, not '{name}': name one with --backbone, "
-            "and any weights to start from with --checkpoint"
-        )
-    has_tag = "." in architectures.resolve_alias(name) or name == GOOGLE_VIT
-    pretrained = has_tag if settings.pretrained is None else settings.pretrained
-    if pretrained or settings.checkpoint:
-        file = Path(settings.checkpoint) if settings.checkpoint else None
-        module, network, _ = load_backbone(Choice(name, file), settings)
-        name, preprocessing, stem = network.name, network.preprocessing, network.stem or "standard"
-        if settings.stem not in (None, stem):
-            raise UsageError(f"pretrained weights do not fit --stem {settings.stem}: leave it out")
-    else:
-        preprocessing = _from_scratch(name, dataset, example, settings)
-        plain_resnet = name.startswith("resnet") and name.removeprefix("resnet").isdecimal()
-        stem = architectures.paper_stem(preprocessing.size) if plain_resnet else "standard"
-        module = architectures.build(name, preprocessing.size, stem := settings.stem or stem)
-    defaults = Settings(
-        pretrained=pretrained,
-        stem=stem,
-        img_size=preprocessing.size,
-        train_size=preprocessing.size,
-        augment="cifar" if preprocessing.size <= architectures.MAX_UNPOOLED else "imagenet",
-    )
-    return module, name, preprocessing, settings.over(defaults)
+    if all(faults):
+        raise FecamError("none of the base task's images can be read: check the files")
+    return samples.take(np.array([not fault for fault in faults]))
 
 
 def _batches(
-    images: Images, preprocessing: Preprocessing, settings: Settings, hardware: Hardware
+    images: list[ImageSource], preprocessing: Preprocessing, settings: Settings, hardware: Hardware
 ) -> batches.Batches:
     size = settings.train_size or preprocessing.size
-    if settings.augment == "imagenet":
+    if (mild := settings.augment == "mild") or settings.augment == "imagenet":
         return batches.streamed(
-            lambda row, rng: random_crop(images[row], size, rng, preprocessing.levels),
+            lambda row, rng: random_crop(images[row], size, rng, preprocessing, mild),
             embedding.workers(settings),
             hardware,
         )
@@ -136,9 +93,9 @@ def _batches(
 def _head_accuracy(
     trainer: Trainer, dataset: Dataset, header: CheckpointHeader, settings: Settings
 ) -> float | None:
-    images, labels = _select(dataset.test, replace(header.trained_on, domain=None))
-    order = reading_order(images)
-    images, labels = [images[row] for row in order], labels[order]
+    test = _select(dataset.test, replace(header.trained_on, domain=None))
+    test = test.take(reading_order(test.images_of()))
+    images, labels = test.images_of(), test.labels
     lenient = replace(settings, skip_broken=True)  # `extract` names them; the weights come first
     whole: list[bool] = []
 
@@ -152,70 +109,123 @@ def _head_accuracy(
     return 100 * float(np.mean(hits)) if len(hits) else None
 
 
-def train_backbone(
-    dataset: Dataset,
-    base: Task,
-    samples: str,
-    given: Settings,
-    settings: Settings,
-    begun: tuple[CheckpointHeader, Tensors] | None,
-    keep: Callable[[CheckpointHeader, Tensors], None],
-) -> tuple[CheckpointHeader, Tensors] | None:
-    """The finished checkpoint, in the first process. `keep` is given the state after each epoch."""
-    is_digits = dataset.builtin and dataset.name == "digits"
-    settings = settings.over(DIGITS.over(PAPER) if is_digits else PAPER)
-    hardware = choose_hardware(settings)
-    images, labels = _select(dataset.train, base)
-    images = spooled(images)
-    if settings.skip_broken:
-        images, labels = _without_broken(images, labels, settings)
-    if not images:
-        raise FecamError("none of the base task's images can be read: check the files")
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    dataset: Dataset
+    task: Task
+    samples: str  # digest of the task's training samples
+    given: Settings  # the user's choices
+    settings: Settings  # with those of the data and the tasks resolved
+    output: Path
+    begun: Checkpoint | None
+    keep: Callable[[CheckpointHeader, Tensors], None]  # is given the state after each epoch
 
-    torch.manual_seed(settings.seed_or_default)
-    name = (begun and begun[0].architecture) or str(settings.backbone)
-    module, name, preprocessing, settings = _build(name, dataset, images[0], settings)
-    preprocessing = begun[0].preprocessing if begun else preprocessing
-    values = settings.given()
-    schedule = Schedule(**{key: values[key] for key in Schedule.__annotations__})
-    if min(schedule.batch_size, len(images)) < 2 * machine.world_size():
-        raise UsageError("each process needs 2 images per step: raise --batch-size")
-    feature_dim = architectures.measure_feature_dim(
-        module, values["backbone"], values["train_size"]
-    )
-    model = CosineClassifier(module, preprocessing, feature_dim, len(base.classes))
-    trainer = Trainer(model, schedule, hardware)
-    header = CheckpointHeader(
-        given=given.given(),
-        settings=settings.without("machine").given() | {"batch_size": schedule.batch_size},
-        dataset=dataset.name,
-        samples=samples,
-        trained_on=base,
-        preprocessing=preprocessing,
-        architecture=name if name == GOOGLE_VIT else None,
-    )
-    if begun:
-        saved, state = begun
-        trainer.restore(state, saved.steps)
-        log.info("Resuming after %s", counted(saved.steps, "step"))
+    def run(self) -> Checkpoint | None:
+        """The finished checkpoint, in the first process."""
+        choose_hardware(self.settings)  # refuses a missing device before any download
+        train = _ready(_select(self.dataset.train, self.task), self.settings)
+        torch.manual_seed(self.settings.seed_or_default)
+        saved = self.begun[0] if self.begun else None
+        start = starting_point(self.dataset, train.images_of(), self.settings, saved, self.output)
+        settings = start.settings.over(self.settings.only("layers"))
+        header = saved or CheckpointHeader(
+            given=self.given.given(),
+            settings=settings.without("machine").over(settings.only("batch_size")).given(),
+            dataset=self.dataset.name,
+            samples=self.samples,
+            trained_on=self.task,
+            preprocessing=start.preprocessing,
+            architecture=GOOGLE_VIT if start.base and start.base.name == GOOGLE_VIT else None,
+            base=start.base,
+        )
+        header = replace(header, given=self.given.given())
+        finished = (self._adapt if header.adapts else self._train_all)(start, header, train)
+        return finished if machine.rank() == 0 else None
 
-    def save(epochs: int) -> None:
+    def _train_all(self, start: Start, header: CheckpointHeader, train: Samples) -> Checkpoint:
+        probe = None
+        if header.base and not self.begun:
+            probe = Probe.of(Backbone(start.module, header.base), train, start.settings)
+        trainer, header = self._train(start, header, train, probe)
         if machine.rank() == 0:
-            keep(replace(header, steps=trainer.steps, epochs=epochs), trainer.state())
+            accuracy = _head_accuracy(trainer, self.dataset, header, start.settings)
+            header = replace(header, head_accuracy=accuracy)
+        return header, trainer.weights()
 
-    log.info(
-        "Training %s on %s of %d classes, on %s",
-        settings.backbone,
-        counted(len(images), "image"),
-        len(base.classes),
-        hardware,
-    )
-    try:
-        trainer.train(_batches(images, preprocessing, settings, hardware), labels, save)
-    except BrokenImageError as error:
-        raise embedding.refusal(error) from error
-    if machine.rank() > 0:
-        return None
-    accuracy = _head_accuracy(trainer, dataset, header, settings)
-    done = replace(header, steps=trainer.steps, epochs=schedule.epochs, head_accuracy=accuracy)
-    return done, trainer.weights()
+    def _adapt(self, start: Start, header: CheckpointHeader, base: Samples) -> Checkpoint:
+        assert header.base is not None
+        network, settings, probe = Backbone(start.module, header.base), start.settings, None
+        train, validation = adaptation.set_aside(self.dataset, base, settings.seed_or_default)
+        if reason := adaptation.too_little(base, validation):
+            return _left_frozen(header, reason)
+        validation = _ready(validation, replace(settings, skip_broken=None))
+        if (scores := header.validation) is None:
+            log.info(
+                "Scoring the frozen network on %s", counted(len(validation), "validation image")
+            )
+            probe = Probe.of(network, train, settings)
+            scores = Validation(images=len(validation), frozen=probe.accuracy(validation))
+            header = replace(header, validation=scores)
+        if distributed.all_max(bool(reason := adaptation.no_gain(scores))):
+            return _left_frozen(header, str(reason))
+
+        size = start.preprocessing.size
+        adapted = adapters.Adapted(start.module, torch.zeros(1, 3, size, size))
+        trainer, header = self._train(start._replace(module=adapted), header, train, probe)
+        if machine.rank() > 0:
+            return header, {}
+        adapters.merge(
+            start.module.cpu(), below("backbone.adapters.", tensors := trainer.weights())
+        )
+        scores = replace(scores, adapted=Probe.of(network, train, settings).accuracy(validation))
+        header = replace(header, validation=scores)
+        if reason := adaptation.no_gain(scores):
+            return _left_frozen(header, reason)
+        log.info(
+            "Keeping the adapters: they take the validation accuracy from %.1f%% to %.1f%%",
+            *(scores.frozen, scores.adapted),
+        )
+        return header, tensors
+
+    def _train(
+        self, start: Start, header: CheckpointHeader, train: Samples, probe: Probe | None
+    ) -> tuple[Trainer, CheckpointHeader]:
+        """Run the schedule to its end. A `probe` gives the head its start."""
+        settings, hardware = start.settings, choose_hardware(start.settings)
+        values = settings.given()
+        values["recipe"] = "adapt" if header.adapts else "tune" if header.base else "scratch"
+        schedule = Schedule(**{key: values[key] for key in Schedule.__annotations__})
+        if min(schedule.batch_size, len(train)) < 2 * machine.world_size():
+            raise UsageError("each process needs 2 images per step: raise --batch-size")
+        width = architectures.measure_feature_dim(
+            start.module, values["backbone"], values["train_size"]
+        )
+        model = CosineClassifier(start.module, start.preprocessing, width, len(train.class_names))
+        if probe:
+            model.start_from(probe.means(train.class_names))
+        trainer = Trainer(model, schedule, hardware)
+        if self.begun:
+            trainer.restore(self.begun[1], header.steps)
+            log.info("Resuming after %s", counted(header.steps, "step"))
+
+        def save(epochs: int) -> None:
+            if machine.rank() == 0:
+                self.keep(replace(header, steps=trainer.steps, epochs=epochs), trainer.state())
+
+        log.info(
+            "%s %s on %s of %d classes, on %s",
+            "Adapting" if header.adapts else "Training",
+            *(settings.backbone, counted(len(train), "image"), len(train.class_names), hardware),
+        )
+        source = _batches(train.images_of(), start.preprocessing, settings, hardware)
+        try:
+            trainer.train(source, train.labels, save)
+        except BrokenImageError as error:
+            raise embedding.refusal(error) from error
+        return trainer, replace(header, steps=trainer.steps, epochs=schedule.epochs)
+
+
+def _left_frozen(header: CheckpointHeader, reason: str) -> Checkpoint:
+    if machine.rank() == 0:
+        log.warning("keeping the frozen network, as %s", reason)
+    return replace(header, left_frozen=reason), {}

@@ -1,11 +1,12 @@
-"""The paper's base training: a cosine head, SGD and a cosine schedule."""
+"""The training loop: a backbone under a cosine head, on a cosine schedule."""
 
 import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -25,26 +26,44 @@ from fecam_cli.training.batches import Batches, Rows
 log = logging.getLogger(__name__)
 
 MOMENTUM = 0.9
+WARM_UP = 0.15  # the share of the steps in which a pretrained network's rate rises
+HEAD_SCALE = 20.0  # of a head that starts from the class means
+MAX_GRADIENT = 1.0  # the norm to which it is cut, when a whole pretrained network is tuned
 STEPS_BETWEEN_CHECKS = 20  # reading the loss makes a GPU wait
+# The name in a saved state of each tensor that an optimizer keeps for a parameter.
+STORED_AS = {
+    "momentum_buffer": "momentum",
+    "exp_avg": "mean",
+    "exp_avg_sq": "square",
+    "step": "step",
+}
 
 State = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
+    recipe: Literal["scratch", "tune", "adapt"]  # the paper's; all pretrained weights; adapters
     epochs: int
     lr: float
     weight_decay: float
     batch_size: int  # over all processes
     seed: int
 
-    def rate(self, epoch: int) -> float:
-        return self.lr * (1 + math.cos(math.pi * epoch / self.epochs)) / 2
+    def rate(self, step: int, per_epoch: int) -> float:
+        if self.recipe == "scratch":
+            return self.lr * (1 + math.cos(math.pi * (step // per_epoch) / self.epochs)) / 2
+        done = (step + 0.5) / (per_epoch * self.epochs)
+        if done < WARM_UP:
+            return self.lr * done / WARM_UP
+        return self.lr * (1 + math.cos(math.pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
 
     def steps(self, samples: int, epoch: int) -> list[Rows]:
         """This process's rows for each step of an epoch."""
         order = np.random.default_rng([self.seed, epoch]).permutation(samples)
         batches = np.split(order, range(self.batch_size, samples, self.batch_size))
+        if self.recipe != "scratch":  # with few steps in all, one on a handful of images would tell
+            batches = np.array_split(order, max(1, samples // self.batch_size))
         rank, size = machine.rank(), machine.world_size()
         return [rows[rank::size] for rows in batches if len(rows) >= 2 * size]  # BatchNorm needs 2
 
@@ -63,6 +82,12 @@ class CosineClassifier(nn.Module):
         )
         self.scale = nn.Parameter(torch.ones(1))
 
+    @torch.no_grad()
+    def start_from(self, means: NDArray[Any]) -> None:
+        """Make the head classify from the first step: a random one would wreck good features."""
+        self.directions.copy_(nnf.normalize(torch.from_numpy(means)))
+        self.scale.fill_(HEAD_SCALE)
+
     def forward(self, pixels: Tensor) -> Tensor:
         features = self.backbone(self.normalize(pixels)).float()
         with torch.autocast(pixels.device.type, enabled=False):
@@ -73,32 +98,40 @@ class Trainer:
     def __init__(self, model: CosineClassifier, schedule: Schedule, hardware: Hardware) -> None:
         self.model = model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.schedule, self.hardware = schedule, hardware
-        self.optimizer = torch.optim.SGD(
-            model.parameters(), schedule.lr, MOMENTUM, weight_decay=schedule.weight_decay
+        model.scale.requires_grad_(schedule.recipe == "scratch")
+        self.trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        parameters, decay = list(self.trained.values()), schedule.weight_decay
+        self.optimizer = (
+            torch.optim.AdamW(parameters, schedule.lr, weight_decay=decay)
+            if schedule.recipe == "adapt"
+            else torch.optim.SGD(parameters, schedule.lr, MOMENTUM, weight_decay=decay)
         )
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.half)
         self.steps = 0
 
     def weights(self) -> State:
-        return {name: tensor.cpu().numpy() for name, tensor in self.model.state_dict().items()}
+        """The model's tensors, less those of a frozen network under adapters."""
+        tensors = self.model.state_dict().items()
+        return {k: t.cpu().numpy() for k, t in tensors if not k.startswith("backbone.frozen.")}
 
     def state(self) -> State:
         """The weights, and all else that a resumed run needs."""
         state = dict(self.weights())
-        for name, parameter in self.model.named_parameters():
-            if (momentum := self.optimizer.state[parameter].get("momentum_buffer")) is not None:
-                state[f"momentum.{name}"] = momentum.cpu().numpy()
+        for name, parameter in self.trained.items():
+            for kind, tensor in self.optimizer.state[parameter].items():
+                state[f"{STORED_AS[kind]}.{name}"] = tensor.cpu().numpy()
         if scaling := self.scaler.state_dict():
             state["loss_scaling"] = np.array([scaling["scale"], scaling["_growth_tracker"]])
         return state
 
     def restore(self, state: State, steps: int) -> None:
         self.steps = steps
-        self.model.load_state_dict({key: torch.tensor(state[key]) for key in self.weights()})
-        for name, parameter in self.model.named_parameters():
-            if (saved := state.get(f"momentum.{name}")) is not None:
-                momentum = torch.empty_like(parameter).copy_(torch.tensor(saved))
-                self.optimizer.state[parameter]["momentum_buffer"] = momentum
+        weights = {key: torch.tensor(state[key]) for key in self.weights()}
+        self.model.load_state_dict(weights, strict=False)
+        for (name, parameter), (kind, prefix) in product(self.trained.items(), STORED_AS.items()):
+            if (saved := state.get(f"{prefix}.{name}")) is not None:
+                place = torch.empty(()) if kind == "step" else torch.empty_like(parameter)
+                self.optimizer.state[parameter][kind] = place.copy_(torch.tensor(saved))
         if self.scaler.is_enabled() and "loss_scaling" in state:
             scale, growth = state["loss_scaling"]
             saved_scaling = {"scale": float(scale), "_growth_tracker": int(growth)}
@@ -115,6 +148,9 @@ class Trainer:
             loss = nnf.cross_entropy(network(pixels), labels)
         self.optimizer.zero_grad()
         self.scaler.scale(loss).backward()
+        if self.schedule.recipe == "tune":
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.trained.values(), MAX_GRADIENT)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.steps += 1
@@ -133,36 +169,46 @@ class Trainer:
         """Train to the end of the schedule. `save` gets the number of whole epochs done."""
         if self.hardware.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
-        network = self.hardware.runner(distributed.data_parallel(self.model.train(), self.hardware))
-        per_epoch = len(self.schedule.steps(len(labels), 0))
+        # A pretrained network keeps its BatchNorm statistics, which suit later classes as well.
+        self.model.train(self.schedule.recipe == "scratch")
+        network = self.hardware.runner(distributed.data_parallel(self.model, self.hardware))
+        epochs, per_epoch = self.schedule.epochs, len(self.schedule.steps(len(labels), 0))
+        with progress.track("Training", epochs * per_epoch, "steps", self.steps) as advance:
+            for epoch in range(self.steps // per_epoch, epochs):
+                began = time.monotonic()
+                # A signal waits for the end of a step, as a state from within one cannot resume.
+                with interrupts.deferred():
+                    loss, stop = self._epoch(network, batches, labels, epoch, advance)
+                    save(self.steps // per_epoch)
+                    if stop:
+                        # Wait for the save, since torchrun kills the rest when one process exits.
+                        distributed.all_max(0)
+                        raise interrupts.Interrupted(stop)
+                seconds = time.monotonic() - began
+                log.info("Epoch %d/%d: loss %.3f, %.0f s", epoch + 1, epochs, loss, seconds)
 
-        for epoch in range(self.steps // per_epoch, self.schedule.epochs):
-            self.optimizer.param_groups[0]["lr"] = self.schedule.rate(epoch)
-            steps, start = self.schedule.steps(len(labels), epoch), self.steps % per_epoch
-            images = batches(steps, start, [self.schedule.seed, epoch, machine.rank()])
-            title = f"Epoch {epoch + 1}/{self.schedule.epochs}"
-            began, losses, stop = time.monotonic(), [], 0
-            done = start * self.schedule.batch_size
-            # A signal waits for the end of the step: a state from within one could not be resumed.
-            with (
-                interrupts.deferred(),
-                progress.track(title, len(labels), "images", done) as advance,
-            ):
-                for rows, pixels in zip(steps[start:], images, strict=True):
-                    targets = self.hardware.receive(torch.from_numpy(labels[rows]))
-                    losses.append(self._step(network, pixels, targets))
-                    advance(len(rows) * machine.world_size())
-                    if stop := distributed.all_max(interrupts.received() or 0):
-                        break
-                    if self.steps % STEPS_BETWEEN_CHECKS == 0:
-                        self._check(losses[-STEPS_BETWEEN_CHECKS:], epoch)
-                loss = self._check(losses, epoch)
-                save(self.steps // per_epoch)
-                if stop:
-                    # Wait for the save, since torchrun kills the rest when one process exits.
-                    distributed.all_max(0)
-                    raise interrupts.Interrupted(stop)
-            log.info("%s: loss %.3f, %.0f s", title, loss, time.monotonic() - began)
+    def _epoch(
+        self,
+        network: Callable[[Tensor], Tensor],
+        batches: Batches,
+        labels: Rows,
+        epoch: int,
+        advance: Callable[[int], None],
+    ) -> tuple[float, int]:
+        """Run what is left of an epoch. Returns its mean loss, and any signal that cut it short."""
+        steps = self.schedule.steps(len(labels), epoch)
+        start, losses, stop = self.steps % len(steps), [], 0
+        images = batches(steps, start, [self.schedule.seed, epoch, machine.rank()])
+        for rows, pixels in zip(steps[start:], images, strict=True):
+            self.optimizer.param_groups[0]["lr"] = self.schedule.rate(self.steps, len(steps))
+            targets = self.hardware.receive(torch.from_numpy(labels[rows]))
+            losses.append(self._step(network, pixels, targets))
+            advance(1)
+            if stop := distributed.all_max(interrupts.received() or 0):
+                break
+            if self.steps % STEPS_BETWEEN_CHECKS == 0:
+                self._check(losses[-STEPS_BETWEEN_CHECKS:], epoch)
+        return self._check(losses, epoch), stop
 
     @torch.no_grad()
     def predict(self, batches: Iterable[Pixels]) -> Rows:

@@ -12,6 +12,8 @@ from fecam_cli.data.images import BrokenImageError, fingerprint, open_image, pre
 from fecam_cli.errors import MissingExtraError
 from fecam_cli.records import Preprocessing
 
+PLAIN = Preprocessing(size=8, resize=8)
+
 
 def noise(height=24, width=40):
     return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
@@ -150,16 +152,19 @@ def test_a_thin_strip_is_cropped_without_being_resized_in_full():
 
 @pytest.mark.parametrize("shape", [(24, 40), (1, 500), (1, 1)])
 def test_a_random_crop_has_the_size_and_follows_the_generator(shape):
-    first, again = (random_crop(noise(*shape), 16, np.random.default_rng(1)) for _ in range(2))
+    first, again = (
+        random_crop(noise(*shape), 16, np.random.default_rng(1), PLAIN, False) for _ in range(2)
+    )
     assert first.shape == (16, 16, 3)
     assert (first == again).all()
 
 
-def test_about_half_of_the_random_crops_are_mirrored():
+@pytest.mark.parametrize(("mild", "mirrored"), [(False, range(36, 65)), (True, [0])])
+def test_about_half_of_the_random_crops_are_mirrored_and_no_mild_one(mild, mirrored):
     ramp = np.broadcast_to(np.arange(200, dtype=np.uint8)[:, None], (200, 200, 3))
     rng = np.random.default_rng(0)
-    crops = [random_crop(ramp, 8, rng) for _ in range(100)]
-    assert 35 < sum(crop[0, 0, 0] > crop[0, -1, 0] for crop in crops) < 65
+    crops = [random_crop(ramp, 8, rng, PLAIN, mild) for _ in range(100)]
+    assert sum(crop[0, 0, 0] > crop[0, -1, 0] for crop in crops) in mirrored
 
 
 def test_a_fingerprint_follows_the_pixels():

@@ -8,6 +8,7 @@ from fecam_cli.errors import UsageError
 from fecam_cli.features.backbones import hugging_face, onnx_file, paper_vit, timm_models, trained
 from fecam_cli.features.backbones.base import Backbone
 from fecam_cli.features.choice import Choice
+from fecam_cli.features.layers import with_layers
 from fecam_cli.settings import Settings
 
 # The first that matches; timm takes any.
@@ -35,4 +36,4 @@ def load_backbone(choice: Choice, settings: Settings) -> Backbone:
         raise UsageError(f"--checkpoint-key is for a file of several networks, and not for {name}")
     if settings.stem_pool and not network.stem:
         raise UsageError("--stem-pool is for a ResNet checkpoint with a 3x3 stem: leave it out")
-    return backbone._replace(network=network)
+    return with_layers(backbone._replace(network=network), settings.layers)

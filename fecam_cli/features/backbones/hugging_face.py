@@ -32,8 +32,8 @@ class Pooled(nn.Module):
         if self.shuffles:  # a masked autoencoder, which is to see every patch
             model.config.mask_ratio = 0.0
 
-    def output(self, images: Tensor) -> Any:
-        config, options = self.model.config, dict[str, Any]()
+    def output(self, images: Tensor, **options: Any) -> Any:
+        config = self.model.config
         if self.resizes and images.shape[-1] != getattr(config, "image_size", images.shape[-1]):
             options["interpolate_pos_encoding"] = True
         if self.shuffles:
@@ -44,7 +44,14 @@ class Pooled(nn.Module):
         return self.model(pixel_values=images, **options)
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.output(images)
+        return self._pooled(self.output(images))
+
+    def with_hidden_states(self, images: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The features, and the outputs of the stem and of each layer."""
+        output = self.output(images, output_hidden_states=True)
+        return self._pooled(output), output.hidden_states
+
+    def _pooled(self, output: Any) -> Tensor:
         if (pooled := getattr(output, "pooler_output", None)) is not None:
             return pooled.flatten(1)
         states = output.last_hidden_state  # (N, tokens, D), or a map (N, D, height, width)

@@ -17,6 +17,7 @@ from fecam_cli.run.request import differences
 from fecam_cli.run.stages import Verdict
 from fecam_cli.run.stages.images import ImageStage
 from fecam_cli.settings import COLUMNS, Settings
+from fecam_cli.store.checkpoint import CheckpointHeader
 from fecam_cli.store.features import FeaturesHeader, FeatureStore, salvage_header
 from fecam_cli.store.files import DamagedFileError
 
@@ -24,6 +25,16 @@ log = logging.getLogger(__name__)
 
 GROUPS = ("data", "tasks", "network", "amp")
 ON_IMAGES = ("data", "network", "training")
+
+
+def _names_start_of(own: CheckpointHeader, settings: Settings) -> bool:
+    """Whether the settings name the network that the run's own backbone was made from."""
+    named = settings.given("backbone", "checkpoint")
+    if own.adapts:
+        return (
+            bool(named) and settings.trains is not False and named.items() <= own.settings.items()
+        )
+    return named == {"backbone": own.settings["backbone"]} and "." not in named["backbone"]
 
 
 class Extract(ImageStage):
@@ -99,10 +110,12 @@ class Extract(ImageStage):
         """The user's choices, with `--backbone resnet18` read as the run's own ResNet-18."""
         request, settings, own = self.request, self.request.settings, self.held.backbone
         typed = request.flags.given("backbone", "checkpoint") and not request.in_pipeline
-        planned = settings.epochs != 0 and settings.given("training") and not typed
-        architecture = own.settings["backbone"] if own and not settings.checkpoint else ""
-        if planned or (settings.backbone == architecture and "." not in architecture):
+        planned = settings.trains and (request.flags.adapt or not typed)
+        if planned or (own and _names_start_of(own, settings)):
             request = request.with_flags(backbone=TRAINED)
+        elif own and own.adapts and settings.adapt is False:
+            start = Settings.recorded(own.settings).only("network")
+            request = request.with_flags(**settings.only("network").over(start).given())
         given = request.resolve(*GROUPS, earlier=self.record)
         network = self.record and self.record.source.network
         if not given.given("backbone", "checkpoint") and (
@@ -137,6 +150,8 @@ class Extract(ImageStage):
             # Otherwise it may still be the same data under another name, which must keep its split.
             groups = ("data", "tasks") if same else ("test_fraction", "split_seed")
             settings = settings.over(trained.only(*groups))
+        if checkpoint and self.choice.checkpoint and not (record and record.source.network):
+            settings = settings.over(Settings.recorded(checkpoint.settings).only("layers"))
         if record and settings.dataset in (None, record.settings.get("dataset")):
             settings = settings.over(Settings.recorded(record.settings).only("data"))
         return settings.over(self.request.settings.only("machine"))

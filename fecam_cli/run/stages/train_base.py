@@ -3,12 +3,13 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fecam_cli.data.dataset import Dataset
-from fecam_cli.errors import FecamError, UsageError, counted, some
+from fecam_cli.data.samples import Samples
+from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.records import TRAINED, Task, digest
 from fecam_cli.run.protocol import plan_as_typed
 from fecam_cli.run.request import Record, Recorded, differences
@@ -17,6 +18,9 @@ from fecam_cli.run.stages.images import DEFAULT_DATASET, ImageStage
 from fecam_cli.settings import Settings
 from fecam_cli.store.checkpoint import CheckpointHeader
 from fecam_cli.store.files import DamagedFileError
+
+if TYPE_CHECKING:
+    from fecam_cli.run.plan import Plan
 
 GROUPS = ("data", "tasks", "network", "training", "batch_size", "amp")
 
@@ -60,14 +64,20 @@ class TrainBase(ImageStage):
         return request.resolve(*GROUPS, earlier=self._record)
 
     @property
+    def _is_of_photos(self) -> bool:
+        """Whether `add` made the checkpoint, and no data set is named for another."""
+        header = self.header
+        return bool(header and header.adapts and not self.settings.dataset)
+
+    @property
     def wanted(self) -> bool:
         """Whether `run` trains: if the settings say so, or the run is on its own backbone."""
         from fecam_cli.data.builtin import builtin_name
 
         settings, extract = self.request.settings, self.plan.extract
-        if settings.epochs == 0 or extract.is_input or extract.is_unused:
+        if settings.trains is False or extract.is_input or extract.is_unused:
             return False
-        if settings.given("training") or settings.upper_bound or extract.choice.file == self.output:
+        if settings.trains or settings.upper_bound or extract.choice.file == self.output:
             return True
         named = settings.backbone or settings.checkpoint or extract.record
         return not named and builtin_name(extract.dataset_name or "") == DEFAULT_DATASET
@@ -75,19 +85,14 @@ class TrainBase(ImageStage):
     def summary(self) -> str | None:
         if header := self.held.training:
             return f"{header.epochs} of {header.settings['epochs']} epochs are done"
-        if (header := self.held.backbone) is None:
-            return None
-        return (
-            f"{header.settings['backbone']}, {counted(header.epochs, 'epoch')} on "
-            f"{counted(len(header.trained_on.classes), 'class')} of {header.dataset}"
-        )
+        return self.held.backbone.describe() if self.held.backbone else None
 
     def base_task(self, dataset: Dataset) -> BaseTask:
         train = dataset.train
         tasks, resolved = plan_as_typed(self.request, train, self.settings)
         task = Task(classes=list(train.by_class)) if self.settings.upper_bound else tasks[0]
         task = task.without(self.held.forgotten_among(train.class_names))
-        if len(task.classes) < 2:
+        if len(task.classes) < (1 if self.settings.adapt else 2):
             raise FecamError(
                 "training needs at least 2 base classes: raise --init-cls, or skip train-base "
                 "and extract with a pretrained --backbone"
@@ -99,7 +104,7 @@ class TrainBase(ImageStage):
     def _changes(self, header: CheckpointHeader) -> list[str]:
         """How the settings differ from a checkpoint's. Later tasks do not touch the backbone."""
         recorded = header.settings | header.given
-        asked = self.settings.without("increment", "shots", "amp")
+        asked = self.settings.without("increment", "shots", "amp", "layers")
         found = differences(recorded, asked.given())
         # Hours of training are not made stale by a few more images, and outlive their deletion.
         if not (found or self.held.training) or not self.data_at_hand:
@@ -132,6 +137,9 @@ class TrainBase(ImageStage):
         if self.request.settings.epochs == 0:
             error = UsageError("--epochs is 0, so there is nothing to train: raise it")
             return replace(verdict, state="unused", obstacle=error)
+        if self._is_of_photos and (state != "current" or self.request.redo):
+            error = UsageError("only `add` knows the photos: run the same `add --adapt` again")
+            return replace(verdict, obstacle=error)
         if not (header or self.damage or self.request.force) and self._stranded:
             raise FecamError(
                 f"{self.output} is missing, and is {self._stranded}: restore it from a copy. "
@@ -145,3 +153,37 @@ class TrainBase(ImageStage):
 
     def repair(self, error: DamagedFileError) -> str | None:
         return None if self.verdict.obstacle or self._stranded else f"`{self.line(True)}`"
+
+
+class AdaptOnPhotos(TrainBase):
+    """The same stage for a run's first `add`, all of whose images are the base task."""
+
+    wanted, _is_of_photos = True, False
+
+    def __init__(self, plan: "Plan", photos: Samples) -> None:
+        super().__init__(plan)
+        self.photos = Dataset(
+            name="photos", settings=Settings(), train=photos, test=photos.take(np.empty(0, int))
+        )
+
+    @property
+    def dataset_name(self) -> str:
+        return self.photos.name
+
+    def _open(self, download: bool) -> Dataset:
+        return self.photos
+
+    def check_data(self) -> None:
+        """`add` has checked its flags against the photos."""
+
+    def base_task(self, dataset: Dataset) -> BaseTask:
+        train, seed = dataset.train, Settings(seed=self.settings.seed_or_default)
+        samples = digest(train.class_names, train.ids_of(), train.labels.tolist())
+        return BaseTask(Task(classes=train.class_names), samples, seed)
+
+    def _changes(self, header: CheckpointHeader) -> list[str]:
+        others = header.samples != self.base_task(self.photos).samples
+        return super()._changes(header) or ["it is of other images"] * others
+
+    def advice(self) -> str:
+        return "leave out --adapt to use it as it is, or choose another --run-dir"

@@ -1,0 +1,27 @@
+"""Training samples that are set aside for validation, where the data has no split for that."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fecam_cli.data.samples import Indices, Samples
+from fecam_cli.data.shots import draw
+from fecam_cli.records import Task
+
+SHARE = 0.2  # of each class in each task
+# Every setting scores all these rows, and this many know an accuracy to within a point.
+ENOUGH_ROWS, ENOUGH_PER_CLASS = 2500, 10
+
+
+def hold_out(train: Samples, tasks: Sequence[Task], seed: int) -> Indices:
+    """Some rows of each class, in rising order. A few-shot task keeps all its shots."""
+    chosen: list[int] = []
+    enough = max(ENOUGH_ROWS // sum(len(task.classes) for task in tasks), ENOUGH_PER_CLASS)
+    for task in tasks:
+        for name in task.classes:
+            rows = train.rows(Task(classes=[name], domain=task.domain), name)
+            count = min(max(1, round(SHARE * len(rows))), enough, len(rows) - 1)
+            if name in task.shots:
+                rows = np.setdiff1d(rows, train.rows(task, name))
+            chosen += draw(rows.tolist(), name, count, seed)
+    return np.array(sorted(chosen), dtype=np.int64)

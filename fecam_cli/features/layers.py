@@ -1,0 +1,107 @@
+"""A feature that joins several layers of one forward pass.
+
+Layers are numbered from 1: a transformer's blocks, or a convolutional network's stages. The last
+gives the network's own feature, and any other the mean of its output over the image.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from fecam_cli.errors import FecamError, UsageError, first_line
+
+if TYPE_CHECKING:
+    from fecam_cli.features.backbones.base import Backbone
+
+AUTO = (1 / 2, 3 / 4, 1)  # as shares of the depth
+
+
+def _timm_layers(network: nn.Module) -> list[str]:
+    """The modules that timm lists as a network's layers, less the stem's."""
+    listed: Any = getattr(network, "feature_info", [])
+    return [each["module"] for each in getattr(listed, "info", listed) if each["reduction"] > 2]
+
+
+def _mean(output: Tensor, channels_last: bool = False) -> Tensor:
+    """The mean of tokens (N, tokens, D), or of a map (N, D, height, width)."""
+    return output.mean(1 if output.ndim == 3 else (1, 2) if channels_last else (2, 3))
+
+
+class Joined(nn.Module):
+    """These layers of a network side by side, each at unit length."""
+
+    def __init__(self, network: Any, layers: list[int], depth: int) -> None:
+        super().__init__()
+        self.network, self.layers, self.depth = network, layers, depth
+
+    def _outputs(self, images: Tensor) -> dict[int, Tensor]:
+        network, earlier = self.network, [layer for layer in self.layers if layer < self.depth]
+        if hasattr(network, "with_hidden_states"):
+            last, states = network.with_hidden_states(images)
+            return {layer: _mean(states[layer]) for layer in earlier} | {self.depth: last}
+
+        names, found = _timm_layers(network), {}
+
+        def keep(layer: int, module: nn.Module, inputs: object, output: Tensor) -> None:
+            found[layer] = _mean(output, getattr(network, "output_fmt", None) == "NHWC")
+
+        hooks = [
+            network.get_submodule(names[layer - 1]).register_forward_hook(partial(keep, layer))
+            for layer in earlier
+        ]
+        try:
+            found[self.depth] = network(images)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return found
+
+    def forward(self, images: Tensor) -> Tensor:
+        outputs = self._outputs(images)
+        return torch.cat([nn.functional.normalize(outputs[k].float()) for k in self.layers], dim=1)
+
+
+def _depth(network: Any, probe: Tensor) -> int:
+    if hasattr(network, "with_hidden_states"):
+        return len(network.with_hidden_states(probe)[1]) - 1
+    return len(_timm_layers(network))
+
+
+def _numbers(asked: str, depth: int, name: str) -> list[int]:
+    if not depth:
+        raise UsageError(f"{name} does not name its layers: leave out --layers")
+    if asked == "auto":
+        return sorted({math.ceil(share * depth) for share in AUTO})
+    layers = sorted({depth if word == "last" else int(word) for word in asked.split(",")})
+    if layers[-1] > depth:
+        raise UsageError(
+            f"--layers is {asked}, but the layers of {name} run from 1 to {depth}: "
+            "name some of those, or use --layers auto"
+        )
+    return layers
+
+
+@torch.no_grad()
+def with_layers(backbone: "Backbone", asked: str | None) -> "Backbone":
+    """The backbone whose feature joins the layers that `--layers` names."""
+    if asked in (None, "last"):
+        return backbone
+    module, network = backbone.module.eval(), backbone.network
+    probe = torch.zeros(1, 3, network.preprocessing.size, network.preprocessing.size)
+    try:
+        layers = _numbers(str(asked), depth := _depth(module, probe), network.describe())
+        (joined := Joined(module, layers, depth))(probe)
+    except FecamError:
+        raise
+    except Exception as error:  # a layer may give anything, such as a list of branches
+        raise FecamError(
+            f"cannot read the layers of {network.describe()} ({first_line(error)}): "
+            "leave out --layers, or change --img-size or the backbone"
+        ) from error
+    if layers == [depth]:
+        return backbone
+    return backbone._replace(module=joined, network=replace(network, layers=layers))

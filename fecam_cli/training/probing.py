@@ -1,0 +1,60 @@
+"""What a network's features say of the base task: its class means, and its validation accuracy."""
+
+import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fecam_cli.classifier.formula import resolve
+from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier
+from fecam_cli.classifier.transforms import unit
+from fecam_cli.data.samples import Samples
+from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.embedding import embed_samples
+from fecam_cli.features.encoder import Encoder
+from fecam_cli.settings import Settings
+from fecam_cli.store.features import Features
+
+# So many images place the classes well enough, and bound the time that a probe takes.
+ENOUGH_IMAGES, ENOUGH_PER_CLASS = 2500, 10
+
+
+def enough_of(samples: Samples) -> Samples:
+    """Images from all parts of each class, up to its share of `ENOUGH_IMAGES`."""
+    most = max(ENOUGH_IMAGES // max(1, len(samples.by_class)), ENOUGH_PER_CLASS)
+    places = (np.linspace(0, len(r) - 1, min(len(r), most)) for r in samples.by_class.values())
+    rows = (r[p.astype(int)] for r, p in zip(samples.by_class.values(), places, strict=True))
+    return samples.take(np.concatenate([np.empty(0, int), *rows]))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A copy of a network as it is now, and its features of some training images by class."""
+
+    encoder: Encoder
+    settings: Settings
+    features: dict[str, Features]
+
+    @staticmethod
+    def of(backbone: Backbone, train: Samples, settings: Settings) -> "Probe":
+        settings = settings.only("device", "workers", "amp")
+        encoder = Encoder(backbone._replace(module=copy.deepcopy(backbone.module).cpu()), settings)
+        samples, features = embed_samples(enough_of(train), encoder, settings)
+        return Probe(encoder, settings, {n: features[rows] for n, rows in samples.by_class.items()})
+
+    def means(self, names: list[str]) -> Features:
+        """The mean direction of each class; zero for one with no readable image."""
+        nothing = np.zeros((1, self.encoder.feature_dim), np.float32)
+        return np.stack([unit(self.features.get(name, nothing)).mean(axis=0) for name in names])
+
+    def accuracy(self, validation: Samples) -> float:
+        """The percentage of these images that `fecam-pooled` gets right."""
+        non_negative = all(rows.min() >= 0 for rows in self.features.values())
+        formula, space = resolve(Settings(method="fecam-pooled"), non_negative)
+        classifier = IncrementalClassifier(
+            formula=formula, space=space, feature_dim=self.encoder.feature_dim
+        ).learn({name: (rows, NO_IMAGES) for name, rows in self.features.items()})
+        lenient = replace(self.settings, skip_broken=True)  # no result rests on these images
+        samples, features = embed_samples(validation, self.encoder, lenient)
+        answers = np.array(classifier.names)[classifier.distances(features).argmin(axis=1)]
+        return 100 * float((answers == np.array(samples.class_names)[samples.labels]).mean())

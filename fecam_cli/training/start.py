@@ -1,0 +1,124 @@
+"""The network that a training starts from, and the defaults that suit it."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import nn
+
+from fecam_cli.data.dataset import Dataset
+from fecam_cli.data.images import open_image
+from fecam_cli.data.samples import ImageSource
+from fecam_cli.errors import UsageError
+from fecam_cli.features import architectures
+from fecam_cli.features.backbones import load_backbone
+from fecam_cli.features.backbones.trained import load_pretrained
+from fecam_cli.features.choice import Choice, choose_backbone
+from fecam_cli.records import GOOGLE_VIT, ONNX, PAPER_VIT_ALIAS, TRAINED, Network, Preprocessing
+from fecam_cli.settings import PIXEL_NORMS, Settings
+from fecam_cli.store.checkpoint import CheckpointHeader
+
+PAPER = Settings(backbone="resnet18", epochs=200, lr=0.1, weight_decay=5e-4, batch_size=128)
+# A mirrored digit is no digit, and at 8 pixels 16 bits save nothing.
+DIGITS = Settings(epochs=2, batch_size=64, augment="shift", amp=False)
+TUNING = Settings(lr=0.01, weight_decay=5e-4, batch_size=32, augment="mild")
+ADAPTING = Settings(lr=0.001, weight_decay=0).over(TUNING)
+# A pretrained network takes this many epochs, unless they would show it fewer or more images.
+EPOCHS, FEWEST_SHOWN, MOST_SHOWN = 4, 1500, 32_000
+LARGE_INPUT = 224
+
+
+class Start(NamedTuple):
+    module: nn.Module
+    preprocessing: Preprocessing
+    settings: Settings  # with all defaults filled in
+    base: Network | None = None  # if it is pretrained
+
+
+def _from_scratch(name: str, dataset: Dataset, example: ImageSource, settings: Settings) -> Start:
+    """A new network. Small squares keep their size; other images are prepared as ImageNet's."""
+    width, height = open_image(example).size
+    side = width if width == height <= architectures.SMALL_IMAGE else LARGE_INPUT
+    if not name.startswith("resnet"):
+        side = max(side, 32)  # most other architectures halve their input five times
+    is_cifar = dataset.builtin and dataset.name.startswith("cifar")
+    mean, std = PIXEL_NORMS["cifar" if is_cifar else "imagenet"]
+    resize = round(side / 0.875) if side == LARGE_INPUT else side
+    own = Preprocessing(size=side, resize=resize, mean=mean, std=std)
+    how = architectures.adjusted(architectures.keeping_small_images_whole(own), settings)
+
+    plain_resnet = name.startswith("resnet") and name.removeprefix("resnet").isdecimal()
+    stem = settings.stem or (architectures.paper_stem(how.size) if plain_resnet else "standard")
+    augment = "cifar" if how.size <= architectures.MAX_UNPOOLED else "imagenet"
+    is_digits = dataset.builtin and dataset.name == "digits"
+    defaults = Settings(pretrained=False, stem=stem, augment=augment).over(PAPER)
+    settings = settings.over(DIGITS.over(defaults) if is_digits else defaults)
+    return Start(architectures.build(name, how.size, stem), how, settings)
+
+
+def _choose(settings: Settings, output: Path) -> Choice:
+    """The weights or the architecture to start from."""
+    if not settings.adapt:
+        name = settings.backbone or str(PAPER.backbone)
+        if name == TRAINED or name.startswith("hf:") or Path(name).is_file():
+            raise UsageError(
+                f"train-base trains all of a timm architecture, and not of '{name}': add --adapt, "
+                "or name one with --backbone, and any weights to start from with --checkpoint"
+            )
+        return Choice(name, Path(settings.checkpoint) if settings.checkpoint else None)
+    choice = choose_backbone(settings, output)
+    if choice.name == ONNX:
+        raise UsageError("an ONNX file cannot be trained: leave out --adapt")
+    if settings.pretrained is False and not choice.file:
+        raise UsageError("--adapt is for pretrained weights: leave out --no-pretrained")
+    if choice.file and choice.file.resolve() == output.resolve():
+        raise UsageError(
+            "the adapters would replace the weights that they belong to: name a pretrained "
+            f"--backbone, or give --checkpoint {output} in another --run-dir"
+        )
+    if choice.file and not choice.file.is_file():
+        raise UsageError(f"there is no weights file {choice.file}: check the path")
+    return choice
+
+
+def starting_point(
+    dataset: Dataset,
+    images: list[ImageSource],
+    settings: Settings,
+    begun: CheckpointHeader | None,
+    output: Path,
+) -> Start:
+    """The network to train on these images. A training that has `begun` keeps all its choices."""
+    settings = settings.without("layers")  # it trains the last
+    if begun:
+        settings = settings.over(
+            Settings.recorded(begun.settings).without("data", "tasks", "layers")
+        )
+    choice = _choose(settings, output)
+    name = (begun and begun.architecture) or choice.name or ""
+    has_tag = "." in architectures.resolve_alias(name) or name == GOOGLE_VIT
+    pretrained = settings.adapt or has_tag if settings.pretrained is None else settings.pretrained
+    if pretrained or choice.file:
+        module, base, _ = (
+            load_pretrained(begun.base, output)
+            if begun and begun.base
+            else load_backbone(replace(choice, name=name or None), settings)
+        )
+        base = begun.base if begun and begun.base else base
+        if settings.stem not in (None, stem := base.stem or "standard"):
+            raise UsageError(f"pretrained weights do not fit --stem {settings.stem}: leave it out")
+        shown = min(max(EPOCHS * len(images), FEWEST_SHOWN), MOST_SHOWN)
+        own = Settings(
+            backbone=base.name if choice.file else choice.name or PAPER_VIT_ALIAS,
+            pretrained=bool(pretrained) and not choice.file,
+            stem=stem,
+            epochs=min(math.ceil(shown / len(images)), 5 * EPOCHS),
+        )
+        settings = settings.over(own).over(ADAPTING if settings.adapt else TUNING)
+        start = Start(module, base.preprocessing, settings, base)
+    else:
+        start = _from_scratch(name, dataset, images[0], settings)
+    how = begun.preprocessing if begun else start.preprocessing
+    sizes = Settings(img_size=how.size, train_size=how.size)
+    return start._replace(preprocessing=how, settings=start.settings.over(sizes))
