@@ -25,6 +25,10 @@ BENCHMARKS = {
     "scale": "scale.imagenet_size",
     "kills": "kills.a_hundred",
     "pooled": "pooled.six_rows",
+    "rank": "pooled.fewer_directions",
+    "layers": "layers.cost",
+    "features": "adapting.four_kinds_of_features",
+    "harm": "adapting.where_it_could_harm",
 }
 
 

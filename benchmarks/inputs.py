@@ -1,4 +1,4 @@
-"""Real CIFAR-100 and its features, made on first use and kept in the work folder."""
+"""Real images and their features, made on first use and kept in the work folder."""
 
 import shutil
 import subprocess
@@ -15,7 +15,9 @@ from fecam_cli.store.features import Features, FeatureStore, store_exists
 RESNET = "resnet18.a1_in1k"
 VIT = "google/vit-base-patch16-224-in21k"
 # Where it is there, this saves a download and an hour of running the ViT.
-SHARED_TOOL = Path(__file__).resolve().parents[2] / "shared/tools/cifar100.py"
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+SHARED_TOOL = SHARED / "tools/cifar100.py"
+DINO = "hf:facebook/dinov2-small"
 
 Arrays = tuple[Features, Indices, Features, Indices]
 
@@ -50,6 +52,28 @@ class Inputs:
         with FeatureStore(self.store(backbone)) as store:
             train, test = store.train, store.test
             return train.features(), train.samples.labels, test.features(), test.samples.labels
+
+    def images(self, name: str) -> Path:
+        """The split folders of "cifar100", "signs" or "clothing". The last two have val/."""
+        folder = self.work / "images" / name
+        if not folder.exists():
+            if not SHARED.exists():
+                sys.exit(f"Put the images of {name} into {folder}: docs/results.md names them")
+            if name == "cifar100":
+                subprocess.run([sys.executable, SHARED_TOOL, "folders", folder], check=True)
+            else:
+                shutil.unpack_archive(SHARED / f"data/{name}.zip", folder.parent)
+        return folder
+
+    def subset(self, name: str, every: int = 1, **splits: tuple[str, slice]) -> Path:
+        """A data set of links. Each split takes a slice of each class from an original split."""
+        target = self.scratch("subset") / name
+        for split, (source, rows) in splits.items():
+            for folder in sorted((self.images(name) / source).iterdir())[::every]:
+                (target / split / folder.name).mkdir(parents=True)
+                for file in sorted(folder.iterdir())[rows]:
+                    (target / split / folder.name / file.name).hardlink_to(file)
+        return target
 
     def scratch(self, name: str) -> Path:
         folder = self.work / "scratch" / name

@@ -1,11 +1,11 @@
-"""The paper's experiments: the settings of each, and the figures published for it."""
+"""The paper's experiments, and RanPAC's: the settings of each, and the figures published for it."""
 
 import difflib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fecam_cli.errors import UsageError, some
-from fecam_cli.records import PAPER_VIT
+from fecam_cli.records import PAPER_VIT, PAPER_VIT_ALIAS
 from fecam_cli.settings import Settings
 
 Figures = dict[str, float | None]
@@ -22,6 +22,11 @@ class Preset:
     upper_bound: float | None = None
     ablation: tuple[tuple[float, float], ...] = ()  # last and average, in the order of `ablate`
     caveat: str | None = None  # why no run of ours is quite the paper's
+
+    @property
+    def method(self) -> str:
+        """The method that its paper proposes."""
+        return "fecam" if "fecam" in self.published else next(iter(self.published))
 
 
 _SCRATCH = Settings(backbone="resnet18", epochs=200, lr=0.1, weight_decay=5e-4, recipe="resnet")
@@ -151,6 +156,23 @@ PRESETS = _many_shot() | {
         increment=10,
         class_order="natural",
         resize="224x224",
+    ),
+    "cifar100-ranpac": Preset(
+        benchmark="RanPAC's CIFAR-100, 10 x 10, ViT-B/16 adapted on the first task",
+        settings=Settings(
+            dataset="cifar100",
+            init_cls=10,
+            increment=10,
+            seed=1993,
+            backbone=PAPER_VIT_ALIAS,
+            adapt=True,
+            method="fecam-pooled",
+        ),
+        sizes=(50_000, 10_000),
+        figure="last_accuracy",
+        published={"ranpac": 92.2},
+        implied={"img_size": 224, "class_order": "shuffled"},
+        caveat="its adapters and their training are fecam's, and not those of McDonnell et al.",
     ),
     "imagenet-r-vit": _vit(
         1,

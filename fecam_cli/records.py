@@ -118,7 +118,8 @@ class Network:
             classes = counted(len(self.trained_on.classes), "class")
             if self.adapted is not None:
                 outcome = f"adapted on {classes}" if self.adapted else "left frozen"
-                return f"{self.training['backbone']} {outcome}"
+                name = GOOGLE_VIT if self.stands_in_for else self.training["backbone"]
+                return f"{name} {outcome}"
             epochs = counted(self.training["epochs"], "epoch")
             return f"{self.training['backbone']} trained on {classes} for {epochs}"
         if self.stands_in_for:

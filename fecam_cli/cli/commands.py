@@ -78,7 +78,7 @@ def train_base(request: "Request") -> None:
     header = train_base(request)
     if header and header.head_accuracy is not None:
         print(f"Cosine head, on the base task's test images: {header.head_accuracy:.2f}% accuracy")
-    elif header and (scores := header.validation) and scores.adapted is not None:
+    elif header and (scores := header.validation):
         print(
             f"On {scores.images:,} validation images of the base task: "
             f"{scores.frozen:.2f}% accuracy frozen, {scores.adapted:.2f}% adapted"

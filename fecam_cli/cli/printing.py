@@ -175,9 +175,9 @@ def status(status: "Status", style: Style) -> None:
 def presets() -> None:
     from fecam_cli.presets import PRESETS
 
-    rows = [
-        [name, each.benchmark, f"{each.published['fecam']} {each.figure.removesuffix('_accuracy')}"]
-        for name, each in PRESETS.items()
-    ]
-    header = ["preset", "experiment", "paper's FeCAM"]
+    figures = (
+        f"{p.published[p.method]} {p.figure.removesuffix('_accuracy')}" for p in PRESETS.values()
+    )
+    rows = [[n, p.benchmark, f] for (n, p), f in zip(PRESETS.items(), figures, strict=True)]
+    header = ["preset", "experiment", "published"]
     _for_people([Table(title="Presets", header=header, rows=rows, numeric=[False] * 3)])

@@ -73,8 +73,14 @@ def _departures(preset: Preset, source: Source, settings: Mapping[str, Any]) -> 
         ours |= own | {"backbone": network.training.get("backbone", network.name)}
         ours["batch_size"] = network.training.get("batch_size")
         unchanged = dict.fromkeys(("resize", "interpolation", "pixel_norm", "levels"))
+        paper["layers"] = "last"
+        ours = {"layers": "last"} | ours
+        if network.stands_in_for and network.training:
+            found.append(f"its backbone has other weights than {network.stands_in_for}")
         paper |= unchanged | preset.settings.given("network", "training") | preset.implied
-        if network.training.get("pretrained") or network.training.get("checkpoint"):
+        if not preset.settings.adapt and (
+            network.training.get("pretrained") or network.training.get("checkpoint")
+        ):
             found.append("its backbone started from pretrained weights")
         if network.file and not network.training:
             found.append("its weights came from a local file")

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 RANK = 16
-# How far a step of Adam moves a weight, relative to that weight's size: see `Update`.
-STRENGTH = 20.0
+# A step of Adam changes `up` and `down` by this many times the learning rate, relative to the
+# values at which their product would be as large as the weight.
+PACE = 10.0
 
 
 def _adaptable(network: nn.Module) -> dict[str, str]:
@@ -43,8 +44,8 @@ class Update(nn.Module):
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
         self.up = nn.Parameter(torch.zeros(len(weight), RANK))
-        self.down = nn.Parameter(torch.randn(RANK, weight[0].numel()) / STRENGTH)
-        self.register_buffer("scale", STRENGTH**2 * (weight.square().mean() / RANK).sqrt())
+        self.down = nn.Parameter(torch.randn(RANK, weight[0].numel()) / PACE)
+        self.register_buffer("scale", PACE**2 * (weight.square().mean() / RANK).sqrt())
 
     def forward(self, weight: Tensor) -> Tensor:
         return _updated(weight, self.scale, self.up, self.down)

@@ -262,11 +262,16 @@ def _context(results: Sequence[Result]) -> list[str]:
             for measure in (AVERAGE, LAST)
             if (figure := measure.published(result)) is not None
         ]
-        if figures and (paper := result.published) and not paper.comparable:
+        if (paper := result.published) and not paper.comparable:
+            own = [f"{name_of(result)} {', '.join(figures)}"] * bool(figures)
+            # Where a paper has one figure alone, that is the context of any method.
+            only = [f"{k} {percent(v)}" for k, v in paper.others.items() if len(paper.others) == 1]
             reasons = "; ".join(reason.rstrip(".") for reason in paper.differences)
-            quotes[paper.benchmark, reasons].append(f"{name_of(result)} {', '.join(figures)}")
+            quotes[paper.benchmark, reasons] += own or only
     return [
-        f"Context only, not comparable. The paper ({benchmark}) has: {'; '.join(figures)}."
+        f"Context only, not comparable. The paper ({benchmark}) has: "
+        + f"{'; '.join(dict.fromkeys(figures))}."
         + (f" This run differs: {reasons}." if reasons else "")
         for (benchmark, reasons), figures in quotes.items()
+        if figures
     ]

@@ -29,7 +29,7 @@ class Validation:
 
     images: int
     frozen: float
-    adapted: float | None = None
+    adapted: float
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Whether to adapt: the images that are set aside to tell, and the reasons to stay frozen."""
+"""Whether a base task is enough to adapt on, how strongly, and on which images to check."""
 
 import numpy as np
 
@@ -7,11 +7,12 @@ from fecam_cli.data.held_out import hold_out
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import counted
 from fecam_cli.records import Task
-from fecam_cli.store.checkpoint import Validation
+from fecam_cli.store.checkpoint import Tensors
 from fecam_cli.training.probing import enough_of
 
 FEWEST_IMAGES = 100
 FEWEST_VALIDATION_IMAGES = 20
+LEAST_STRENGTH, CLASSES_FOR_ALL = 0.6, 20
 
 
 def set_aside(dataset: Dataset, train: Samples, seed: int) -> tuple[Samples, Samples]:
@@ -29,21 +30,16 @@ def too_little(base: Samples, validation: Samples) -> str | None:
     if len(base.by_class) < 2:
         return "one class is too little to adapt on"
     if len(base) < FEWEST_IMAGES:
-        return (
-            f"{counted(len(base), 'image')} are too little to adapt on, which takes {FEWEST_IMAGES}"
-        )
+        return f"{counted(len(base), 'image')} are too few to adapt on: that takes {FEWEST_IMAGES}"
     if len(validation) < FEWEST_VALIDATION_IMAGES:
         return "the classes have too few images to spare some for validation"
     return None
 
 
-def no_gain(scores: Validation) -> str | None:
-    """Why adapters are not worth keeping, if that is known from these accuracies."""
-    images = f"{scores.images:,} validation images"
-    if scores.frozen == 100:
-        return f"there is no gain to show: it gets all {images} right"
-    if scores.adapted is not None and scores.adapted <= scores.frozen:
-        return (
-            f"adapters gave no gain on {images}: {scores.adapted:.1f}% against {scores.frozen:.1f}%"
-        )
-    return None
+def weakened(tensors: Tensors, classes: int) -> Tensors:
+    """The trained updates, scaled down if the base task has few classes.
+
+    Those teach a network to drop what tells later classes apart, which validation cannot show.
+    """
+    strength = min(1.0, LEAST_STRENGTH + (1 - LEAST_STRENGTH) * classes / CLASSES_FOR_ALL)
+    return {k: np.asarray(strength * t) if k.endswith(".scale") else t for k, t in tensors.items()}

@@ -17,7 +17,7 @@ from fecam_cli.data.samples import ImageSource, Indices, Pixels, Samples
 from fecam_cli.errors import FecamError, UsageError, counted
 from fecam_cli.features import adapters, architectures, embedding
 from fecam_cli.features.backbones.base import Backbone
-from fecam_cli.features.backbones.trained import below
+from fecam_cli.features.backbones.trained import updates_in
 from fecam_cli.features.hardware import Hardware, choose_hardware
 from fecam_cli.records import GOOGLE_VIT, Preprocessing, Task
 from fecam_cli.settings import Settings
@@ -154,37 +154,32 @@ class Job:
 
     def _adapt(self, start: Start, header: CheckpointHeader, base: Samples) -> Checkpoint:
         assert header.base is not None
-        network, settings, probe = Backbone(start.module, header.base), start.settings, None
+        network, settings = Backbone(start.module, header.base), start.settings
         train, validation = adaptation.set_aside(self.dataset, base, settings.seed_or_default)
         if reason := adaptation.too_little(base, validation):
             return _left_frozen(header, reason)
         validation = _ready(validation, replace(settings, skip_broken=None))
-        if (scores := header.validation) is None:
-            log.info(
-                "Scoring the frozen network on %s", counted(len(validation), "validation image")
-            )
-            probe = Probe.of(network, train, settings)
-            scores = Validation(images=len(validation), frozen=probe.accuracy(validation))
-            header = replace(header, validation=scores)
-        if distributed.all_max(bool(reason := adaptation.no_gain(scores))):
-            return _left_frozen(header, str(reason))
+        images = counted(len(validation), "validation image")
+        log.info("Scoring the frozen network on %s", images)
+        frozen = (probe := Probe.of(network, train, settings)).accuracy(validation)
+        if distributed.all_max(frozen == 100):
+            return _left_frozen(header, f"it gets all {images} right, which leaves no gain to show")
 
         size = start.preprocessing.size
         adapted = adapters.Adapted(start.module, torch.zeros(1, 3, size, size))
         trainer, header = self._train(start._replace(module=adapted), header, train, probe)
         if machine.rank() > 0:
             return header, {}
-        adapters.merge(
-            start.module.cpu(), below("backbone.adapters.", tensors := trainer.weights())
-        )
-        scores = replace(scores, adapted=Probe.of(network, train, settings).accuracy(validation))
+        log.info("Scoring the adapters on %s", images)
+        tensors = adaptation.weakened(trainer.weights(), len(train.by_class))
+        adapters.merge(start.module.cpu(), updates_in(tensors))
+        accuracy = Probe.of(network, train, settings).accuracy(validation)
+        scores = Validation(images=len(validation), frozen=frozen, adapted=accuracy)
         header = replace(header, validation=scores)
-        if reason := adaptation.no_gain(scores):
-            return _left_frozen(header, reason)
-        log.info(
-            "Keeping the adapters: they take the validation accuracy from %.1f%% to %.1f%%",
-            *(scores.frozen, scores.adapted),
-        )
+        outcome = f"{scores.adapted:.1f}% on {images}, against {scores.frozen:.1f}% without them"
+        if scores.adapted <= scores.frozen:
+            return _left_frozen(header, f"adapters gave no gain: {outcome}")
+        log.info("Keeping the adapters: %s", outcome)
         return header, tensors
 
     def _train(

@@ -9,7 +9,7 @@ from fecam_cli.presets import PRESETS
 from fecam_cli.records import PAPER_VIT, Network, Preprocessing, Source, Task
 from tests.layouts import MINIATURES
 
-STEPS = {"t5": 6, "t10": 11, "t20": 21, "vit": 10, "fewshot": 9}
+STEPS = {"t5": 6, "t10": 11, "t20": 21, "vit": 10, "ranpac": 10, "fewshot": 9}
 OTHER_STEPS = {"core50-vit": 8, "cub200-fewshot": 11}
 SMALL = "--backbone test_resnet --epochs 1 --no-pretrained --img-size 16 --train-size 16 --no-amp"
 
@@ -28,7 +28,7 @@ def miniature(tmp_path_factory):
 
 
 def test_there_is_a_preset_for_each_of_the_papers_columns(fecam):
-    assert len(PRESETS) == 9 + 3 + 3
+    assert len(PRESETS) == 9 + 3 + 3 + 1  # and RanPAC's
     assert all(name in fecam("init --list").out for name in PRESETS)
     assert PRESETS["tinyimagenet-t10"].published["fecam"] == 59.4
     assert PRESETS["imagenet-subset-t20"].published["ncm"] == 68.4
@@ -43,7 +43,16 @@ def test_a_preset_runs_from_images_to_report(fecam, tmp_path, miniature, tiny, n
     assert result["steps"][-1]["classes"] == BUILTIN[settings.dataset].classes
     assert result["last_accuracy"] > 300 / BUILTIN[settings.dataset].classes  # three times chance
     assert not result["published"]["comparable"]
-    assert str(PRESETS[name].published["fecam"]) in (tmp_path / "fecam-run/report.html").read_text()
+    assert (
+        str(PRESETS[name].published[PRESETS[name].method])
+        in (tmp_path / "fecam-run/report.html").read_text()
+    )
+
+
+def test_ranpacs_figure_is_the_context_of_any_method(fecam, miniature, tiny):
+    out = fecam(f"run --preset cifar100-ranpac --data-dir {miniature('cifar100')} {tiny}").out
+    assert "fecam-pooled: summary" in out
+    assert "has: ranpac 92.20" in out
 
 
 def test_the_upper_bound_trains_on_all_classes_and_says_so(fecam, miniature):

@@ -17,6 +17,7 @@ from PIL import Image
 from fecam_cli import interrupts
 from fecam_cli.features import adapters
 from fecam_cli.store.checkpoint import read_checkpoint, read_checkpoint_header
+from fecam_cli.training.adaptation import weakened
 from fecam_cli.training.probing import Probe
 from fecam_cli.training.trainer import Trainer
 from tests.layouts import write_class_folders
@@ -43,7 +44,7 @@ def stripes(tmp_path):
 
 @pytest.fixture
 def scores(monkeypatch):
-    """The validation accuracies that are found in turn: by default, a gain each time."""
+    """The validation accuracies that are found in turn: frozen, adapted, frozen and so on."""
     found = [50.0, 90.0] * 5
     monkeypatch.setattr(Probe, "accuracy", lambda *_: found.pop(0))
     return found
@@ -123,6 +124,7 @@ def test_a_resumed_adaptation_ends_where_an_unbroken_one_does(
         patch.setattr(Trainer, "_step", step_then_signal)
         with pytest.raises(interrupts.Interrupted):
             fecam(line)
+    scores[:] = [50.0, 90.0]
     advice = "fecam train-base" if "train-base" in command else "the same `add --adapt`"
     assert advice in fecam("status").out
     assert "Resuming after 4 steps" in fecam(line).err
@@ -140,7 +142,7 @@ def test_two_processes_adapt_together(fecam, stripes, tiny, command):
 
 
 @pytest.mark.parametrize(
-    ("found", "reason"), [([60.0, 60.0], "no gain on"), ([100.0], "no gain to show")]
+    ("found", "reason"), [([60, 60], "gave no gain"), ([100], "no gain to show")]
 )
 def test_without_a_gain_the_features_are_the_frozen_ones(
     fecam, stripes, tiny, scores, found, reason
@@ -154,9 +156,15 @@ def test_without_a_gain_the_features_are_the_frozen_ones(
     fecam("fit --force --init-cls 2")  # nothing can leak
 
 
+@pytest.mark.parametrize(("classes", "strength"), [(2, 0.64), (5, 0.7), (20, 1), (100, 1)])
+def test_few_classes_weaken_the_updates(classes, strength):
+    tensors = weakened({"key.scale": np.array(2, np.float32), "key.up": np.ones(3)}, classes)
+    assert (tensors["key.scale"], *tensors["key.up"]) == pytest.approx([2 * strength, 1, 1, 1])
+
+
 @pytest.mark.parametrize(
     ("names", "count", "reason"),
-    [("abc", 5, "15 images are too little"), ("a", 120, "one class"), (range(101), 1, "to spare")],
+    [("abc", 5, "15 images are too few"), ("a", 120, "one class"), (range(101), 1, "to spare")],
 )
 def test_too_little_to_learn_from_leaves_the_network_frozen(fecam, tiny, names, count, reason):
     write_class_folders(Path("photos"), map(str, names), count)

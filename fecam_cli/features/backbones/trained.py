@@ -20,13 +20,18 @@ def matches(name: str) -> bool:
     return name == TRAINED
 
 
-def below(prefix: str, tensors: Tensors) -> dict[str, Tensor]:
+def _below(prefix: str, tensors: Tensors) -> dict[str, Tensor]:
     named = (
         (key.removeprefix(prefix), value)
         for key, value in tensors.items()
         if key.startswith(prefix)
     )
     return {key: torch.tensor(value) for key, value in named}
+
+
+def updates_in(tensors: Tensors) -> dict[str, Tensor]:
+    """A checkpoint's adapters, as `adapters.merge` takes them."""
+    return _below("backbone.adapters.", tensors)
 
 
 def load_pretrained(base: Network, checkpoint: Path, size: int | None = None) -> Backbone:
@@ -68,14 +73,14 @@ def load(choice: Choice, settings: Settings) -> Backbone:
     )
     if base := header.adapts:
         module = load_pretrained(base, file, network.preprocessing.size).module
-        if not adapters.merge(module, below("backbone.adapters.", tensors)):
+        if not adapters.merge(module, updates_in(tensors)):
             raise _other_weights(base, file)
         seen = header.trained_on.without(() if tensors else header.trained_on.classes)
         network = replace(network, trained_on=seen, adapted=bool(tensors))
     else:
         name, stem = header.architecture or header.settings["backbone"], header.settings["stem"]
         module = architectures.build(name, header.preprocessing.size, stem)
-        load_state(module, below("backbone.", tensors), file, name)
+        load_state(module, _below("backbone.", tensors), file, name)
     if base := header.base:
         network = replace(network, key=base.key, stem=base.stem, stands_in_for=base.stands_in_for)
     return Backbone(module, network)
