@@ -60,9 +60,10 @@ class Moments:
         return rows.astype(np.float64, copy=False)
 
     def packed(self) -> Floats:
-        return (
-            pack(self.scatter_rows.T @ self.scatter_rows) if self.scatter is None else self.scatter
-        )
+        if self.scatter is not None:
+            return self.scatter
+        cut = 0 if self.residual is None else np.diag(self.residual)
+        return pack(self.scatter_rows.T @ self.scatter_rows + cut)
 
     def covariance(self) -> Floats:
         return unpack_symmetric(self.packed()) / self.degrees_of_freedom

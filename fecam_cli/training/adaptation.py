@@ -12,7 +12,8 @@ from fecam_cli.training.probing import enough_of
 
 FEWEST_IMAGES = 100
 FEWEST_VALIDATION_IMAGES = 20
-LEAST_STRENGTH, CLASSES_FOR_ALL = 0.6, 20
+LEAST_STRENGTH = 0.6
+BROAD_CLASSES, BROAD_IMAGES = 20, 1000  # of a task whose updates are taken in full
 
 
 def set_aside(dataset: Dataset, train: Samples, seed: int) -> tuple[Samples, Samples]:
@@ -36,10 +37,12 @@ def too_little(base: Samples, validation: Samples) -> str | None:
     return None
 
 
-def weakened(tensors: Tensors, classes: int) -> Tensors:
-    """The trained updates, scaled down if the base task has few classes.
+def weakened(tensors: Tensors, classes: int, images: int) -> Tensors:
+    """The trained updates, scaled down if the base task has few classes or few images.
 
-    Those teach a network to drop what tells later classes apart, which validation cannot show.
+    Such a task teaches a network to drop what tells later classes apart, which its own validation
+    images cannot show.
     """
-    strength = min(1.0, LEAST_STRENGTH + (1 - LEAST_STRENGTH) * classes / CLASSES_FOR_ALL)
+    breadth = min(1.0, classes / BROAD_CLASSES, images / BROAD_IMAGES)
+    strength = LEAST_STRENGTH + (1 - LEAST_STRENGTH) * breadth
     return {k: np.asarray(strength * t) if k.endswith(".scale") else t for k, t in tensors.items()}

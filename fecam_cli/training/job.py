@@ -171,7 +171,7 @@ class Job:
         if machine.rank() > 0:
             return header, {}
         log.info("Scoring the adapters on %s", images)
-        tensors = adaptation.weakened(trainer.weights(), len(train.by_class))
+        tensors = adaptation.weakened(trainer.weights(), len(train.by_class), len(train))
         adapters.merge(start.module.cpu(), updates_in(tensors))
         accuracy = Probe.of(network, train, settings).accuracy(validation)
         scores = Validation(images=len(validation), frozen=frozen, adapted=accuracy)

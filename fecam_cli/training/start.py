@@ -22,8 +22,8 @@ from fecam_cli.store.checkpoint import CheckpointHeader
 PAPER = Settings(backbone="resnet18", epochs=200, lr=0.1, weight_decay=5e-4, batch_size=128)
 # A mirrored digit is no digit, and at 8 pixels 16 bits save nothing.
 DIGITS = Settings(epochs=2, batch_size=64, augment="shift", amp=False)
-TUNING = Settings(lr=0.01, weight_decay=5e-4, batch_size=32, augment="mild")
-ADAPTING = Settings(lr=0.001, weight_decay=0).over(TUNING)
+TUNING = Settings(lr=0.001, weight_decay=5e-4, batch_size=32, augment="mild")
+ADAPTING = Settings(weight_decay=0).over(TUNING)
 # A pretrained network takes this many epochs, unless they would show it fewer or more images.
 EPOCHS, FEWEST_SHOWN, MOST_SHOWN = 4, 1500, 32_000
 LARGE_INPUT = 224

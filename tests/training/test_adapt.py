@@ -156,9 +156,11 @@ def test_without_a_gain_the_features_are_the_frozen_ones(
     fecam("fit --force --init-cls 2")  # nothing can leak
 
 
-@pytest.mark.parametrize(("classes", "strength"), [(2, 0.64), (5, 0.7), (20, 1), (100, 1)])
-def test_few_classes_weaken_the_updates(classes, strength):
-    tensors = weakened({"key.scale": np.array(2, np.float32), "key.up": np.ones(3)}, classes)
+@pytest.mark.parametrize(
+    ("task", "strength"), [((5, 5000), 0.7), ((50, 250), 0.7), ((20, 1000), 1), ((100, 5000), 1)]
+)
+def test_few_classes_or_images_weaken_the_updates(task, strength):
+    tensors = weakened({"key.scale": np.array(2, np.float32), "key.up": np.ones(3)}, *task)
     assert (tensors["key.scale"], *tensors["key.up"]) == pytest.approx([2 * strength, 1, 1, 1])
 
 
