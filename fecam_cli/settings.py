@@ -252,7 +252,7 @@ class Settings:
         "Epochs; 0 makes `run` skip training. Default: 200, digits 2; if pretrained, about 4.",
     )
     lr: float | None = setting(
-        "training", RATE, "Highest learning rate. Default: 0.1; if pretrained, 0.001."
+        "training", RATE, "Highest learning rate. Default: 0.1; if pretrained, far less."
     )
     weight_decay: float | None = setting(
         "training", AMOUNT, "Weight decay. Default: 0.0005; for adapters 0."

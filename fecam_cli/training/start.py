@@ -22,8 +22,10 @@ from fecam_cli.store.checkpoint import CheckpointHeader
 PAPER = Settings(backbone="resnet18", epochs=200, lr=0.1, weight_decay=5e-4, batch_size=128)
 # A mirrored digit is no digit, and at 8 pixels 16 bits save nothing.
 DIGITS = Settings(epochs=2, batch_size=64, augment="shift", amp=False)
-TUNING = Settings(lr=0.001, weight_decay=5e-4, batch_size=32, augment="mild")
-ADAPTING = Settings(weight_decay=0).over(TUNING)
+PRETRAINED = Settings(weight_decay=5e-4, batch_size=32, augment="mild")
+ADAPTING = Settings(lr=0.001, weight_decay=0)
+# Rates for tuning all weights. Transformers bear far less than networks with BatchNorm do.
+WITH_BATCH_NORM, WITHOUT_BATCH_NORM = Settings(lr=0.003), Settings(lr=0.0003)
 # A pretrained network takes this many epochs, unless they would show it fewer or more images.
 EPOCHS, FEWEST_SHOWN, MOST_SHOWN = 4, 1500, 32_000
 LARGE_INPUT = 224
@@ -115,7 +117,9 @@ def starting_point(
             stem=stem,
             epochs=min(math.ceil(shown / len(images)), 5 * EPOCHS),
         )
-        settings = settings.over(own).over(ADAPTING if settings.adapt else TUNING)
+        has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
+        tuning = WITH_BATCH_NORM if has_batch_norm else WITHOUT_BATCH_NORM
+        settings = settings.over(own).over(ADAPTING if settings.adapt else tuning).over(PRETRAINED)
         start = Start(module, base.preprocessing, settings, base)
     else:
         start = _from_scratch(name, dataset, images[0], settings)
