@@ -31,7 +31,7 @@ command = partial(app.command, cls=Command)
 NETWORK_MACHINE = ("device", "batch_size", "workers", "amp", "compile")
 IMAGES = ("checkpoint", "skip_broken", *COLUMNS, *NETWORK_MACHINE)
 ADAPTING = ("adapt", "epochs", "lr", "weight_decay", "seed")
-FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge", "rank")
+FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge")
 
 Until = Annotated[
     int | None,
@@ -189,7 +189,7 @@ def fetch(request: "Request") -> None:
 
 
 @command()
-@takes("run", "tasks", *FORMULA, "device")
+@takes("run", "tasks", *FORMULA, "rank", "device")
 def compare(
     request: "Request",
     style: Style,
@@ -214,7 +214,7 @@ def compare(
 
 
 @command()
-@takes("run", "tasks", *FORMULA[:-1], "device")
+@takes("run", "tasks", *FORMULA, "device")
 def ablate(request: "Request", style: Style, drawing: "Drawing", seeds: Seeds = None) -> None:
     """Score the nine rows of the paper's ablation."""
     from fecam_cli.commands.ablate import ablate
@@ -247,7 +247,7 @@ def tune(
     from fecam_cli.commands.tune import tune
 
     texts = (method, recipe, tukey, gamma1, gamma2, normalize, merge, rank)
-    typed = zip(("method", *FORMULA), texts, strict=True)
+    typed = zip(("method", *FORMULA, "rank"), texts, strict=True)
     grid = {name: value_list(name, text) for name, text in typed if text is not None}
     printing.tuning(tune(request, grid, all_tasks), style)
 

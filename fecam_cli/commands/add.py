@@ -3,7 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,10 +19,9 @@ from fecam_cli.data.readers import find_reader
 from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
 from fecam_cli.features.embedding import embed_samples
-from fecam_cli.records import Source
-from fecam_cli.run import plan as plans
+from fecam_cli.records import Network, Source
 from fecam_cli.run.contents import Contents
-from fecam_cli.run.networks import encoder_for, require, stem_setting
+from fecam_cli.run.networks import encoder_for, network_differences, require, stem_setting
 from fecam_cli.run.plan import Plan, plan_to_write
 from fecam_cli.run.protocol import choose_formula, warn_of_class_sizes
 from fecam_cli.run.request import Request, differences
@@ -36,6 +35,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DEFAULT_METHOD = "fecam-pooled"
+TRAINING = names_in("training", "seed")
 
 Lessons = Mapping[str, tuple[Features, Fingerprints]]
 
@@ -79,7 +79,7 @@ def _other_network(plan: Plan, old: StatsHeader) -> list[str]:
     network = require(old.source.network)
     same = choice.weights == network.weights if choice.file else choice.name == network.name
     backbone = choice.name or str(choice.file) if asked.backbone and not same else None
-    return differences(old.settings, replace(asked, backbone=backbone, checkpoint=None).given())
+    return network_differences(old.settings, network, asked, backbone)
 
 
 def _continued(plan: Plan, old: StatsHeader) -> "Encoder":
@@ -155,6 +155,7 @@ def teach(
     classifier, header = old.with_formula(header.formula).learn(lessons), header.with_added(lessons)
     images = counted(sum(len(features) for features, _ in lessons.values()), "image")
     step = f"the adding of {images} to {some(lessons)}" if lessons else None
+    step = step or ("the lowering of the rank" if classifier.space != old.space else None)
     backend = fitting_backend(device, 0, len(lessons), header.source.width)
     new = [held.run.backbone] * new_backbone
     with held.changing(step, marks=header.added.values(), new=new) as change:
@@ -171,45 +172,49 @@ def _warn_of_lookalikes(name: str, images: set[int], known: Mapping[str, set[int
         log.warning("'%s' is kept apart from %s, which looks alike", name, some(alike))
 
 
-def _adapt(request: Request, samples: Samples) -> bool:
-    """Adapt the backbone, if the run has no class yet. Returns whether it had no backbone."""
-    with plans.plan(request) as first:
-        old, before = first.held.stats, first.held.backbone
-        if first.fit.damage:
-            raise first.fit.damage
-        network = old and old.source.network
-        if network and network.adapted is not None:
-            asked = request.flags.only("training", "seed").given()
-            if found := differences(network.training, asked):
-                raise FecamError(
-                    f"the run's backbone is adapted already ({'; '.join(found)}): "
-                    "leave those settings out, or choose another --run-dir"
-                )
-            return False
-        if old or not request.settings.adapt:
-            request.refuse(
-                ["adapt"],
-                "the classes that the run has would no longer fit the network: "
-                "leave it out, or add all images anew in another --run-dir",
-            )
-            request.refuse(names_in("training", "seed"), "nothing is trained: leave that out")
-            return False
-        choose_formula(request, None, True, DEFAULT_METHOD)  # refuses flags before the training
-    if first.held.has_store:
-        raise UsageError(
-            "the run has the features of a data set: adapt on that with `fecam run --adapt`, "
-            "or choose another --run-dir"
+def _check_later_add(request: Request, network: Network) -> None:
+    """Let a later `add` repeat the first one's training flags, and refuse any others."""
+    if network.adapted is None:
+        anew = "leave it out, or add all images anew in another --run-dir"
+        request.refuse(["adapt"], f"the run's classes would no longer fit the network: {anew}")
+        request.refuse(TRAINING, "nothing is trained: leave that out")
+    elif found := differences(network.training, request.flags.given(*TRAINING)):
+        raise FecamError(
+            f"the run's backbone is adapted already ({'; '.join(found)}): "
+            "leave those settings out, or choose another --run-dir"
         )
+    elif request.flags.adapt and not network.adapted:
+        log.warning(
+            "the network stays frozen, as only a run's first `add` adapts: "
+            "to adapt on more images, add them all in another --run-dir"
+        )
+
+
+def _adapt(request: Request, samples: Samples) -> None:
+    """Adapt the backbone on these images, if that is asked of a run with no class yet."""
+    with Contents(request) as held:
+        if damage := held.damage.get(request.run.stats):
+            raise damage
+        if held.stats:
+            return _check_later_add(request, require(held.stats.source.network))
+        if not request.settings.adapt:
+            return request.refuse(TRAINING, "nothing is trained: leave that out, or add --adapt")
+        if held.has_store:
+            raise UsageError(
+                "the run has the features of a data set: adapt on that with `fecam run --adapt`, "
+                "or choose another --run-dir"
+            )
+    choose_formula(request, None, True, DEFAULT_METHOD)  # refuses flags before the training
     train_base(request, samples)
     request.run.has_stepped = False  # the images are a step of their own
-    return before is None
+    return None
 
 
 def add(request: Request, paths: Sequence[Path], label: str | None = None) -> list[Added]:
     """What each class got. Under torchrun, all processes adapt, and the first does the rest."""
     request.check_columns(paths)
     samples = _gather(paths, label, request.settings)
-    new_backbone = _adapt(request, samples)
+    _adapt(request, samples)
     if machine.rank() > 0:
         return []
     known: dict[str, set[int]] = defaultdict(set)  # the fingerprints of each class's images
@@ -238,7 +243,8 @@ def add(request: Request, paths: Sequence[Path], label: str | None = None) -> li
         if old and not lessons and header.formula == old.formula:
             log.info("%s is current: it has all of these images", request.run.stats)
         else:
-            teach(held, header, lessons, request.settings.device, new_backbone)
+            adapted = bool(request.settings.adapt and not old)
+            teach(held, header, lessons, request.settings.device, adapted)
 
     for name, (_, images) in lessons.items():
         _warn_of_lookalikes(name, set(images.tolist()), known)

@@ -24,6 +24,8 @@ def run(request: Request, drawing: Drawing) -> Result | None:
             first.extract.check()
         if not (trains := first.train_base.wanted):
             request.refuse(names_in("training"), "this run trains no backbone: leave that out")
+        elif first.train_base.verdict.state == "missing":
+            first.extract.check_ahead()
     if trains:
         train_base(request)
     if not extract(request):

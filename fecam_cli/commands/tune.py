@@ -48,11 +48,12 @@ def tune(request: Request, grid: Grid, all_tasks: bool) -> Tuning:
                 "one class cannot tell settings apart: raise --init-cls, or add --all-tasks"
             )
         rows = validation_rows(store, tasks, settings.seed_or_default)
-        if source.network and source.network.file and rows.held_out is not None:
+        network = source.network
+        if network and network.file and network.adapted is not False and rows.held_out is not None:
             log.warning(
                 "the backbone %s trained on these rows, which flatters little shrinkage: "
                 "a validation split is better",
-                "may have been" if source.network.is_unknown else "was",
+                "may have been" if network.is_unknown else "was",
             )
         scored = {}
         with progress.track("Tuning", len(formulas), "settings") as advance:

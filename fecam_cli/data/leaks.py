@@ -38,7 +38,7 @@ def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
 def check_split(base: Task, trained: Settings, data: Settings, classes: Collection[str]) -> None:
     """Refuse a split that puts training images of the backbone among the test images."""
     own = Settings(test_fraction=trained.test_fraction, split_seed=trained.split_seed)
-    same_data = set(base.classes).issubset(classes)
+    same_data = base.classes and set(base.classes).issubset(classes)
     if same_data and data.test_fraction and own.over(data) != data:
         raise LeakError(
             "the backbone was trained on another split of these images, so it has seen some of "

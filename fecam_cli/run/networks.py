@@ -1,16 +1,18 @@
 """Loading the very network that a file was made with."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fecam_cli.errors import FecamError, UsageError
 from fecam_cli.features.choice import Choice
 from fecam_cli.records import STEM_POOLS, TRAINED, Network
 from fecam_cli.run.contents import Contents
-from fecam_cli.run.request import Request
+from fecam_cli.run.request import Request, differences
 from fecam_cli.settings import Settings
+from fecam_cli.store.checkpoint import is_checkpoint
 
 if TYPE_CHECKING:
     from fecam_cli.features.backbones.base import Backbone
@@ -34,6 +36,15 @@ def stem_setting(network: Network) -> Settings:
     return Settings(stem_pool=STEM_POOLS.get(network.stem or ""))
 
 
+def network_differences(
+    recorded: Mapping[str, Any], network: Network, asked: Settings, backbone: str | None
+) -> list[str]:
+    """How the asked settings differ from a network's. `backbone` is another's name, if any."""
+    same_layers = asked.layers == Settings(**network.settings).layers  # as numbers
+    asked = replace(asked.only("network"), backbone=backbone, checkpoint=None)
+    return differences(recorded, (asked.without("layers") if same_layers else asked).given())
+
+
 def _find_weights(request: Request, network: Network) -> Choice:
     """The network's name and local weights, which may have moved since."""
     run, typed = request.run, request.flags.checkpoint and not request.in_pipeline
@@ -49,6 +60,12 @@ def _find_weights(request: Request, network: Network) -> Choice:
     named = [Path(file) for file in [request.settings.checkpoint] if file and not is_start]
     usual = [run.backbone] * (network.name == TRAINED) + [run.locate(Path(network.file))]
     for file in named if typed else usual + named:
+        if (
+            network.name == TRAINED
+            and file in named
+            and not (file.is_file() and is_checkpoint(file))
+        ):
+            continue
         if (choice := Choice(network.name, file)).weights == network.weights:
             return choice
     if typed:

@@ -87,6 +87,8 @@ class Request:
     def settings(self) -> Settings:
         """The flags, with their gaps filled from `fecam.toml` and then from the preset."""
         written = Settings(**relocated(self.run, read_config(self.run.config).given()))
+        if written.adapt and self.flags.adapt is False:  # those lines were meant for adapters
+            written = written.without("training")
         return expanded(self.flags.over(written))
 
     @property

@@ -19,6 +19,7 @@ from fecam_cli.features import adapters, architectures, embedding
 from fecam_cli.features.backbones.base import Backbone
 from fecam_cli.features.backbones.trained import updates_in
 from fecam_cli.features.hardware import Hardware, choose_hardware
+from fecam_cli.features.layers import with_layers
 from fecam_cli.records import GOOGLE_VIT, Preprocessing, Task
 from fecam_cli.settings import Settings
 from fecam_cli.store.checkpoint import CheckpointHeader, Tensors, Validation
@@ -127,7 +128,10 @@ class Job:
         torch.manual_seed(self.settings.seed_or_default)
         saved = self.begun[0] if self.begun else None
         start = starting_point(self.dataset, train.images_of(), self.settings, saved, self.output)
-        settings = start.settings.over(self.settings.only("layers"))
+        if start.base:  # wrong layers are refused now, and not after the training
+            with_layers(Backbone(start.module, start.base), self.settings.layers)
+        handed_on = self.settings.only("layers") if self.settings.dataset else Settings()
+        settings = start.settings.over(handed_on)
         header = saved or CheckpointHeader(
             given=self.given.given(),
             settings=settings.without("machine").over(settings.only("batch_size")).given(),
@@ -158,7 +162,8 @@ class Job:
         train, validation = adaptation.set_aside(self.dataset, base, settings.seed_or_default)
         if reason := adaptation.too_little(base, validation):
             return _left_frozen(header, reason)
-        validation = _ready(validation, replace(settings, skip_broken=None))
+        # No result rests on a validation split, so its broken images are always passed over.
+        validation = _ready(validation, replace(settings, skip_broken=train is base))
         images = counted(len(validation), "validation image")
         log.info("Scoring the frozen network on %s", images)
         frozen = (probe := Probe.of(network, train, settings)).accuracy(validation)
@@ -223,4 +228,4 @@ class Job:
 def _left_frozen(header: CheckpointHeader, reason: str) -> Checkpoint:
     if machine.rank() == 0:
         log.warning("keeping the frozen network, as %s", reason)
-    return replace(header, left_frozen=reason), {}
+    return replace(header, left_frozen=reason, trained_on=Task(classes=[])), {}

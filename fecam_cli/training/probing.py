@@ -1,7 +1,7 @@
 """What a network's features say of the base task: its class means, and its validation accuracy."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -54,7 +54,6 @@ class Probe:
         classifier = IncrementalClassifier(
             formula=formula, space=space, feature_dim=self.encoder.feature_dim
         ).learn({name: (rows, NO_IMAGES) for name, rows in self.features.items()})
-        lenient = replace(self.settings, skip_broken=True)  # no result rests on these images
-        samples, features = embed_samples(validation, self.encoder, lenient)
+        samples, features = embed_samples(validation, self.encoder, self.settings)
         answers = np.array(classifier.names)[classifier.distances(features).argmin(axis=1)]
         return 100 * float((answers == np.array(samples.class_names)[samples.labels]).mean())

@@ -15,7 +15,7 @@ from fecam_cli.features import architectures
 from fecam_cli.features.backbones import load_backbone
 from fecam_cli.features.backbones.trained import load_pretrained
 from fecam_cli.features.choice import Choice, choose_backbone
-from fecam_cli.records import GOOGLE_VIT, ONNX, PAPER_VIT_ALIAS, TRAINED, Network, Preprocessing
+from fecam_cli.records import GOOGLE_VIT, ONNX, TRAINED, Network, Preprocessing
 from fecam_cli.settings import PIXEL_NORMS, Settings
 from fecam_cli.store.checkpoint import CheckpointHeader
 
@@ -68,6 +68,10 @@ def _choose(settings: Settings, output: Path) -> Choice:
                 f"train-base trains all of a timm architecture, and not of '{name}': add --adapt, "
                 "or name one with --backbone, and any weights to start from with --checkpoint"
             )
+        if (ours := choose_backbone(settings, output).checkpoint) and ours.adapts:
+            raise UsageError(
+                f"{settings.checkpoint} holds only adapters: add --adapt, or name other weights"
+            )
         return Choice(name, Path(settings.checkpoint) if settings.checkpoint else None)
     choice = choose_backbone(settings, output)
     if choice.name == ONNX:
@@ -112,7 +116,7 @@ def starting_point(
             raise UsageError(f"pretrained weights do not fit --stem {settings.stem}: leave it out")
         shown = min(max(EPOCHS * len(images), FEWEST_SHOWN), MOST_SHOWN)
         own = Settings(
-            backbone=base.name if choice.file else choice.name or PAPER_VIT_ALIAS,
+            backbone=base.training.get("backbone", base.name) if choice.file else choice.name,
             pretrained=bool(pretrained) and not choice.file,
             stem=stem,
             epochs=min(math.ceil(shown / len(images)), 5 * EPOCHS),

@@ -1,5 +1,7 @@
 """`--rank`: each class keeps a few directions of its scatter."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
@@ -109,3 +111,13 @@ def test_added_images_outlive_a_change_of_rank_and_of_tasks(fecam, photos, tiny)
     with h5py.File("fecam-run/stats.h5", locking=False) as file:
         records = [each for task in file["moments"].values() for each in task.values()]
         assert {each.dtype["root"].shape[0] for each in records} == {2}
+
+
+@pytest.mark.parametrize("command", ["fit", "add photos"])
+def test_cutting_added_classes_can_be_undone(fecam, photos, tiny, command):
+    fecam(f"add photos {tiny}")
+    before = Path("fecam-run/stats.h5").read_bytes()
+    fecam(f"{command} --force --rank 1")
+    assert "add all images anew" in fecam(f"{command} --force --rank 2", status=1).err
+    fecam("undo")
+    assert Path("fecam-run/stats.h5").read_bytes() == before

@@ -130,3 +130,14 @@ def test_the_recorded_crops_are_those_that_the_network_gets(fecam, tmp_path, mon
     fecam(f"{TRAIN} --epochs 1 --img-size 56 --resize 64 --train-size 32 --augment crop")
     assert sides == [32, 56]
     assert (header().settings["train_size"], header().preprocessing.size) == (32, 56)
+
+
+def test_tuning_pretrained_weights_starts_gently(fecam, photos, tiny, tiny_weights):
+    from safetensors.numpy import load_file
+
+    fecam(f"train-base --dataset photos {tiny} --epochs 1")
+    trained, start = load_file("fecam-run/backbone.safetensors"), load_file(tiny_weights)
+    assert header().head_accuracy == 100  # after one step, so the head began at the class means
+    assert (trained["backbone.bn1.running_var"] == start["bn1.running_var"]).all()
+    moved = trained["backbone.conv1.0.weight"] - start["conv1.0.weight"]
+    assert 0 < np.linalg.norm(moved) <= 2 * header().settings["lr"]

@@ -25,7 +25,9 @@ def expected(request, fecam):
 
 def test_each_version_has_its_archive():
     newest = max(module.VERSION for module in (checkpoint, config, features, stats))
-    assert {path.stem for path in ARCHIVES} == {f"v{n}" for n in range(1, newest + 1)}
+    assert {path.stem.partition("-")[0] for path in ARCHIVES} == {
+        f"v{n}" for n in range(1, newest + 1)
+    }
 
 
 def test_a_stored_run_is_current_and_gives_its_distances(fecam, expected):

@@ -127,6 +127,7 @@ def test_a_resumed_adaptation_ends_where_an_unbroken_one_does(
     scores[:] = [50.0, 90.0]
     advice = "fecam train-base" if "train-base" in command else "the same `add --adapt`"
     assert advice in fecam("status").out
+    assert fecam("status --json").json["stages"]["train-base"]["state"] == "unfinished"
     assert "Resuming after 4 steps" in fecam(line).err
     assert header().weights == header("unbroken").weights
 
@@ -172,7 +173,8 @@ def test_too_little_to_learn_from_leaves_the_network_frozen(fecam, tiny, names, 
     write_class_folders(Path("photos"), map(str, names), count)
     assert reason in fecam(f"add photos {tiny} --adapt").err
     assert header().steps == 0
-    assert "is current" in fecam(f"add photos {tiny} --adapt").err
+    assert "stays frozen" in fecam(f"add photos {tiny} --adapt").err
+    assert "trained on" not in fecam(f"forget {names[0]}").err
 
 
 def test_adapters_see_nothing_but_the_base_tasks_training_images(fecam, stripes, tiny):
@@ -238,6 +240,7 @@ def test_other_or_missing_pretrained_weights_are_noticed(fecam, stripes, tiny_we
     before = nearest(fecam)
     Path("w.safetensors").rename("kept")
     assert "put that file back" in fecam("predict stripes", status=1).err
+    assert "damaged" not in fecam(f"predict stripes --checkpoint {tiny_weights}", status=1).err
     Path("kept").rename("fecam-run/w.safetensors")
     assert nearest(fecam) == before
 
@@ -259,3 +262,44 @@ def test_other_or_missing_pretrained_weights_are_noticed(fecam, stripes, tiny_we
 )
 def test_what_cannot_be_adapted_is_refused(fecam, photos, flags, remedy):
     assert remedy in fecam(f"train-base --dataset photos {flags}", status=2).err
+
+
+def test_a_frozen_run_is_adapted_on_its_own_network_and_keeps_its_layers(
+    fecam, stripes, tiny, scores
+):
+    frozen = fecam(f"run {TASKS} {tiny} --layers auto --json").json
+    assert "--force" in fecam("run --adapt --epochs 1", status=1).err
+    assert not CHECKPOINT.exists()
+    for _ in range(2):
+        adapted = fecam("run --adapt --epochs 1 --force --json").json["backbone"]
+        assert adapted == "test_resnet adapted on 4 classes (layers 2,3,4)"
+        assert fecam("run --no-adapt --force --json").json["steps"] == frozen["steps"]
+    assert "is current" in fecam("extract --layers 2,3,4").err
+    assert "`fecam extract`" in fecam("train-base --layers 1,4", status=2).err
+
+
+def test_no_adapt_sets_aside_the_training_lines_of_the_settings_file(fecam, stripes, tiny, scores):
+    fecam(f"init {TASKS} {tiny} --adapt --epochs 1")
+    fecam("run")
+    assert "trained" not in fecam("run --no-adapt --force --json").json["backbone"]
+    assert header().adapts
+
+
+def test_what_is_wrong_is_found_before_the_training(fecam, stripes, tiny):
+    assert "from 1 to 4" in fecam(f"add stripes {tiny} --adapt --layers 9", status=2).err
+    for path in (stripes / "c1").glob("00*.png"):
+        content = path.read_bytes()
+        path.write_bytes(b"no image")
+        notes = fecam(f"add stripes {tiny} --adapt", status=1).err
+        assert "--skip-broken" in notes
+        assert "Adapting" not in notes
+        assert "digits" not in notes
+        path.write_bytes(content)
+
+
+def test_adapters_can_be_adapted_again_but_not_tuned(fecam, stripes, tiny, scores):
+    fecam(f"add stripes {tiny} --adapt --epochs 1 --run-dir first")
+    start = "--checkpoint first/backbone.safetensors --epochs 1"
+    assert "only adapters" in fecam(f"train-base {TASKS} {start}", status=2).err
+    assert "Adapting test_resnet" in fecam(f"add stripes {start} --adapt").err
+    assert nearest(fecam) != nearest(fecam, "--run-dir first")

@@ -75,8 +75,7 @@ def load(choice: Choice, settings: Settings) -> Backbone:
         module = load_pretrained(base, file, network.preprocessing.size).module
         if not adapters.merge(module, updates_in(tensors)):
             raise _other_weights(base, file)
-        seen = header.trained_on.without(() if tensors else header.trained_on.classes)
-        network = replace(network, trained_on=seen, adapted=bool(tensors))
+        network = replace(network, adapted=not header.left_frozen)
     else:
         name, stem = header.architecture or header.settings["backbone"], header.settings["stem"]
         module = architectures.build(name, header.preprocessing.size, stem)

@@ -98,7 +98,10 @@ class Stage(ABC):
             raise self.damage
         if verdict.obstacle:
             raise verdict.obstacle
-        if verdict.needs_force and not force:
+        self.check_force(verdict)
+
+    def check_force(self, verdict: Verdict) -> None:
+        if verdict.needs_force and not self.request.force:
             remedy = "add --force to replace it, or choose another --run-dir"
             if verdict.loss:
                 remedy = f"{self.advice()}. With --force that is given up"

@@ -13,6 +13,7 @@ from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
 from fecam_cli.features.choice import Choice, choose_backbone
 from fecam_cli.records import TRAINED
+from fecam_cli.run.networks import network_differences
 from fecam_cli.run.request import differences
 from fecam_cli.run.stages import Verdict
 from fecam_cli.run.stages.images import ImageStage
@@ -111,10 +112,11 @@ class Extract(ImageStage):
         request, settings, own = self.request, self.request.settings, self.held.backbone
         typed = request.flags.given("backbone", "checkpoint") and not request.in_pipeline
         planned = settings.trains and (request.flags.adapt or not typed)
+        layers = settings.layers or (self.record.given.get("layers") if self.record else None)
         if planned or (own and _names_start_of(own, settings)):
-            request = request.with_flags(backbone=TRAINED)
+            request = request.with_flags(backbone=TRAINED, layers=layers)
         elif own and own.adapts and settings.adapt is False:
-            start = Settings.recorded(own.settings).only("network")
+            start = replace(Settings.recorded(own.settings).only("network"), layers=layers)
             request = request.with_flags(**settings.only("network").over(start).given())
         given = request.resolve(*GROUPS, earlier=self.record)
         network = self.record and self.record.source.network
@@ -150,7 +152,7 @@ class Extract(ImageStage):
             # Otherwise it may still be the same data under another name, which must keep its split.
             groups = ("data", "tasks") if same else ("test_fraction", "split_seed")
             settings = settings.over(trained.only(*groups))
-        if checkpoint and self.choice.checkpoint and not (record and record.source.network):
+        if checkpoint and self.choice.file == self.run.backbone and not record:
             settings = settings.over(Settings.recorded(checkpoint.settings).only("layers"))
         if record and settings.dataset in (None, record.settings.get("dataset")):
             settings = settings.over(Settings.recorded(record.settings).only("data"))
@@ -169,8 +171,7 @@ class Extract(ImageStage):
             return [f"it was imported from {header.source.dataset}"]
         # Weights are known by their digest, wherever they lie.
         backbone = None if self.choice.name == network.name else self.choice.name
-        asked = replace(self.settings.only("network"), backbone=backbone, checkpoint=None)
-        found = differences(header.settings, asked.given())
+        found = network_differences(header.settings, network, self.settings, backbone)
         if not (found or self.choice.file == self.run.backbone) and self._has_new_weights(header):
             found.append(f"the weights are now those in {self.choice.file}")
         return found
@@ -184,6 +185,11 @@ class Extract(ImageStage):
         if "split_seed" not in header.settings:  # the data brings its own split
             asked = asked.without("split_seed", "test_fraction")
         return differences(header.settings, asked.given()) + self._network_changes(header)
+
+    def check_ahead(self) -> None:
+        """Raise now what would keep the stage from replacing its store after a training."""
+        changes = self.changes(self.record) if self.held.store and self.record else []
+        self.check_force(Verdict("stale", changes, needs_force=bool(changes)))
 
     def _has_same_images(self, header: FeaturesHeader) -> bool:
         return self.data_at_hand is not None and self.data_at_hand.digest == header.source.samples

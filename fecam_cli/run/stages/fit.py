@@ -144,7 +144,12 @@ class Fit(Stage):
     def _waiting(self, state: str, reasons: list[str]) -> Verdict:
         """The verdict where the work needs features, and there are none."""
         error = self.plan.extract.absence()
-        if reasons and not self.plan.extract.damage:
+        if reasons and self.plan.extract.is_unused:
+            error = FecamError(
+                f"this change needs the features ({'; '.join(reasons)}), and the run has none: "
+                "add all images anew in another --run-dir"
+            )
+        elif reasons and not self.plan.extract.damage:
             error = FecamError(
                 f"this change needs the features ({'; '.join(reasons)}), and {error}"
             )
@@ -170,6 +175,8 @@ class Fit(Stage):
             )
         lost = old.added and self.is_anew and not self.keeps_added
         loss = f"the added images of {some(old.added)}" if lost else None
+        if old.added and not lost and self.chosen.formula.rank not in (None, old.space.rank):
+            loss = f"some directions of the added {some(old.added)}"
         changes = list(dict.fromkeys(self.changes + self.chosen.changes))
         notes = ["the features have changed: fitting anew"] * self.is_outdated
         notes += differences(old.settings, Settings.recorded(goal.settings).given("run"))

@@ -53,7 +53,8 @@ class TrainBase(ImageStage):
             return self.header
         network = later.source.network
         values = network and network.training
-        values = values or Settings.recorded(later.settings).given("data", "tasks")
+        groups = ["data", "tasks", *["network"] * bool(self.request.settings.adapt)]
+        values = values or Settings.recorded(later.settings).given(*groups)
         return self.held.moved(Record(values, values))
 
     @cached_property
@@ -107,7 +108,7 @@ class TrainBase(ImageStage):
         asked = self.settings.without("increment", "shots", "amp", "layers")
         found = differences(recorded, asked.given())
         # Hours of training are not made stale by a few more images, and outlive their deletion.
-        if not (found or self.held.training) or not self.data_at_hand:
+        if not (found or self.held.training) or self._is_of_photos or not self.data_at_hand:
             return found
         if self.base_task(self.data_at_hand).samples != header.samples:
             return found or ["the base task's images have changed"]
@@ -137,6 +138,11 @@ class TrainBase(ImageStage):
         if self.request.settings.epochs == 0:
             error = UsageError("--epochs is 0, so there is nothing to train: raise it")
             return replace(verdict, state="unused", obstacle=error)
+        if self._is_of_photos and self.held.training and self.held.stats:
+            error = UsageError(
+                "the run's classes do not fit new adapters: choose another --run-dir"
+            )
+            return Verdict("unused", obstacle=error)
         if self._is_of_photos and (state != "current" or self.request.redo):
             error = UsageError("only `add` knows the photos: run the same `add --adapt` again")
             return replace(verdict, obstacle=error)
@@ -145,11 +151,19 @@ class TrainBase(ImageStage):
                 f"{self.output} is missing, and is {self._stranded}: restore it from a copy. "
                 "With --force another is trained, which they may not fit"
             )
+        self._check_layers(state)
         if state in ("unfinished", "missing") or self.damage or self.request.redo:
             self.check_data()
             if self.data_at_hand:
                 self.base_task(self.data_at_hand)
         return verdict
+
+    def _check_layers(self, state: str) -> None:
+        """Refuse `--layers` where it is too late for a new checkpoint to hand them on."""
+        settled = self.plan.extract.record or (self.header if state != "stale" else None)
+        typed = self.request.flags.given("layers")
+        if settled and not self.request.in_pipeline and differences(settled.settings, typed):
+            self.request.refuse(typed, "training does not depend on it: give it to `fecam extract`")
 
     def repair(self, error: DamagedFileError) -> str | None:
         return None if self.verdict.obstacle or self._stranded else f"`{self.line(True)}`"
@@ -173,8 +187,14 @@ class AdaptOnPhotos(TrainBase):
     def _open(self, download: bool) -> Dataset:
         return self.photos
 
+    def fetch_data(self) -> Dataset:
+        return self.photos
+
     def check_data(self) -> None:
         """`add` has checked its flags against the photos."""
+
+    def _check_layers(self, state: str) -> None:
+        """`add` takes them from its own flags."""
 
     def base_task(self, dataset: Dataset) -> BaseTask:
         train, seed = dataset.train, Settings(seed=self.settings.seed_or_default)
