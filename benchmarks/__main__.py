@@ -29,6 +29,8 @@ BENCHMARKS = {
     "layers": "layers.cost",
     "features": "adapting.four_kinds_of_features",
     "harm": "adapting.where_it_could_harm",
+    "trust": "trust.on_photos",
+    "answering": "answering.one_photo_and_many",
 }
 
 

@@ -1,10 +1,10 @@
-"""Compares the defaults of `--adapt`, `--layers` and `fecam-pooled` with their neighbours.
+"""Compares the defaults of `--adapt`, `--layers`, `fecam-pooled` and confidence with neighbours.
 
-    python -m benchmarks.defaults pooled layers adapt weakening
+    python -m benchmarks.defaults pooled layers adapt weakening confidence unknown suspects
 
-Every figure is the last accuracy of `fecam-pooled` on validation images. No test image is read:
-each case is a data set whose test split is the original's validation split, or training images
-that it leaves out.
+Figures are on validation images: by default, the last accuracy of `fecam-pooled`. No test image is
+read: each case is a data set whose test split is the original's validation split, or training
+images that it leaves out.
 """
 
 import argparse
@@ -22,12 +22,14 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.inputs import DINO, RESNET, Arrays, Inputs, first_of_each
+from benchmarks import trust
+from benchmarks.inputs import DINO, RESNET, Arrays, Inputs, first_of_each, read_arrays
 from fecam_cli import FeCAM, machine
-from fecam_cli.classifier.methods import fecam_pooled
+from fecam_cli.classifier.methods import fecam_pooled, method_named
 from fecam_cli.cli.main import execute
+from fecam_cli.evaluation import cross_validation
 from fecam_cli.features.layers import AUTO
-from fecam_cli.store.features import FeatureStore
+from fecam_cli.store.features import Features
 from fecam_cli.training import adaptation
 
 DEPTHS = {DINO: 12, RESNET: 4}
@@ -73,19 +75,32 @@ class Case:
         if not (run / "features/train.h5").exists():
             layers = ",".join(str(k + 1) for k in range(DEPTHS[self.backbone]))
             _fecam(f"extract {self.flags()} --layers {layers}", run)
-        with FeatureStore(run / "features") as store:
-            train, test = store.train, store.test
-            return train.features(), train.samples.labels, test.features(), test.samples.labels
+        return read_arrays(run / "features")
 
-    def accuracy(self, shares: tuple[float, ...], shots: int | None = None) -> float:
+    def arrays(self, shares: tuple[float, ...]) -> Arrays:
         x, y, queries, truth = self._all_layers
         depth = DEPTHS[self.backbone]
         widths = [64, 128, 256, 512] if self.backbone == RESNET else [x.shape[1] // depth] * depth
         wanted = [math.ceil(share * depth) for share in shares]
         columns = np.isin(np.repeat(np.arange(depth) + 1, widths), wanted)
+        return x[:, columns], y, queries[:, columns], truth
+
+    def accuracy(self, shares: tuple[float, ...], shots: int | None = None) -> float:
+        x, y, queries, truth = self.arrays(shares)
         rows = first_of_each(y, [shots or len(y)] * (y.max() + 1))
-        model = FeCAM("fecam-pooled").fit(x[rows][:, columns], y[rows])
-        return 100 * model.score(queries[:, columns], truth)
+        return 100 * FeCAM("fecam-pooled").fit(x[rows], y[rows]).score(queries, truth)
+
+    def mean(self, method: str, measure: Callable[[FeCAM, Arrays, Features], float]) -> float:
+        """A measure of a classifier, its data and foreign rows, over layers and class sizes."""
+        other, figures = (
+            Case(self.inputs, self.backbone, trust.OTHER.get(self.data, "clothing")),
+            [],
+        )
+        for shares, shots in product(SHARES[:2], trust.SHOTS):
+            arrays = self.arrays(shares)
+            model = trust.learned(*arrays[:2], shots, method)
+            figures.append(measure(model, arrays, other.arrays(shares)[2]))
+        return float(np.mean(figures))
 
     def adapted(self, flags: str) -> float:
         line = f"run {self.flags()} --adapt {flags} --method fecam-pooled --json"
@@ -125,8 +140,43 @@ def weakening() -> Rows:
             yield f"LEAST_STRENGTH {least}", lambda case: case.adapted("")
 
 
+def _neighbours(field: str, factors: tuple[float, ...], measure: Callable[..., float]) -> Rows:
+    for name, factor in product(("fecam-pooled", "fecam", "fecam-common", "ncm"), factors):
+        method = method_named(name)
+        value = factor * getattr(method.trust, field)
+        with patch.object(method, "trust", method.trust._replace(**{field: value})):
+            yield f"{name}, {field} {value:.3g}", lambda case, name=name: case.mean(name, measure)
+
+
+def confidence() -> Rows:
+    """The calibration error, in points."""
+    return _neighbours(
+        "sharpness", (0.8, 1, 1.25), lambda m, a, _: trust.calibration_error(m, *a[2:])
+    )
+
+
+def unknown() -> Rows:
+    """The percentage of known images that are refused, plus that of foreign ones that are not."""
+
+    def errors(model: FeCAM, arrays: Arrays, foreign: Features) -> float:
+        return trust.unknown_share(model, arrays[2]) + 100 - trust.unknown_share(model, foreign)
+
+    return _neighbours("reach", (0.9, 1, 1.1), errors)
+
+
+def suspects() -> Rows:
+    """The percentages of the swapped labels, and of the others, that `add` points out."""
+    for odds, kind in product((5, 15, 45), (0, 1)):
+        with patch.object(cross_validation, "SUSPECT_ODDS", odds):
+            name = f"odds {odds}, {('swapped', 'others')[kind]}"
+            yield name, lambda case, kind=kind: trust.pointed_out(*case.arrays((1,))[:2], 9)[kind]
+
+
 def main() -> None:
-    studies = {study.__name__: study for study in (pooled, layers, adapt, weakening)}
+    studies = {
+        study.__name__: study
+        for study in (pooled, layers, adapt, weakening, confidence, unknown, suspects)
+    }
     parser = argparse.ArgumentParser(prog="python -m benchmarks.defaults", description=__doc__)
     parser.add_argument("names", nargs="+", choices=studies)
     parser.add_argument("--data", nargs="+", choices=DATA, default=list(DATA))

@@ -49,9 +49,7 @@ class Inputs:
         return run / "features"
 
     def arrays(self, backbone: str) -> Arrays:
-        with FeatureStore(self.store(backbone)) as store:
-            train, test = store.train, store.test
-            return train.features(), train.samples.labels, test.features(), test.samples.labels
+        return read_arrays(self.store(backbone))
 
     def images(self, name: str) -> Path:
         """The split folders of "cifar100", "signs" or "clothing". The last two have val/."""
@@ -80,6 +78,13 @@ class Inputs:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         return folder
+
+
+def read_arrays(folder: Path, queries: str = "test") -> Arrays:
+    """A store's training features and labels, and those of another split."""
+    with FeatureStore(folder) as store:
+        train, other = store.train, getattr(store, queries)
+        return train.features(), train.samples.labels, other.features(), other.samples.labels
 
 
 def first_of_each(labels: Indices, counts: list[int]) -> Indices:

@@ -15,6 +15,10 @@ class UsageError(FecamError):
     status = 2
 
 
+class GraphError(FecamError):
+    """A network cannot be turned into an ONNX graph."""
+
+
 class MissingExtraError(FecamError):
     """A feature needs one of the package's optional extras."""
 

@@ -3,6 +3,7 @@
 from fecam_cli.errors import FecamError
 
 MAX_PIXELS = 250_000_000  # the largest phone cameras take 200 million
+MAX_SERVED_PIXELS, MAX_BODY_BYTES = 64_000_000, 32 << 20  # of one request to the server
 MAX_IMAGE_SIZE = 2048  # side of the network's input
 MAX_FEATURE_DIM = 8192  # one covariance of this width takes 0.5 GB
 MAX_CLASSES = 50_000  # ImageNet-21k has 21,843

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from queue import Queue
+from threading import Thread
 from typing import TypeVar
 
 from fecam_cli import interrupts
@@ -52,6 +54,11 @@ def cpus() -> int:
     return max(1, count // local_world_size())
 
 
+def has_gpu() -> bool:
+    """Whether torch is likely to find a CUDA device, as far as is known without loading it."""
+    return Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+
+
 def threads() -> int:
     """Threads for arithmetic. torchrun's own OMP_NUM_THREADS=1 is not the user's wish."""
     if world_size() > 1:
@@ -91,3 +98,28 @@ def in_threads(
             yield waiting.popleft().result()
     finally:
         pool.shutdown(wait=interrupts.received() is None, cancel_futures=True)
+
+
+def as_they_come(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
+    """Groups of up to `most` items of a slow source. An item never waits for a later one."""
+    waiting: Queue[tuple[Item] | Exception | None] = Queue(2 * most)
+
+    def read() -> None:
+        try:
+            for item in items:
+                waiting.put((item,))
+            waiting.put(None)
+        except Exception as error:
+            waiting.put(error)
+
+    Thread(target=read, daemon=True).start()
+    group: list[Item] = []
+    while isinstance(found := waiting.get(), tuple):
+        group += found
+        if len(group) == most or waiting.empty():
+            yield group
+            group = []
+    if group:
+        yield group
+    if found:
+        raise found

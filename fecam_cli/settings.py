@@ -295,6 +295,10 @@ class Settings:
         "classifier", whole(0), "Directions that each class of fecam-pooled keeps. Default: 0, all."
     )
 
+    strictness: float | None = setting(
+        "answers", AMOUNT, "Above 1, more images are unknown; below, fewer; at 0, none. Default: 1."
+    )
+
     device: str | None = setting("machine", DEVICE, "auto, cpu, cuda, cuda:N or mps.")
     batch_size: int | None = setting(
         "machine",

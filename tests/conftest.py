@@ -23,6 +23,7 @@ settings.load_profile("quick")
 def _no_real_downloads(monkeypatch, tmp_path):
     """Point every data set's download at a missing local file, and the cache at an empty folder."""
     monkeypatch.setenv("FECAM_DATA_DIR", str(tmp_path / "cache" / "fecam"))
+    monkeypatch.setenv("FECAM_GRAPH_DIR", "off")  # a graph takes seconds to make
     monkeypatch.delenv("FECAM_RUN_DIR", raising=False)
     for name, known in BUILTIN.items():
         if known.archive and known.archive.url:
@@ -87,6 +88,14 @@ def tiny_weights(tmp_path_factory):
 def tiny(tiny_weights):
     """The flags for a small frozen network."""
     return f"--backbone test_resnet --checkpoint {tiny_weights} --img-size 32 --no-amp"
+
+
+@pytest.fixture
+def graphs(monkeypatch, tmp_path_factory):
+    """Turns the cache of graphs on. Tests share it, so that each network's is made once."""
+    folder = tmp_path_factory.getbasetemp() / "graphs"
+    monkeypatch.setenv("FECAM_GRAPH_DIR", str(folder))
+    return folder
 
 
 @pytest.fixture

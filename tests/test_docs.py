@@ -31,10 +31,12 @@ def test_the_h5py_recipe_reads_what_evaluate_uses(fecam, imported, method):
         assert_allclose(ours, expected[:, label], rtol=1e-4)
 
 
-def test_the_onnx_recipe_gives_what_predict_gives(fecam, photos, tiny):
+def test_the_onnx_recipe_gives_what_predict_gives_on_a_transparent_image(fecam, photos, tiny):
     fecam(f"add photos {tiny}")
     fecam("export model.onnx")
-    Image.open(min((photos / "dog").iterdir())).resize((301, 200)).save("unknown.jpg")
+    image = Image.open(min((photos / "dog").iterdir())).resize((301, 200))
+    image.putalpha(Image.linear_gradient("L").resize(image.size))
+    image.save("unknown.jpg", "PNG")
     read = run_snippet("photos.md")
     (best,) = fecam("predict unknown.jpg --top 1 --json").json[0]["top"]
     assert read["labels"][0] == best["label"]

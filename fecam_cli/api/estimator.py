@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fecam_cli.classifier.backend import Floats
+from fecam_cli.classifier.confidence import Calibration, calibrate
 from fecam_cli.classifier.forms import model_from_record
 from fecam_cli.classifier.formula import resolve
 from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier, Summary, loader
@@ -57,6 +59,7 @@ class _Fitted(NamedTuple):
     classifier: IncrementalClassifier
     classes: NDArray[Any]  # the labels, sorted
     columns: NDArray[np.intp]  # the place of each among the classifier's names
+    calibration: Callable[[], Calibration]  # is measured when it is first needed
 
     @staticmethod
     def of(header: StatsHeader, classifier: IncrementalClassifier) -> "_Fitted":
@@ -65,7 +68,9 @@ class _Fitted(NamedTuple):
         labels = np.array(values, (np.uint64 if min(values) >= 0 else object) if large else None)
         columns = np.argsort(labels)
         header = replace(header, tasks=list(classifier.tasks), space=classifier.space)
-        return _Fitted(header, classifier.in_memory(), labels[columns], columns)
+        whole = classifier.in_memory()
+        calibration = cache(partial(calibrate, whole, whole.distances))
+        return _Fitted(header, whole, labels[columns], columns, calibration)
 
     def name(self, label: object) -> str:
         """The classifier's name for one of its labels."""
@@ -169,7 +174,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
 
     @property
     def means_(self) -> Floats:
-        _, classifier, _, columns = self._state
+        _, classifier, _, columns, _ = self._state
         return np.stack([classifier.summary(n).moments().mean for n in classifier.names])[columns]
 
     def get_precision(self, label: object) -> Floats:
@@ -245,9 +250,9 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         self._fitted = fitted
         return self
 
-    def _distances(self, X: ArrayLike) -> tuple[NDArray[Any], Floats]:
+    def _distances(self, X: ArrayLike, state: _Fitted | None = None) -> tuple[NDArray[Any], Floats]:
         """The classes, and the distance from each row to each of them."""
-        state = self._state
+        state = state or self._state
         x = validate_data(self, X, reset=False, dtype=_FLOATS)
         return state.classes, state.classifier.distances(x)[:, state.columns]
 
@@ -262,6 +267,16 @@ class FeCAM(ClassifierMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         classes, distances = self._distances(X)
         return classes[distances.argmin(axis=1)]
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """The probability of each of `classes_`, if the sample is of one of them."""
+        state = self._state
+        return state.calibration().probabilities(self._distances(X, state)[1])
+
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """How familiar each sample is, up to 0. Below −1, it is like none of the classes."""
+        state = self._state
+        return -state.calibration().strangeness(self._distances(X, state)[1])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `stats.h5`."""

@@ -5,7 +5,6 @@ classes at once. A CPU gives each thread one class and a single-threaded BLAS, w
 on matrices of this size, and gives the same bits whatever the number of threads.
 """
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -132,8 +130,7 @@ def _choose_backend(device: str | None, flops: float) -> Backend:
     worthwhile = (
         device in (None, "auto")
         and flops > FLOPS_PER_CPU_TO_REPAY_A_GPU * machine.threads()
-        and Path("/dev/nvidiactl").exists()
-        and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+        and machine.has_gpu()
     )
     if not (asked or worthwhile):  # Apple's MPS has no float64
         return NUMPY

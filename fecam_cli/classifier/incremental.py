@@ -17,8 +17,8 @@ from fecam_cli.classifier.backend import NUMPY, Backend, Floats, in_groups
 from fecam_cli.classifier.forms import ClassModel
 from fecam_cli.classifier.formula import Formula, Space
 from fecam_cli.classifier.methods import method_named
-from fecam_cli.classifier.moments import MERGES, Moments, measure
-from fecam_cli.classifier.scoring import Advance, squared_distances
+from fecam_cli.classifier.moments import MERGES, Moments, measure, subtract
+from fecam_cli.classifier.scoring import Advance, Scorer, squared_distances
 from fecam_cli.limits import check_class_count
 from fecam_cli.records import Task
 
@@ -130,7 +130,7 @@ class IncrementalClassifier:
             whole = partial(measure, name, rows, self.space)
             return Summary(partial(_truncated, whole, self.space.rank), fingerprints)
 
-        return self._teach({name: summarize(name, *each) for name, each in classes.items()})
+        return self.teach({name: summarize(name, *each) for name, each in classes.items()})
 
     def take_in(self, other: "IncrementalClassifier") -> Self:
         """The classifier after all that `other` was taught, in the steps in which it was."""
@@ -139,9 +139,9 @@ class IncrementalClassifier:
         for name, tasks in other.appearances.items():
             if name in other.taught:
                 steps.setdefault(tasks[0], {})[name] = other.taught[name]
-        return reduce(lambda so_far, step: so_far._teach(step), steps.values(), self)
+        return reduce(lambda so_far, step: so_far.teach(step), steps.values(), self)
 
-    def _teach(self, classes: Mapping[str, Summary]) -> Self:
+    def teach(self, classes: Mapping[str, Summary]) -> Self:
         """Merge samples of known classes into their last task, and make the others a new one."""
         new = {name: each for name, each in classes.items() if name not in self.appearances}
         check_class_count(len(self.appearances) + len(new), "the classifier")
@@ -155,6 +155,49 @@ class IncrementalClassifier:
                 taught[name] = self._merged(before, classes[name])
         known = replace(self._changing(classes), summaries=summaries, taught=taught)
         return known.with_tasks([Task(classes=list(new))] if new else [], lambda _, n: new[n])
+
+    def unlearn(self, name: str, features: Floats, fingerprints: Fingerprints) -> Self:
+        """The classifier that never had these samples of a class. A class with none left goes."""
+
+        def less(summary: Summary) -> Summary:
+            part = partial(measure, name, features, self.space)
+            left = summary.fingerprints[~np.isin(summary.fingerprints, fingerprints)]
+            rank = self.space.rank
+            return Summary(lambda: subtract(summary.moments(), part()).truncated(rank), left)
+
+        whole, taught = self.summary(name), self.taught.get(name)
+        if len(fingerprints) == len(whole.fingerprints):
+            return self.forget([name])
+        if self.is_all_taught(name) or not self.was_taught(name, fingerprints):
+            return self.recast(name, name, less(whole))
+        assert taught is not None
+        key, others = (self.appearances[name][-1], name), {**self.taught, name: less(taught)}
+        if not len(others[name].fingerprints):
+            del others[name]
+        summaries = {**self.summaries, key: less(self.summaries[key])}
+        return replace(self._changing([name]), summaries=summaries, taught=others)
+
+    def is_all_taught(self, name: str) -> bool:
+        """Whether no sample of a class came with a task of a data set."""
+        size = len(self.summary(name).fingerprints)
+        return name in self.taught and len(self.taught[name].fingerprints) == size
+
+    def was_taught(self, name: str, fingerprints: Fingerprints) -> bool:
+        """Whether all these images of a class came from `learn`."""
+        known = self.taught[name].fingerprints if name in self.taught else NO_IMAGES
+        return bool(np.isin(fingerprints, known).all())
+
+    def recast(self, old: str, new: str, summary: Summary) -> Self:
+        """The classifier with `new`, which counts as taught, in the place of `old`."""
+        first = self.appearances[old][0]
+        tasks = [task.without([old]) for task in self.tasks]
+        classes = [new if name == old else name for name in self.tasks[first].classes]
+        tasks[first] = replace(tasks[first], classes=classes)
+        taught = {name: each for name, each in self.taught.items() if name != old} | {new: summary}
+        summaries = {**self.summaries, (first, new): summary}
+        return replace(
+            self._changing([old]), tasks=tasks, summaries=summaries, taught=taught
+        ).forget(())
 
     def forget(self, names: Collection[str]) -> Self:
         """The classifier that never had these classes. A task with no class left goes too."""
@@ -219,6 +262,11 @@ class IncrementalClassifier:
         shared, models = self.class_models(backend)
         classes = len(self.appearances)
         return squared_distances(features, self.formula, models, shared, classes, backend, advance)
+
+    def scorer(self) -> Scorer:
+        """`distances` with all models in memory, for many small batches."""
+        shared, models = self.class_models()
+        return Scorer(self.formula, list(models), shared)
 
     def replay(self) -> list[Self]:
         """The classifier to score after each task.

@@ -13,6 +13,7 @@ from fecam_cli.classifier.triangles import pack, unpack_symmetric
 from fecam_cli.errors import FecamError
 
 ROUNDING = 1e-24  # a variance this far below the squared mean is float64's rounding
+LEFT_OVER = 1e-9  # of a scatter, below which a direction is what subtracting left of another
 LARGEST = 1e15  # beyond this, a squared distance would overflow float32
 
 
@@ -81,6 +82,10 @@ class Moments:
         scales = {"scatter": factor, "scatter_factor": factor**0.5, "residual": factor}
         held = ((name, getattr(self, name), scale) for name, scale in scales.items())
         return replace(self, **{name: scale * old for name, old, scale in held if old is not None})
+
+    def thinned(self, count: int) -> "Moments":
+        """The moments that so many of these samples would have, on average."""
+        return replace(self.scaled((count - 1) / self.degrees_of_freedom), count=count)
 
     def truncated(self, rank: int | None) -> "Moments":
         """The same, with only the `rank` widest directions, and the diagonal of all the others."""
@@ -169,6 +174,32 @@ def merge_halves(a: Moments, b: Moments) -> Moments:
         b.scaled(half / b.degrees_of_freedom),
         np.zeros((1, a.feature_dim)),
     )
+
+
+def subtract(whole: Moments, part: Moments) -> Moments:
+    """The moments of the samples in `whole` that are not in `part`: `merge_exactly`, undone."""
+    count = whole.count - part.count
+    mean = (whole.count * whole.mean - part.count * part.mean) / count
+    center = (whole.count * whole.center - part.count * part.center) / count
+    between = (count * part.count / whole.count) ** 0.5 * (center - part.center)
+    rest = Moments(count=count, mean=mean, center=center)
+    if whole.scatter is None:  # the rest lies in the span of its rows, which are orthogonal
+        lengths = np.linalg.norm(whole.scatter_rows, axis=1)
+        basis, own = whole.scatter_rows / lengths.clip(min=1e-300)[:, None], np.diag(lengths**2)
+    else:
+        basis, own = np.eye(whole.feature_dim), unpack_symmetric(whole.scatter)
+    gone = basis @ (unpack_symmetric(part.packed()) + np.outer(between, between)) @ basis.T
+    values, vectors = np.linalg.eigh(own - gone)
+    # Features that are computed again differ by their rounding, which leaves a little of the part.
+    kept = (values > LEFT_OVER * own.trace()) & (np.arange(len(values)) > len(values) - count)
+    rows = (vectors[:, kept] * values[kept] ** 0.5).T @ basis
+    if whole.residual is not None and count > 1:
+        scatters = (each.variances() * each.degrees_of_freedom for each in (whole, part))
+        cut = next(scatters) - next(scatters) - between**2 - (rows**2).sum(axis=0)
+        rest = replace(rest, residual=cut.clip(min=0))
+    if whole.scatter is not None and len(rows) and not is_few(count, whole.feature_dim):
+        return replace(rest, scatter=pack(rows.T @ rows))
+    return replace(rest, scatter_factor=rows if len(rows) else None)
 
 
 MERGES = {"exact": merge_exactly, "halves": merge_halves}

@@ -91,3 +91,30 @@ def squared_distances(
             "some distances are too large for float32: scale the features down, or raise --gamma1"
         )
     return result
+
+
+class Scorer:
+    """The same distances on the CPU, from models that are unpacked once, for many small batches.
+
+    It may be called from several threads.
+    """
+
+    def __init__(self, formula: Formula, models: list[ClassModel], shared: Floats | None) -> None:
+        self.formula, self.classes = formula, len(models)
+        self.origin = models[0].prototype.astype(np.float32)
+        self.shared = shared if any(model.shared for model in models) else None
+        self.kernels = []
+        for group in by_form(models, 1):
+            members = list(group.values())
+            self.kernels.append(
+                (list(group), members[0].kernel(members, shared, self.origin, NUMPY))
+            )
+
+    def __call__(self, features: Floats) -> Floats:
+        points = np.ones((len(features), 1 + len(self.origin)), np.float32)
+        points[:, 1:] = embed(features, self.formula) - self.origin
+        whitened = points[:, :0] if self.shared is None else points[:, 1:] @ self.shared.T
+        result, norms = np.empty((len(points), self.classes), np.float32), (whitened**2).sum(axis=1)
+        for columns, kernel in self.kernels:
+            result[:, columns] = kernel(points, norms)
+        return result

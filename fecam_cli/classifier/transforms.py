@@ -20,6 +20,13 @@ def tukey(x: Floats, power: float | None) -> Floats:
         return np.log(x) if power == 0 else x**power
 
 
+def inverse_tukey(t: Floats, power: float | None) -> Floats:
+    """An x with T(x) = t, or with T(x) just above 0 where T gives nothing less."""
+    if power == 0:
+        return np.exp(t)
+    return tukey(t.clip(min=1e-6) if power and power < 0 else t, power and 1 / power)
+
+
 def unit(x: Floats) -> Floats:
     """u(x) = x / ‖x‖ for each row. A row of zeros stays."""
     lengths = np.sqrt(np.vecdot(x, x))[..., None]

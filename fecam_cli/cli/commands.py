@@ -1,7 +1,10 @@
 """The commands. Each imports its stage when called, so that `--help` answers at once."""
 
+import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +13,7 @@ import typer
 from fecam_cli.cli import printing
 from fecam_cli.cli.flags import Command, Style, takes
 from fecam_cli.cli.lists import seed_list, split_list, value_list
+from fecam_cli.errors import MissingExtraError, UsageError
 from fecam_cli.settings import BASELINES, COLUMNS, GROUPS, METHODS
 from fecam_cli.version import __version__
 
@@ -53,6 +57,12 @@ def _print_version(asked: bool) -> None:
     if asked:
         print(f"fecam {__version__}")
         raise typer.Exit
+
+
+def _input_lines() -> Iterator[bytes]:
+    # A reader of its own, as a thread that waits in `sys.stdin` would crash Python's exit.
+    with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+        yield from stream
 
 
 @app.callback()
@@ -104,7 +114,7 @@ def fit(request: "Request", task: Until = None) -> None:
 
 
 @command()
-@takes("run", "classifier", *IMAGES)
+@takes("run", "classifier", "answers", *IMAGES)
 def evaluate(
     request: "Request",
     style: Style,
@@ -161,7 +171,7 @@ def import_(
 
 
 @command()
-@takes(*GROUPS)
+@takes(*(group for group in GROUPS if group != "answers"))
 def run(request: "Request", style: Style, drawing: "Drawing", task: Until = None) -> None:
     """Run every stage that is missing or stale."""
     from fecam_cli.commands.run import run
@@ -300,26 +310,104 @@ def add(
 ) -> None:
     """Learn class folders or a list, or with --label the images of one class.
 
-    A nested folder is a class of its own, named by its path, such as dogs/pug.
+    A nested folder is a class of its own, named by its path, such as dogs/pug. It says what
+    accuracy to expect, which classes are confused, and which images look mislabelled.
     """
-    from fecam_cli.commands.add import add
+    from fecam_cli.commands.add import add, gather
 
-    if additions := add(request, paths, label):
+    if additions := add(request, gather(paths, label, request)):
         printing.additions(additions, style)
 
 
 @command()
-@takes(*IMAGES, force=False)
+@takes("answers", *IMAGES, force=False)
 def predict(
     request: "Request",
     style: Style,
-    paths: Images,
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="FILE-OR-FOLDER…",
+            help="Images or folders. With none, or for -, a path on each line of standard input.",
+            show_default=False,
+        ),
+    ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="K", help="Classes to show per image.")] = 3,
+    jsonl: Annotated[
+        bool,
+        typer.Option("--jsonl", help="Print a line of JSON for each image, as soon as it is done."),
+    ] = False,
 ) -> None:
-    """Give the nearest classes of each image, with their distances."""
-    from fecam_cli.commands.predict import predict
+    """Give the nearest classes of each image, a confidence, and whether it is like none of them."""
+    from fecam_cli.commands.predict import STANDARD_INPUT, predict, predict_as_they_come
 
-    printing.predictions(predict(request, paths, top), style)
+    if not paths and sys.stdin.isatty():
+        raise UsageError("name some images or folders, or pipe their paths in")
+    if jsonl and style is not Style.table:
+        raise UsageError(f"--jsonl and {style} each choose how to print: give one of them")
+    job = request, paths or [STANDARD_INPUT], _input_lines(), top
+    if jsonl:
+        printing.lines(predict_as_they_come(*job))
+    else:
+        printing.predictions(predict(*job), style)
+
+
+@command()
+@takes("answers", "checkpoint", "device", "amp", force=False)
+def serve(
+    request: "Request",
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")
+    ] = 8000,
+) -> None:
+    """Answer POST /predict over HTTP, with a page on which to drop a photo."""
+    if not all(map(find_spec, ("starlette", "uvicorn", "python_multipart"))):
+        raise MissingExtraError("Serving", "serve")
+    from fecam_cli.api.server import serve
+    from fecam_cli.data.images import set_pillows_limits
+
+    set_pillows_limits()
+    serve(request, host, port)
+
+
+@command()
+@takes(*IMAGES, force=False)
+def remove(
+    request: "Request",
+    paths: Images,
+    label: Annotated[str, typer.Option(metavar="NAME", help="The class that has these images.")],
+) -> None:
+    """Unlearn some images of one class."""
+    from fecam_cli.commands.add import gather
+    from fecam_cli.commands.remove import remove
+
+    remove(request, label, gather(paths, label, request))
+
+
+@command()
+@takes()
+def rename(
+    request: "Request",
+    old: Annotated[str, typer.Argument(metavar="OLD", show_default=False)],
+    new: Annotated[str, typer.Argument(metavar="NEW", show_default=False)],
+) -> None:
+    """Rename a class. With --force, merge it into a class that has the new name."""
+    from fecam_cli.commands.rename import rename
+
+    rename(request, old, new)
+
+
+@command()
+@takes()
+def combine(
+    request: "Request",
+    other: Annotated[Path, typer.Argument(metavar="OTHER-RUN-DIR", show_default=False)],
+) -> None:
+    """Take in the classes of another run on the same network. No image counts twice."""
+    from fecam_cli.commands.combine import combine
+
+    combine(request, other)
 
 
 @command()
@@ -337,16 +425,25 @@ def forget(
 @command()
 @takes()
 def undo(request: "Request") -> None:
-    """Take back the last `add`, or a forced step that dropped added classes or a backbone."""
+    """Take back the last add, remove, rename or combine, or a forced step that lost work."""
     from fecam_cli.commands.undo import undo
 
     undo(request)
 
 
 @command()
-@takes("checkpoint")
+@takes("checkpoint", "answers")
 def export(request: "Request", file: Annotated[Path, typer.Argument(metavar="FILE.onnx")]) -> None:
     """Write the backbone and the classifier as one ONNX graph."""
     from fecam_cli.commands.export import export
 
     export(request, file)
+
+
+@command()
+@takes("checkpoint", "answers", force=False)
+def bundle(request: "Request", folder: Annotated[Path, typer.Argument(metavar="FOLDER")]) -> None:
+    """Copy the classifier and its network into a folder that needs no torch or download."""
+    from fecam_cli.commands.bundle import bundle
+
+    bundle(request, folder)

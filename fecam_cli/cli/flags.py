@@ -124,6 +124,10 @@ def takes(
             flags = Settings(**{name: values.pop(name) for name in names})
             run, forced = Run(values.pop("run_dir")), values.pop("force", False)
             request, NOTES.addressed = Request(run, flags, forced), run.addressed
+            if "image_column" in names:  # as every command has that reads images
+                from fecam_cli.data.images import set_pillows_limits
+
+                set_pillows_limits()
             if style:
                 values["style"] = _style(*(values.pop(each.name) for each in _STYLE))
             if drawing:

@@ -2,11 +2,11 @@
 
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from fecam_cli.cli.flags import Style
-from fecam_cli.errors import some
+from fecam_cli.errors import counted, some
 from fecam_cli.report import tables
 from fecam_cli.report.formats import Table, printable
 from fecam_cli.report.measures import percent
@@ -16,12 +16,12 @@ from fecam_cli.settings import show
 if TYPE_CHECKING:
     from fecam_cli.commands.add import Added
     from fecam_cli.commands.inspect import Inspection
-    from fecam_cli.commands.predict import Prediction
     from fecam_cli.commands.status import Status
     from fecam_cli.commands.tune import Tuning
     from fecam_cli.report.results import Result
+    from fecam_cli.run.answers import Prediction
 
-MOST_CLASSES_SHOWN = 100
+MOST_SHOWN = 100
 UNWRAPPED = 10_000  # columns, where the output goes to a file or a pipe
 
 
@@ -109,9 +109,9 @@ def inspection(found: "Inspection", style: Style) -> None:
         for name, counts in found.counts.items()
     ]
     notes = [f"Domains: {some(found.domains, 20)}"] * bool(found.domains)
-    if style is Style.table and len(rows) > MOST_CLASSES_SHOWN:
-        notes.append(f"{len(rows) - MOST_CLASSES_SHOWN:,} more classes: --csv and --json list all.")
-        rows = rows[:MOST_CLASSES_SHOWN]
+    if style is Style.table and len(rows) > MOST_SHOWN:
+        notes.append(f"{len(rows) - MOST_SHOWN:,} more classes: --csv and --json list all.")
+        rows = rows[:MOST_SHOWN]
     table = Table(
         title=found.summary,
         header=["class", *found.splits, "example"],
@@ -123,37 +123,82 @@ def inspection(found: "Inspection", style: Style) -> None:
 
 
 def predictions(predictions: Sequence["Prediction"], style: Style) -> None:
-    rows = [
-        [
-            each.path if rank == 1 or style is not Style.table else "",
-            str(rank),
-            candidate.label,
-            f"{candidate.distance:.6g}",
-        ]
-        for each in predictions
-        for rank, candidate in enumerate(each.top, start=1)
-    ]
+    rows = []
+    for each in predictions:
+        for rank, candidate in enumerate(each.top, start=1):
+            repeats = rank > 1 and style is Style.table
+            unknown = "unknown" * each.unknown if style is Style.table else str(int(each.unknown))
+            cells = [
+                str(rank),
+                candidate.label,
+                f"{candidate.distance:.6g}",
+                f"{candidate.confidence:.3f}",
+            ]
+            rows.append(["" if repeats else each.path, *cells, "" if repeats else unknown])
     table = Table(
         title="Nearest classes",
-        header=["path", "rank", "label", "distance"],
+        header=["path", "rank", "label", "distance", "confidence", "unknown"],
         rows=rows,
-        numeric=[False, True, False, True],
+        numeric=[False, True, False, True, True, False],
+        notes=["Unknown: the image is like none of the classes, whatever its confidence."]
+        * any(each.unknown for each in predictions),
     )
     _print(predictions, [table], style)
 
 
+def lines(values: Iterable[object]) -> None:
+    import json
+
+    import msgspec
+
+    for value in values:
+        print(json.dumps(msgspec.to_builtins(value)), flush=True)
+
+
 def additions(additions: Sequence["Added"], style: Style) -> None:
-    table = Table(
-        title="Images by class",
-        header=["label", "added", "repeated", "total"],
-        rows=[[str(value) for value in vars(each).values()] for each in additions],
-        numeric=[False, True, True, True],
-    )
-    _print(additions, [table], style)
+    tested, notes = sum(each.tested for each in additions), []
+    if tested:
+        accuracy = sum(each.tested * (each.accuracy or 0) for each in additions) / tested
+        notes = [
+            f"Expected accuracy: {accuracy:.0f}%, "
+            f"by cross-validation on {counted(tested, 'new image')}.",
+            "Photos that were taken together flatter that figure: "
+            "check it with `fecam evaluate` on photos from another day.",
+        ]
+    shown = [
+        Table(
+            title="Images by class",
+            header=["label", "added", "repeated", "total", "accuracy", "confused with"],
+            rows=[
+                [
+                    *map(str, (each.label, each.added, each.repeated, each.total)),
+                    percent(each.accuracy),
+                    ", ".join(f"{name} ({n})" for name, n in list(each.confused_with.items())[:2]),
+                ]
+                for each in additions
+            ],
+            numeric=[False, True, True, True, True, False],
+            notes=notes,
+        )
+    ]
+    if rows := [[s.path, each.label, s.looks_like] for each in additions for s in each.suspects]:
+        rest = [f"{len(rows) - MOST_SHOWN:,} more: --json lists all."] * (len(rows) > MOST_SHOWN)
+        shown.append(
+            Table(
+                title="Images that look mislabelled",
+                header=["path", "label", "looks like"],
+                rows=rows[:MOST_SHOWN],
+                numeric=[False] * 3,
+                notes=[*rest, "Look at each. `fecam remove --label LABEL PATH` takes one out."],
+            )
+        )
+    _print(additions, shown, style)
 
 
 def status(status: "Status", style: Style) -> None:
-    notes = [f"Classes: {some(status.classes, 20)}"] if status.classes else []
+    classes = [f"'{name}' ({status.images.get(name, '?')})" for name in status.classes]
+    more = f" and {len(classes) - MOST_SHOWN:,} more" * (len(classes) > MOST_SHOWN)
+    notes = [f"Classes (images): {', '.join(classes[:MOST_SHOWN])}{more}"] * bool(classes)
     states = {each.state for each in status.stages.values()}
     if status.next:
         photos = ", or `add FOLDER` for your own photos" * (states <= {"missing", "unused"})

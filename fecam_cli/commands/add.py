@@ -3,34 +3,32 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fecam_cli import machine
 from fecam_cli.classifier.backend import fitting_backend
-from fecam_cli.classifier.incremental import Fingerprints
+from fecam_cli.classifier.incremental import Fingerprints, IncrementalClassifier
 from fecam_cli.commands.train_base import train_base
 from fecam_cli.data.catalog import find_images, labelled_images
 from fecam_cli.data.folders import class_name
 from fecam_cli.data.readers import find_reader
 from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
-from fecam_cli.features.embedding import embed_samples
+from fecam_cli.evaluation.cross_validation import Review, cross_validate
+from fecam_cli.features.embedding import Encodes, embed_samples
 from fecam_cli.records import Network, Source
 from fecam_cli.run.contents import Contents
-from fecam_cli.run.networks import encoder_for, network_differences, require, stem_setting
+from fecam_cli.run.graphs import teaching_encoder
+from fecam_cli.run.networks import network_differences, require, stem_setting
 from fecam_cli.run.plan import Plan, plan_to_write
 from fecam_cli.run.protocol import choose_formula, warn_of_class_sizes
 from fecam_cli.run.request import Request, differences
 from fecam_cli.settings import Settings, names_in
 from fecam_cli.store.features import Features
 from fecam_cli.store.stats import StatsHeader, write_stats
-
-if TYPE_CHECKING:
-    from fecam_cli.features.encoder import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +39,41 @@ Lessons = Mapping[str, tuple[Features, Fingerprints]]
 
 
 @dataclass(frozen=True)
+class Suspect:
+    path: str
+    looks_like: str
+
+
+@dataclass(frozen=True)
 class Added:
     label: str
     added: int
     repeated: int  # images that the class had already
     total: int
+    tested: int = 0  # of the added images, each while it was held out
+    accuracy: float | None = None  # on those, in percent
+    confused_with: dict[str, int] = field(default_factory=dict)  # their wrong answers, most first
+    suspects: list[Suspect] = field(
+        default_factory=list
+    )  # those that look mislabelled, worst first
+
+    def reviewed(self, review: Review | None, paths: list[str]) -> "Added":
+        if review is None:
+            return self
+        answers, suspects = review.answers, sorted(review.suspects, reverse=True)
+        return replace(
+            self,
+            tested=answers.total(),
+            accuracy=100 * answers[self.label] / answers.total(),
+            confused_with={name: n for name, n in answers.most_common() if name != self.label},
+            suspects=[Suspect(paths[row], answer) for _, row, answer in suspects],
+        )
 
 
-def _gather(paths: Sequence[Path], label: str | None, settings: Settings) -> Samples:
-    samples: list[Sample] = []
+def gather(paths: Sequence[Path], label: str | None, request: Request) -> Samples:
+    """The images at these paths: as one class with a `label`, else by their folders or lists."""
+    request.check_columns(paths)
+    settings, samples = request.settings, list[Sample]()
     if label is not None:
         if not label.strip():
             raise UsageError("--label is empty: give the class a name")
@@ -82,7 +106,7 @@ def _other_network(plan: Plan, old: StatsHeader) -> list[str]:
     return network_differences(old.settings, network, asked, backbone)
 
 
-def _continued(plan: Plan, old: StatsHeader) -> "Encoder":
+def _continued(plan: Plan, old: StatsHeader) -> Encodes:
     """The classifier's own encoder, unless the settings ask for what its moments do not allow."""
     request = plan.request
     if found := _other_network(plan, old):
@@ -102,10 +126,10 @@ def _continued(plan: Plan, old: StatsHeader) -> "Encoder":
             f"{request.run.stats} was made with other settings ({changes}): "
             "add --force to change them, or choose another --run-dir"
         )
-    return encoder_for(request, old.source.network)
+    return teaching_encoder(request, old.source.network)
 
 
-def _first_encoder(plan: Plan) -> "Encoder":
+def _first_encoder(plan: Plan) -> Encodes:
     choose_formula(plan.request, None, True, DEFAULT_METHOD)  # refuses flags before the download
     plan.extract.check_weights()
 
@@ -117,7 +141,7 @@ def _first_encoder(plan: Plan) -> "Encoder":
     return Encoder(load_backbone(plan.extract.choice, settings), settings)
 
 
-def _header(plan: Plan, encoder: "Encoder", features: Features) -> StatsHeader:
+def _header(plan: Plan, encoder: Encodes, features: Features) -> StatsHeader:
     """The old header with any change of method, or that of a classifier with no class yet."""
     old, network = plan.held.stats, encoder.network
     non_negative = old.source.non_negative if old else bool(features.min() >= 0)
@@ -161,6 +185,20 @@ def teach(
     with held.changing(step, marks=header.added.values(), new=new) as change:
         header = write_stats(change.stage(held.run.stats), header, classifier, backend)
     log.info("Wrote %s: %s", held.run.stats, header.describe())
+
+
+def _review(before: IncrementalClassifier, lessons: Lessons) -> dict[str, Review]:
+    try:
+        return cross_validate(before, {name: features for name, (features, _) in lessons.items()})
+    except FecamError as error:  # such as settings under which a part of a class cannot be fitted
+        log.info("Cannot estimate the accuracy, as with some images held out, %s", error)
+        return {}
+
+
+def _whereabouts(samples: Samples, row: int) -> str:
+    """The path of an image, or the name that it has in memory."""
+    (image,) = samples.images_of(rows := slice(row, row + 1))
+    return samples.ids_of(rows)[0] if isinstance(image, np.ndarray) else str(image)
 
 
 def _warn_of_lookalikes(name: str, images: set[int], known: Mapping[str, set[int]]) -> None:
@@ -210,10 +248,8 @@ def _adapt(request: Request, samples: Samples) -> None:
     return None
 
 
-def add(request: Request, paths: Sequence[Path], label: str | None = None) -> list[Added]:
+def add(request: Request, samples: Samples) -> list[Added]:
     """What each class got. Under torchrun, all processes adapt, and the first does the rest."""
-    request.check_columns(paths)
-    samples = _gather(paths, label, request.settings)
     _adapt(request, samples)
     if machine.rank() > 0:
         return []
@@ -240,11 +276,13 @@ def add(request: Request, paths: Sequence[Path], label: str | None = None) -> li
         fingerprints = np.asarray(new.fingerprints)
         lessons = {name: (features[r], fingerprints[r]) for name, r in new.by_class.items()}
         header = _header(plan, encoder, features)
+        before = held.stats_file.classifier if held.stats_file else header.empty_classifier()
         if old and not lessons and header.formula == old.formula:
             log.info("%s is current: it has all of these images", request.run.stats)
         else:
             adapted = bool(request.settings.adapt and not old)
             teach(held, header, lessons, request.settings.device, adapted)
+        reviews = _review(before.with_formula(header.formula), lessons)
 
     for name, (_, images) in lessons.items():
         _warn_of_lookalikes(name, set(images.tolist()), known)
@@ -257,5 +295,10 @@ def add(request: Request, paths: Sequence[Path], label: str | None = None) -> li
     if unread := [name for name in samples.class_names if not sizes[name]]:
         log.warning("not added, as none of their images can be read: %s", some(unread))
     warn_of_class_sizes(header.formula, sizes, header.source.width)
-    added = Counter({name: len(rows) for name, rows in new.by_class.items()})
-    return [Added(name, added[name], repeated[name], sizes[name]) for name in samples.class_names]
+    rows = {name: new.by_class.get(name, np.empty(0, int)) for name in samples.class_names}
+    return [
+        Added(name, len(own), repeated[name], sizes[name]).reviewed(
+            reviews.get(name), [_whereabouts(new, row) for row in own]
+        )
+        for name, own in rows.items()
+    ]

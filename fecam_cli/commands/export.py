@@ -1,6 +1,5 @@
 """`export`: backbone, normalization and classifier as one ONNX graph."""
 
-import importlib.util
 import json
 import logging
 from pathlib import Path
@@ -9,11 +8,13 @@ import msgspec
 import numpy as np
 import torch
 
-from fecam_cli.errors import FecamError, MissingExtraError, UsageError, counted
+from fecam_cli.classifier.confidence import calibrate
+from fecam_cli.errors import FecamError, GraphError, MissingExtraError, UsageError, counted
 from fecam_cli.features.encoder import Encoder
-from fecam_cli.features.onnx_graph import Graph, serialize
+from fecam_cli.features.onnx_graph import MAX_BYTES, Graph, serialize
 from fecam_cli.records import ONNX
 from fecam_cli.run.contents import Contents
+from fecam_cli.run.graphs import can_make_graphs
 from fecam_cli.run.networks import reload_backbone, require
 from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
@@ -21,14 +22,16 @@ from fecam_cli.store.files import write_file
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 2_100_000_000  # protobuf's limit on one message, less a margin
 TOLERANCE = 2e-3
 
 
 def export(request: Request, path: Path) -> None:
     if path.suffix.lower() != ".onnx":
-        raise UsageError(f"{path} does not end in .onnx, the one format that export writes")
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise UsageError(
+            f"{path} does not end in .onnx, the one format that export writes. "
+            "For a folder that needs no torch, use `fecam bundle`"
+        )
+    if not can_make_graphs():
         raise MissingExtraError("Exporting", "onnx")
     import onnxruntime
 
@@ -42,7 +45,8 @@ def export(request: Request, path: Path) -> None:
                 "use `fecam predict`, or give its features to `fecam_cli.FeCAM.load`"
             )
         backbone = reload_backbone(request, network)
-        graph = Graph(backbone, stats.classifier)
+        calibration = calibrate(stats.classifier, stats.classifier.distances)
+        graph = Graph(backbone, stats.classifier, calibration.stricter(request.settings.strictness))
         if graph.size > MAX_BYTES:
             raise FecamError(
                 f"the graph would take {graph.size / 1e9:.1f} GB, and one ONNX file holds 2: "
@@ -55,7 +59,10 @@ def export(request: Request, path: Path) -> None:
             "class_names": json.dumps(names),
             "preprocessing": msgspec.json.encode(network.preprocessing).decode(),
         }
-        content = serialize(graph, torch.from_numpy(images[:2]), names, metadata)
+        try:
+            content = serialize(graph, torch.from_numpy(images[:2]), names, metadata)
+        except GraphError as cause:
+            raise FecamError(f"{cause}: use `fecam predict`, or another backbone") from cause
         encoder = Encoder(backbone, Settings(device="cpu", amp=False))
         expected = stats.classifier.distances(encoder(pixels))
 

@@ -1,6 +1,5 @@
 """`forget`: remove classes from the classifier, and every trace of them from the run."""
 
-import difflib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ from fecam_cli.data.folders import class_name
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.run.contents import Contents
+from fecam_cli.run.editing import class_called
 from fecam_cli.run.plan import plan_to_write
 from fecam_cli.run.request import Request
 from fecam_cli.store.features import (
@@ -31,19 +31,16 @@ log = logging.getLogger(__name__)
 
 
 def _resolve(typed: Sequence[str], header: StatsHeader, held: Contents) -> frozenset[str]:
-    """The classes that were meant, in any spelling of their accents, or as completed folders."""
+    """The classes that were meant, less any that are forgotten already."""
     known = [name for task in header.tasks + header.pending for name in task.classes]
-    spellings = {class_name(name): name for name in known} | {name: name for name in known}
     gone = set()
     for text in typed:
-        if found := spellings.get(text) or spellings.get(class_name(text).rstrip("/")):
-            gone.add(found)
-        elif class_name(text).rstrip("/") in held.forgotten:
+        try:
+            gone.add(class_called(text, known))
+        except FecamError:
+            if class_name(text).rstrip("/") not in held.forgotten:
+                raise
             log.info("'%s' is forgotten already", text)
-        else:
-            close = difflib.get_close_matches(text, set(known))
-            hint = f"did you mean {some(close)}?" if close else f"it has {some(header.class_names)}"
-            raise FecamError(f"the classifier has no class '{text}': {hint}")
     return frozenset(gone)
 
 

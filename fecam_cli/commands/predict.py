@@ -1,43 +1,75 @@
 """`predict`: the nearest classes of each image."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-from fecam_cli.classifier.backend import scoring_backend
+from fecam_cli import machine
+from fecam_cli.classifier.backend import Floats, scoring_backend
+from fecam_cli.classifier.confidence import calibrate
 from fecam_cli.data.catalog import find_images
-from fecam_cli.data.samples import Samples
-from fecam_cli.features.embedding import embed_samples
+from fecam_cli.data.samples import Sample, Samples
+from fecam_cli.errors import FecamError
+from fecam_cli.features.embedding import NothingToReadError
+from fecam_cli.run.answers import Follower, Prediction, Predictor
 from fecam_cli.run.contents import open_stats
-from fecam_cli.run.networks import encoder_for
+from fecam_cli.run.graphs import quick_encoder
 from fecam_cli.run.request import Request
 
-
-@dataclass(frozen=True)
-class Candidate:
-    label: str
-    distance: float
+STANDARD_INPUT = Path("-")
+GROUP = 64  # the most images that are answered together, when answers are printed as they come
 
 
-@dataclass(frozen=True)
-class Prediction:
-    path: str
-    label: str
-    top: list[Candidate]
+def _named(lines: Iterable[bytes]) -> Iterator[Path]:
+    """A path for each line, as `find`, `dir` or a spreadsheet writes them."""
+    for line in lines:
+        if b"\0" in line:
+            raise FecamError(
+                "standard input has a zero byte, as UTF-16 and `find -print0` write: "
+                "give one path on each line, in UTF-8"
+            )
+        for text in map(os.fsdecode, line.removeprefix(b"\xef\xbb\xbf").splitlines()):
+            if trimmed := text.strip().strip('"'):
+                yield Path(text if os.path.lexists(text) else trimmed)
 
 
-def predict(request: Request, paths: Sequence[Path], top: int) -> list[Prediction]:
+def _images(request: Request, paths: Sequence[Path], lines: Iterable[bytes]) -> Iterator[Sample]:
+    settings = request.settings
+    if files := [path for path in paths if path != STANDARD_INPUT]:
+        yield from find_images(files, settings)
+    for path in _named(lines) if STANDARD_INPUT in paths else ():
+        # A missing file counts as a broken one, so that --skip-broken keeps a stream going.
+        yield from find_images([path], settings) if path.is_dir() else [Sample(str(path), path, "")]
+
+
+def predict(
+    request: Request, paths: Sequence[Path], lines: Iterable[bytes], top: int
+) -> list[Prediction]:
+    """The answers for some paths. "-" stands for those in `lines`."""
     with open_stats(request.run) as stats:
         request.check_columns(paths)
-        listed, names = Samples.of(find_images(paths, request.settings)), stats.header.class_names
-        encoder = encoder_for(request, stats.header.source.network)
-        samples, features = embed_samples(listed, encoder, request.settings)
-        backend = scoring_backend(request.settings.device, features, len(names))
-        matrix = stats.classifier.distances(features, backend)
-    predictions = []
-    for path, own in zip(samples.ids_of(), matrix, strict=True):
-        nearest = [Candidate(names[k], float(own[k])) for k in np.argsort(own, kind="stable")[:top]]
-        predictions.append(Prediction(path, nearest[0].label, nearest))
-    return predictions
+        if not (images := list(_images(request, paths, lines))):
+            return []
+        classifier, names = stats.classifier, stats.header.class_names
+
+        def distances(features: Floats) -> Floats:
+            """Class by class from the file, so that memory does not grow with their number."""
+            backend = scoring_backend(request.settings.device, features, len(names))
+            return classifier.distances(features, backend)
+
+        encoder = quick_encoder(request, stats.header.source.network)
+        calibration = calibrate(classifier, distances).stricter(request.settings.strictness)
+        predictor = Predictor(names, encoder, distances, calibration)
+        return predictor.predict(Samples.of(images), request.settings, top)
+
+
+def predict_as_they_come(
+    request: Request, paths: Sequence[Path], lines: Iterable[bytes], top: int
+) -> Iterator[Prediction]:
+    """The same answers, each as soon as its path has come, from the run's latest classifier."""
+    request.check_columns(paths)
+    (follower := Follower(request)).latest()
+    for group in machine.as_they_come(_images(request, paths, lines), GROUP):
+        with suppress(NothingToReadError):  # they are listed as skipped
+            yield from follower.latest().predict(Samples.of(group), request.settings, top)

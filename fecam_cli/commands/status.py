@@ -1,9 +1,12 @@
 """`status`: print the plan, and what `undo` would take back."""
 
 import logging
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fecam_cli.run import history
+from fecam_cli.run.contents import Contents
 from fecam_cli.run.plan import plan, remedy
 from fecam_cli.run.request import Request
 from fecam_cli.run.stages import Stage
@@ -24,6 +27,7 @@ class Status:
     run_dir: str
     stages: dict[str, StageStatus]
     classes: list[str]
+    images: dict[str, int]  # in each class
     next: str | None
     undo: str | None
 
@@ -46,6 +50,24 @@ def _undo(request: Request) -> str | None:
     return step.description if step else None
 
 
+def _images(held: Contents) -> dict[str, int]:
+    """Each class's number of samples: from lists if it can, as moments are slow to read."""
+    if held.stats_file is None:
+        return {}
+    header, store, counts = held.stats_file.header, held.store, Counter[str]()
+    is_fitted_on_store = store and store.header.identity == header.features and not header.edited
+    with suppress(DamagedFileError):  # it is reported where those parts are used
+        for (task, name), each in held.stats_file.classifier.summaries.items():
+            rows = (
+                store.train.samples.rows(header.tasks[task], name)
+                if store and is_fitted_on_store
+                else ()
+            )
+            counts[name] += len(each.fingerprints) or len(rows) or each.moments().count
+        return dict(counts)
+    return {}
+
+
 def status(request: Request) -> Status:
     run = request.run
 
@@ -60,4 +82,11 @@ def status(request: Request) -> Status:
             for each in current.stages
         }
         classes = current.held.stats.class_names if current.held.stats else []
-        return Status(str(run.root), stages, classes, typed(current.next), _undo(request))
+        return Status(
+            str(run.root),
+            stages,
+            classes,
+            _images(current.held),
+            typed(current.next),
+            _undo(request),
+        )

@@ -15,8 +15,9 @@ def _last_step(plan: Plan) -> history.Step:
     if step := history.last_step(plan.request.run):
         return step
     raise FecamError(
-        f"there is nothing to undo in {plan.request.run.root}: only `add`, and a forced step that "
-        "drops added classes or a trained backbone, can be taken back, and `forget` ends that"
+        f"there is nothing to undo in {plan.request.run.root}: only `add`, `remove`, `rename`, "
+        "`combine`, and a forced step that drops added classes or a trained backbone, can be taken "
+        "back, and `forget` ends that"
     )
 
 

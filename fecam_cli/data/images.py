@@ -26,16 +26,19 @@ FEWEST_LEVELS = 32  # of 256, below which a deep image counts as nearly flat
 LEAST_AREA, MILD_AREA = 0.08, 0.7  # of an image, in a random crop
 LONGEST_RATIO = 32  # of an image that is resized in full before it is cropped
 
-# Pillow warns above its limit and refuses, from the header, above twice its limit.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
-warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # editors write megabytes of XMP
-
 Warn = Callable[[str], object]
 
 
 class BrokenImageError(FecamError):
     """A file cannot be read as an image."""
+
+
+def set_pillows_limits() -> None:
+    """Give the whole process fecam's limits on images. Only the command line does so."""
+    # Pillow warns above its limit and refuses, from the header, above twice its limit.
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # editors write megabytes of XMP
 
 
 def open_image(
@@ -99,6 +102,22 @@ def random_crop(
     return np.array(ImageOps.mirror(image) if not mild and rng.random() < 0.5 else image)
 
 
+def as_shown(image: Image.Image, levels: str | None) -> Pixels:
+    """The pixels of an open image, as `open_image` would make them of its file."""
+    return np.asarray(_to_rgb(ImageOps.exif_transpose(image), levels))
+
+
+def pixel_count(source: ImageFile) -> int:
+    """The size of an image, from its header alone; 0 if that cannot be read."""
+    try:
+        with source.open("rb") as file, Image.open(file, formats=_formats()) as image:
+            return image.width * image.height
+    except Image.DecompressionBombError:
+        return MAX_PIXELS
+    except Exception:  # `open_image` says what is wrong
+        return 0
+
+
 def fingerprint(pixels: Pixels) -> int:
     """An unsigned 64-bit hash of the pixels, by which the same image is known again."""
     return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8])
@@ -158,7 +177,7 @@ def _decode(path: ImageFile) -> tuple[Image.Image, bool]:
 
 def _reason(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
-        return f"it is above the limit of {MAX_PIXELS:,} pixels"
+        return f"it is above the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels"
     if isinstance(error, UnidentifiedImageError):
         return "it is empty, damaged or not in a known image format"
     if isinstance(error, FileNotFoundError):

@@ -1,5 +1,6 @@
 """A sample as a reader lists it, and the table of samples that all other code works on."""
 
+import io
 import os
 import zlib
 from collections.abc import Container, Iterable, Sequence
@@ -25,6 +26,23 @@ class ImageFile(Protocol):
 
     def open(self, mode: Literal["rb"], /) -> IO[bytes]: ...
     def stat(self) -> os.stat_result: ...
+
+
+@dataclass(frozen=True)
+class ImageBytes:
+    """An `ImageFile` in memory. Messages call it by its `name`."""
+
+    data: bytes
+    name: str
+
+    def open(self, mode: Literal["rb"], /) -> IO[bytes]:
+        return io.BytesIO(self.data)
+
+    def stat(self) -> os.stat_result:
+        raise FileNotFoundError(self.name)
+
+    def __str__(self) -> str:
+        return self.name
 
 
 ImageSource = ImageFile | Pixels

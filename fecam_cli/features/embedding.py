@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +14,27 @@ from fecam_cli.data.containers import fetched
 from fecam_cli.data.images import BrokenImageError, fingerprint, prepare
 from fecam_cli.data.samples import ImageSource, Pixels, Samples
 from fecam_cli.errors import FecamError, counted
-from fecam_cli.records import Preprocessing
+from fecam_cli.records import Network, Preprocessing
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
-
-if TYPE_CHECKING:
-    from fecam_cli.features.encoder import Encoder
 
 log = logging.getLogger(__name__)
 
 Filter = Callable[[int, int], bool]  # whether to embed an image, by its row and its fingerprint
+
+
+class NothingToReadError(FecamError):
+    """All the images were skipped as broken."""
+
+
+class Encodes(Protocol):
+    """A frozen network, from bytes (N, size, size, 3) to features: in torch or in ONNX Runtime."""
+
+    network: Network
+    feature_dim: int
+    batch_size: int
+
+    def __call__(self, pixels: Pixels) -> Features: ...
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ def decode(
 
 
 def embed(
-    images: Iterable[ImageSource], encoder: "Encoder", settings: Settings, wanted: Filter | None
+    images: Iterable[ImageSource], encoder: Encodes, settings: Settings, wanted: Filter | None
 ) -> Iterator[tuple[Features, NDArray[np.uint64], list[str], NDArray[np.bool_]]]:
     """Each batch's features, fingerprints and faults, and which of its images were embedded.
 
@@ -93,7 +104,7 @@ def embed(
 
 
 def embed_samples(
-    samples: Samples, encoder: "Encoder", settings: Settings, wanted: Filter | None = None
+    samples: Samples, encoder: Encodes, settings: Settings, wanted: Filter | None = None
 ) -> tuple[Samples, Features]:
     """The samples that are readable and `wanted`, with their fingerprints, and their features."""
     batches, faults = [], []
@@ -104,6 +115,6 @@ def embed_samples(
             advance(len(kept))
     list_skipped(faults)
     if all(faults):
-        raise FecamError("none of the images can be read: check the files")
+        raise NothingToReadError("none of the images can be read: check the files")
     features, hashes, kept = map(np.concatenate, zip(*batches, strict=True))
     return replace(samples, fingerprints=hashes).take(kept), features

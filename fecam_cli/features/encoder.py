@@ -1,6 +1,7 @@
 """Running a frozen network as fast as the hardware allows."""
 
 import logging
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -32,6 +33,7 @@ class Encoder:
         self.feature_dim = measure_feature_dim(backbone.module, backbone.network.name, size)
         fitting = PIXELS_PER_BATCH[hardware.device.type] // size**2
         self.batch_size = settings.batch_size or min(max(1, fitting), MAX_BATCH)
+        self._turn = threading.Lock()  # reading a network's layers puts hooks on it
         self._normalize = Normalize(preprocessing).to(hardware.device)
         drop_unread_tokens(backbone.module)
         module = fold_batch_norms(backbone.module, size).to(hardware.device, hardware.dtype)
@@ -40,7 +42,8 @@ class Encoder:
     @torch.inference_mode()
     def _run(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         images = self._normalize(self.hardware.receive(torch.from_numpy(pixels)))
-        return self._module(images.to(self.hardware.dtype)).float().cpu().numpy()
+        with self._turn:
+            return self._module(images.to(self.hardware.dtype)).float().cpu().numpy()
 
     def __call__(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         while True:

@@ -61,7 +61,6 @@ def _choose_device(name: str) -> torch.device:
 
 
 def choose_hardware(settings: Settings) -> Hardware:
-    torch.set_num_threads(machine.threads())
     device = _choose_device(settings.device or "auto")
     half, fast = torch.bfloat16, device.type == "cpu" and _cpu_has_bfloat16()
     if device.type == "cuda":

@@ -1,4 +1,4 @@
-"""A backbone and a classifier as one torch module, and that module as ONNX."""
+"""ONNX graphs: of a backbone alone, and of a backbone with its classifier."""
 
 import logging
 import math
@@ -10,11 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from fecam_cli.classifier.backend import Floats
+from fecam_cli.classifier.confidence import Calibration
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.scoring import by_form
-from fecam_cli.errors import FecamError, first_line
+from fecam_cli.errors import GraphError, first_line
 from fecam_cli.features.architectures import Normalize
 from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.runtime import open_session
+from fecam_cli.features.shortcuts import drop_unread_tokens
+
+MAX_BYTES = 2_100_000_000  # protobuf's limit on one message, less a margin
 
 
 def _unit(x: Tensor) -> Tensor:
@@ -22,10 +27,13 @@ def _unit(x: Tensor) -> Tensor:
 
 
 class Graph(nn.Module):
-    """From images (N, 3, size, size) in [0, 1] to distances (N, classes)."""
+    """From images (N, 3, size, size) in [0, 1] to distances, confidences and "unknown"."""
 
-    def __init__(self, backbone: Backbone, classifier: IncrementalClassifier) -> None:
+    def __init__(
+        self, backbone: Backbone, classifier: IncrementalClassifier, calibration: Calibration
+    ) -> None:
         super().__init__()
+        self.calibration = calibration
         self.normalize = Normalize(backbone.network.preprocessing)
         self.backbone, self.formula = backbone.module, classifier.formula
         self.size = sum(tensor.nbytes for tensor in backbone.module.state_dict().values())
@@ -49,14 +57,16 @@ class Graph(nn.Module):
             x = x.log() if power == 0 else x.sign() * x.abs() ** power
         return _unit(x) if self.formula.ends_on_sphere else x
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         points = self._embed(self.backbone(self.normalize(255 * images.permute(0, 2, 3, 1))))
-        return torch.cat([kernel(points) for kernel in self.kernels], dim=1)[:, self.order]
+        distances = torch.cat([kernel(points) for kernel in self.kernels], dim=1)[:, self.order]
+        least = distances.amin(dim=1, keepdim=True)
+        confidence = 1 / ((least - distances) * self.calibration.sharpness).exp().sum(dim=1)
+        return distances, confidence, least[:, 0] * (1 / self.calibration.limit) > 1
 
 
-def serialize(graph: Graph, example: Tensor, names: list[str], metadata: dict[str, str]) -> bytes:
-    from onnx import TensorProto, helper
-
+def _exported(graph: nn.Module, example: Tensor, takes: str, gives: list[str]) -> Any:
+    """The module as an ONNX model, for batches of any size."""
     for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(talkative).setLevel(logging.ERROR)
     try:
@@ -64,21 +74,49 @@ def serialize(graph: Graph, example: Tensor, names: list[str], metadata: dict[st
             program = torch.onnx.export(
                 graph.eval(),
                 (example,),
-                input_names=["images"],
-                output_names=["distances"],
+                input_names=[takes],
+                output_names=gives,
                 dynamic_shapes=[{0: "batch"}],
                 dynamo=True,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise FecamError(
-            f"torch cannot export this backbone ({first_line(error.__cause__ or error)}): "
-            "use `fecam predict`, or another backbone"
+        raise GraphError(
+            f"torch cannot export this backbone ({first_line(error.__cause__ or error)})"
         ) from error
     assert program is not None
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine
+    return model
+
+
+@torch.no_grad()
+def serialize_backbone(backbone: Backbone) -> bytes:
+    """The graph from bytes (N, size, size, 3) to features, checked in ONNX Runtime."""
+    how = backbone.network.preprocessing
+    pixels = np.random.default_rng(0).integers(256, size=(3, how.size, how.size, 3), dtype=np.uint8)
+    if sum(tensor.nbytes for tensor in backbone.module.state_dict().values()) > MAX_BYTES:
+        raise GraphError("this backbone is too large for one ONNX file")
+    drop_unread_tokens(backbone.module)
+    module = nn.Sequential(Normalize(how), backbone.module).eval()
+    expected = module(torch.from_numpy(pixels)).numpy()
+    content = _exported(
+        module, torch.from_numpy(pixels[:2]), "pixels", ["features"]
+    ).SerializeToString()
+    try:
+        (found,) = open_session(content).run(None, {"pixels": pixels})
+    except Exception as error:  # ONNX Runtime's errors have no common base
+        raise GraphError(f"ONNX Runtime cannot run this backbone ({first_line(error)})") from error
+    if not np.linalg.norm(found - expected) <= 1e-4 * np.linalg.norm(expected):
+        raise GraphError("ONNX Runtime gives other features for this backbone than torch does")
+    return bytes(content)
+
+
+def serialize(graph: Graph, example: Tensor, names: list[str], metadata: dict[str, str]) -> bytes:
+    from onnx import TensorProto, helper
+
+    model = _exported(graph, example, "images", ["distances", "confidence", "unknown"])
     texts: Any = [name.encode() for name in names]
     model.graph.initializer.append(
         helper.make_tensor("class_names", TensorProto.STRING, [len(names)], texts)
@@ -89,8 +127,7 @@ def serialize(graph: Graph, example: Tensor, names: list[str], metadata: dict[st
             helper.make_node("Gather", ["class_names", "nearest"], ["labels"]),
         ]
     )
-    model.graph.output.append(
-        helper.make_tensor_value_info("labels", TensorProto.STRING, ["batch"])
-    )
+    labels = helper.make_tensor_value_info("labels", TensorProto.STRING, ["batch"])
+    model.graph.output.insert(1, labels)  # its place since version 0.1
     helper.set_model_props(model, metadata)
     return bytes(model.SerializeToString())

@@ -11,9 +11,16 @@ from matplotlib.figure import Figure
 from fecam_cli.errors import counted
 from fecam_cli.report.figures import encode
 from fecam_cli.report.formats import Table, printable
+from fecam_cli.report.gallery import confusion_matrix
 from fecam_cli.report.measures import measures_of, name_of, percent
 from fecam_cli.report.results import Result
-from fecam_cli.report.tables import comparison_table, confusions_table, steps_table, summary_table
+from fecam_cli.report.tables import (
+    classes_table,
+    comparison_table,
+    confusions_table,
+    steps_table,
+    summary_table,
+)
 
 _HEADINGS = {
     "accuracy": "Accuracy over the steps",
@@ -78,8 +85,16 @@ def _visible(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
-def render_page(results: Sequence[Result], title: str, figures: dict[str, Figure]) -> str:
-    """The page for one result, or the comparison of several on the same features."""
+def render_page(
+    results: Sequence[Result],
+    title: str,
+    figures: dict[str, Figure],
+    thumbnails: Sequence[str] = (),
+) -> str:
+    """The page for one result, or the comparison of several on the same features.
+
+    `thumbnails` show the first of its mistakes.
+    """
     environment = Environment(
         loader=PackageLoader("fecam_cli.report"),
         autoescape=True,
@@ -100,6 +115,9 @@ def render_page(results: Sequence[Result], title: str, figures: dict[str, Figure
         notes=summary_table(first).notes,
         steps=steps_table(first),
         confusions=confusions_table(first),
+        classes=classes_table(first) if first.per_class else None,
+        matrix=confusion_matrix(first),
+        gallery=list(zip(first.mistakes, thumbnails, strict=False)),
         comparison=comparison_table(results, "Accuracy of each classifier")
         if len(results) > 1
         else None,

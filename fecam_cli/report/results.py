@@ -46,6 +46,25 @@ class Confusion:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Mistake:
+    path: str
+    label: str
+    predicted: str
+    confidence: float
+    unknown: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unknowns:
+    """How many images were called unknown: of the classifier's classes, and of others."""
+
+    known_images: int
+    refused: int
+    foreign_images: int
+    caught: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Published:
     """The paper's figures for the same method."""
 
@@ -84,6 +103,8 @@ class Result:
     few_shot: FewShot | None = None
     confusions: list[Confusion] = field(default_factory=list)  # after the last task, most first
     per_class: list[ClassScore] = field(default_factory=list)  # for a labelled folder
+    mistakes: list[Mistake] = field(default_factory=list)  # on it, the most confident first
+    unknowns: Unknowns | None = None
     bound: bool = False  # it saw what the protocol forbids: an upper bound, not a method
     seconds: float | None = None  # to fit and score, in a comparison
     stored_bytes: int | None = None  # what the method keeps between tasks, in a comparison

@@ -184,6 +184,16 @@ def comparison_table(results: Sequence[Result], title: str) -> Table:
     return _table(title, columns, [key, *_notes(results)], _records(results))
 
 
+def _unknown_notes(result: Result) -> list[str]:
+    if (found := result.unknowns) is None:
+        return []
+    foreign = counted(found.foreign_images, "image")
+    return [
+        f"Called unknown: {found.refused:,} of those {found.known_images:,}"
+        + f", and {found.caught:,} of the {foreign} of other classes" * bool(found.foreign_images)
+    ]
+
+
 def classes_table(result: Result) -> Table:
     """The accuracy on each class of a labelled folder."""
     images = sum(each.samples for each in result.per_class)
@@ -192,7 +202,10 @@ def classes_table(result: Result) -> Table:
         header=["Class", "Images", "Top-1 (%)"],
         rows=[[each.label, str(each.samples), percent(each.accuracy)] for each in result.per_class],
         numeric=[False, True, True],
-        notes=[f"Accuracy on all {images:,} images: {percent(result.last_accuracy)}%"],
+        notes=[
+            f"Accuracy on all {images:,} images: {percent(result.last_accuracy)}%",
+            *_unknown_notes(result),
+        ],
     )
 
 

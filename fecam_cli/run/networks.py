@@ -45,7 +45,7 @@ def network_differences(
     return differences(recorded, (asked.without("layers") if same_layers else asked).given())
 
 
-def _find_weights(request: Request, network: Network) -> Choice:
+def find_weights(request: Request, network: Network) -> Choice:
     """The network's name and local weights, which may have moved since."""
     run, typed = request.run, request.flags.checkpoint and not request.in_pipeline
     # The weights that a training started from name its outcome, as they did on its command line.
@@ -86,7 +86,7 @@ def _find_weights(request: Request, network: Network) -> Choice:
 
 
 def reload_backbone(request: Request, network: Network) -> "Backbone":
-    choice = _find_weights(request, network)
+    choice = find_weights(request, network)
 
     from fecam_cli.features.backbones import load_backbone
 

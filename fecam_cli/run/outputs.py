@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -95,6 +95,7 @@ class Drawing:
         results: Sequence[Result],
         store: FeatureStore | None,
         power: float | None = None,
+        thumbnails: Iterable[str] = (),
     ) -> bytes | None:
         """Save the figures that are asked for, and return the page if it is."""
         report = self.report or (self.analyses and not self.figures)
@@ -115,4 +116,4 @@ class Drawing:
                 path := Path(self.figures or "", f"{name}.{kind}"), figures.encode(figure, kind)
             )
             log.info("Wrote %s", path)
-        return render_page(results, title, drawn).encode() if report else None
+        return render_page(results, title, drawn, list(thumbnails)).encode() if report else None

@@ -30,6 +30,10 @@ _REMEDIES = {
 }
 
 
+class CannotWriteError(FecamError):
+    """The system refuses a write."""
+
+
 @contextmanager
 def explained_writing(path: Path, outcome: str = _UNCHANGED) -> Iterator[None]:
     """Turn the system's refusal to write into one clear message."""
@@ -42,7 +46,7 @@ def explained_writing(path: Path, outcome: str = _UNCHANGED) -> Iterator[None]:
         if not number:
             raise
         outcome = outcome.format(remedy=_REMEDIES.get(number, "check the path"))
-        raise FecamError(f"cannot write {path}: {os.strerror(number)}. {outcome}") from error
+        raise CannotWriteError(f"cannot write {path}: {os.strerror(number)}. {outcome}") from error
 
 
 def sync(path: Path) -> None:

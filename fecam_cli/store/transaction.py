@@ -7,6 +7,7 @@ folder to `.next` commits the change. It is then carried out, by this process or
 import json
 import os
 import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ from fecam_cli.store.files import (
 NEXT = ".next"
 _REMOVALS = ".removals"
 _COMMITTED = "The last change is made, but not tidied up: {remedy}; the next command finishes it"
-_held: set[Path] = set()
+_held: set[tuple[int, Path]] = set()  # by thread
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def _complete(folder: Path) -> None:
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Take turns with other writers in `folder`, and finish or clear what killed ones left."""
-    place = folder.resolve()
+    place = threading.get_ident(), folder.resolve()
     if place in _held:  # such as a run directory that is also its own feature store
         yield
         return

@@ -2,10 +2,7 @@
 
 import html
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import pytest
 
@@ -13,21 +10,10 @@ from fecam_cli.report.figures import draw
 from fecam_cli.report.formats import printable
 from fecam_cli.report.page import render_page
 from fecam_cli.report.results import Confusion
+from tests.browser import dump_dom
 from tests.report.samples import AWKWARD_NAMES, PAPER, SHOTS, SPREAD, analyses, result
 
 PHONE = 360  # pixels
-FLAGS = [
-    "--headless",
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--hide-scrollbars",
-    "--allow-file-access-from-files",  # the probe reads its frames
-    *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-]
 # A frame can be narrower than a headless window, and keeps this script out of the page itself.
 PROBE = """<script>
 onload = () => {
@@ -75,15 +61,7 @@ def pages():
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    found = shutil.which("chromium") or shutil.which("chromium-browser")
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    return found
-
-
-@pytest.fixture(scope="module")
-def seen(chromium, tmp_path_factory):
+def seen(tmp_path_factory):
     """What the probe finds in each page, from one start of the browser."""
     folder, frames = tmp_path_factory.mktemp("pages"), ""
     for name, page in pages().items():
@@ -91,8 +69,7 @@ def seen(chromium, tmp_path_factory):
         frames += f'<iframe name="{name}" src="{name}.html" width="{PHONE}"></iframe>'
     probe = folder / "probe.html"
     probe.write_text(PROBE + frames, encoding="utf-8")
-    command = [chromium, *FLAGS, f"--user-data-dir={folder}/profile", "--dump-dom", probe.as_uri()]
-    dom = subprocess.check_output(command, encoding="utf-8", timeout=120)
+    dom = dump_dom(probe.as_uri(), folder)
     return json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from fecam_cli.classifier.backend import Backend, Floats
 
@@ -16,6 +16,17 @@ if TYPE_CHECKING:
 Group = Sequence[tuple[str, "Moments"]]  # classes by name
 
 
+class Trust(NamedTuple):
+    """How a method's distances, in yardsticks, become a confidence and a limit for the unknown."""
+
+    sharpness: float  # of the softmax, for classes of one sample
+    sharpness_growth: float  # the power of the class size with which it grows
+    reach: float  # the limit, for classes of one sample
+    reach_growth: float = 0.04
+    usual_spread: float | None = None  # of a sample's distances; less makes the softmax sharper
+    overfits: bool = False  # its training samples lie far nearer to all classes than new ones do
+
+
 class Method(ABC):
     """One fit of one classifier. A subclass takes what its classes share in `__init__`."""
 
@@ -24,6 +35,7 @@ class Method(ABC):
     needs_scatter = True
     on_sphere = False  # points are scaled to unit length, whatever the recipe
     keeps_moments = False  # it fits old classes again when new ones come
+    trust = Trust(sharpness=9.5, sharpness_growth=0.17, reach=0.92)
 
     def __init__(self, classifier: "IncrementalClassifier", backend: Backend) -> None:
         self.formula, self.backend = classifier.formula, backend

@@ -10,7 +10,7 @@ from fecam_cli.classifier.backend import Backend, Floats
 from fecam_cli.classifier.forms import LowRank
 from fecam_cli.classifier.formula import Formula
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.classifier.methods import Group, Method
+from fecam_cli.classifier.methods import Group, Method, Trust
 from fecam_cli.classifier.methods.fecam import indefinite, pseudo_inverse
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.transforms import prototype
@@ -53,6 +53,9 @@ def common_whitening(classifier: IncrementalClassifier) -> Floats:
 
 class Common(Method):
     local = False
+    trust = Trust(
+        sharpness=30.0, sharpness_growth=0.3, reach=1.9, reach_growth=-0.17, overfits=True
+    )
 
     def __init__(self, classifier: IncrementalClassifier, backend: Backend) -> None:
         super().__init__(classifier, backend)

@@ -11,7 +11,7 @@ from fecam_cli.classifier.backend import NUMPY, Backend, Floats, stacked
 from fecam_cli.classifier.covariance import whitening
 from fecam_cli.classifier.forms import ClassModel, FullFactor, LowRank
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.classifier.methods import Group, Method
+from fecam_cli.classifier.methods import Group, Method, Trust
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.triangles import pack, unpack_symmetric
 
@@ -160,6 +160,7 @@ def _many(moments: Moments, factor: Floats, prior: Prior) -> ClassModel:
 class Pooled(Method):
     ignores = ("gamma1", "gamma2", "normalize")
     local, on_sphere, keeps_moments = False, True, True
+    trust = Trust(sharpness=8.3, sharpness_growth=1 / 3, reach=1.25, usual_spread=0.1)
 
     def __init__(self, classifier: IncrementalClassifier, backend: Backend) -> None:
         super().__init__(classifier, backend)

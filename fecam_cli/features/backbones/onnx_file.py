@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fecam_cli import machine
 from fecam_cli.errors import FecamError, MissingExtraError, UsageError, first_line, some
 from fecam_cli.features import architectures
 from fecam_cli.features.backbones.base import Backbone
 from fecam_cli.features.choice import Choice
+from fecam_cli.features.runtime import open_session
 from fecam_cli.records import ONNX, Preprocessing
 from fecam_cli.settings import Settings, pixel_norm
 
@@ -84,14 +84,9 @@ class Session(nn.Module):
 
 def _open(file: Path) -> Any:
     try:
-        import onnxruntime
+        return open_session(file)
     except ImportError:
         raise MissingExtraError("An ONNX backbone", "onnx") from None
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = machine.threads(), 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # others decode
-    try:
-        return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
     except Exception as error:
         raise FecamError(
             f"ONNX Runtime cannot load {file} ({first_line(error)}): export it again, "

@@ -1,0 +1,69 @@
+"""`combine`: take in the classes of another run on the same network."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from fecam_cli.errors import FecamError, some
+from fecam_cli.run.directory import Run
+from fecam_cli.run.editing import commit, warn_if_inexact
+from fecam_cli.run.joining import joined, overlapping
+from fecam_cli.run.networks import require
+from fecam_cli.run.plan import plan_to_write
+from fecam_cli.run.request import Request
+from fecam_cli.store.stats import StatsFile, StatsHeader
+
+log = logging.getLogger(__name__)
+
+
+def _check(ours: StatsHeader, theirs: StatsHeader, other: Path) -> None:
+    """Refuse moments that are not of the same features as ours."""
+    own, foreign = require(ours.source.network), theirs.source.network
+    anew = "`add` its images to this run instead"
+    if not (foreign and own.matches(foreign)):
+        name = foreign.describe() if foreign else "imported features"
+        how = (
+            "other weights, or images that are prepared otherwise"
+            if name == own.describe()
+            else name
+        )
+        raise FecamError(f"{other} is on another network ({how}) than {own.describe()}: {anew}")
+    if replace(theirs.space, rank=None) != replace(ours.space, rank=None):
+        raise FecamError(f"{other} has another --recipe or --tukey: {anew}")
+    if (rank := theirs.space.rank) and rank < (ours.space.rank or rank + 1):
+        raise FecamError(f"{other} has only --rank {rank}: lower this run's to that, or {anew}")
+    if own.precision != foreign.precision:
+        log.warning(
+            "the features of %s are in %s, so they differ a little", other, foreign.precision
+        )
+
+
+def combine(request: Request, other: Path) -> None:
+    if not (file := Run(other).stats).is_file():
+        raise FecamError(f"{other} has no {file.name}: name the directory of a run with classes")
+    with (
+        plan_to_write(request, lambda blank: blank.held.require_stats()) as plan,
+        StatsFile(file) as theirs,
+    ):
+        held, ours = plan.held, plan.held.require_stats()
+        _check(ours.header, theirs.header, other)
+        old, foreign = ours.classifier, theirs.classifier
+        foreign = foreign.with_formula(replace(foreign.formula, rank=old.space.rank))
+        foreign.verify()  # its records are copied unread
+        gone = [n for n in foreign.names if n in held.forgotten and n not in old.appearances]
+        if gone:
+            log.warning(
+                "leaving out %s, which this run has forgotten: only `add` teaches that", some(gone)
+            )
+        classes = {name: foreign.summary(name) for name in foreign.names if name not in gone}
+        if (both := overlapping(old, classes)) and not request.force:
+            raise FecamError(
+                f"the runs share some images of {some(both)}, and have others each, so the result "
+                "cannot be exact: `remove` the shared ones from one run, or add --force"
+            )
+        if (new := joined(old, classes)) is old:
+            log.info("%s is current: it has all the images of %s", held.run.stats, other)
+            return
+        changed = [name for name in classes if new.taught.get(name) is not old.taught.get(name)]
+        warn_if_inexact(old, [name for name in changed if name in old.appearances])
+        commit(held, new, f"the combining with {other}", changed)

@@ -1,0 +1,36 @@
+"""`rename`: give a class another name, or merge it into another class."""
+
+import logging
+
+from fecam_cli.data.folders import class_name
+from fecam_cli.errors import FecamError, UsageError
+from fecam_cli.run.editing import class_called, commit, warn_if_inexact
+from fecam_cli.run.joining import joined
+from fecam_cli.run.plan import plan_to_write
+from fecam_cli.run.request import Request
+
+log = logging.getLogger(__name__)
+
+
+def rename(request: Request, typed: str, wanted: str) -> None:
+    if not wanted.strip():
+        raise UsageError("the new name is empty: give the class a name")
+    with plan_to_write(request, lambda blank: blank.held.require_stats()) as plan:
+        stats = plan.held.require_stats()
+        classifier, new = stats.classifier, class_name(wanted)
+        if stats.header.source.label_type != "str":
+            raise FecamError("this classifier's labels are numbers, which cannot be renamed")
+        old = class_called(typed, classifier.names)
+        if new == old:
+            log.info("'%s' has that name already", old)
+        elif new not in classifier.appearances:
+            renamed = classifier.recast(old, new, classifier.summary(old))
+            commit(plan.held, renamed, f"the renaming of '{old}' to '{new}'", [old, new])
+        elif request.force:
+            warn_if_inexact(classifier, [new])
+            merged = joined(classifier.forget([old]), {new: classifier.summary(old)})
+            commit(plan.held, merged, f"the merging of '{old}' into '{new}'", [old, new])
+        else:
+            raise FecamError(
+                f"there is a class '{new}' already: add --force to merge '{old}' into it"
+            )

@@ -1,0 +1,42 @@
+"""A labelled folder's mistakes for the page: as pictures, and as a confusion matrix."""
+
+import io
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from fecam_cli.report.results import Result
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MOST_PICTURES, SIDE = 60, 160
+MOST_CLASSES = 20  # in the matrix
+
+
+class Matrix(NamedTuple):
+    names: list[str]
+    counts: list[list[int]]  # by true class, then by answer
+    sizes: list[int]  # each class's images, some of which may have answers that are not shown
+    is_whole: bool
+
+
+def thumbnail(image: "Image") -> str:
+    """A small copy of the image, as a data URL."""
+    image.thumbnail((SIDE, SIDE))
+    image.save(file := io.BytesIO(), "JPEG", quality=80)
+    return "data:image/jpeg;base64," + b64encode(file.getvalue()).decode()
+
+
+def confusion_matrix(result: Result) -> Matrix:
+    """The matrix of all classes, or of those that have most to do with the mistakes."""
+    pairs = Counter((each.label, each.predicted) for each in result.mistakes)
+    sizes = {each.label: each.samples for each in result.per_class}
+    wrong = Counter(each.label for each in result.mistakes)
+    pairs.update({(name, name): size - wrong[name] for name, size in sizes.items()})
+    involved = wrong + Counter(each.predicted for each in result.mistakes)
+    everyone: Sequence[str] = sorted({*sizes, *involved})
+    names = sorted(sorted(everyone, key=lambda name: -involved[name])[:MOST_CLASSES])
+    counts = [[pairs[label, answer] for answer in names] for label in names]
+    return Matrix(names, counts, [sizes.get(name, 0) for name in names], names == everyone)

@@ -1,0 +1,70 @@
+"""What the commands that mend a classifier share: naming its classes, and writing it for `undo`."""
+
+import difflib
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from fecam_cli.classifier.incremental import IncrementalClassifier
+from fecam_cli.data.folders import class_name
+from fecam_cli.errors import FecamError, some
+from fecam_cli.records import digest
+from fecam_cli.run.contents import Contents
+from fecam_cli.store.stats import write_stats
+
+log = logging.getLogger(__name__)
+
+
+def class_called(text: str, names: Sequence[str]) -> str:
+    """The class that was meant, in any spelling of its accents, or as a completed folder."""
+    spellings = {class_name(name): name for name in names} | {name: name for name in names}
+    if found := spellings.get(text) or spellings.get(class_name(text).rstrip("/")):
+        return found
+    close = difflib.get_close_matches(text, set(names))
+    hint = f"did you mean {some(close)}?" if close else f"it has {some(dict.fromkeys(names))}"
+    raise FecamError(f"the classifier has no class '{text}': {hint}")
+
+
+def warn_if_inexact(classifier: IncrementalClassifier, merged: Collection[str]) -> None:
+    """Say why the outcome is not that of one clean `add`, if these classes' moments change."""
+    formula, rank = classifier.formula, classifier.space.rank
+    reasons = [f"--rank {rank} has cut their scatter"] * bool(rank)
+    reasons += ["--merge halves does not weigh their images equally"] * (formula.merge != "exact")
+    if merged and reasons:
+        log.warning("the result for %s is approximate, as %s", some(merged), " and ".join(reasons))
+    if formula.method == "fecam-common":
+        log.warning("fecam-common depends on the steps in which classes came, and keeps those")
+
+
+def commit(held: Contents, new: IncrementalClassifier, step: str, changed: Collection[str]) -> None:
+    """Write the classifier in which these classes have `changed`, as a step for `undo`.
+
+    A class that has lost or renamed samples of the run's data set leaves that data set, so that no
+    later `fit` brings them back. All that is left of it then counts as added.
+    """
+    stats, run = held.require_stats(), held.run
+    old, header = stats.classifier, stats.header
+    leaving = frozenset(
+        name
+        for name in changed
+        if header.features and name in old.appearances and not old.is_all_taught(name)
+        if name not in new.appearances or new.is_all_taught(name)
+    )
+    marks = {
+        name: digest(header.added.get(name), step, new.taught[name].fingerprints.tolist())
+        for name in changed
+        if name in new.taught
+    }
+    added = {name: mark for name, mark in header.added.items() if name in new.taught} | marks
+    pending = [rest for task in header.pending if (rest := task.without(leaving)).classes]
+    header = replace(header, added=added, pending=pending, edited=True, unrecorded=held.unrecorded)
+    with held.changing(step, [run.forgotten] * bool(leaving), added.values()) as change:
+        if leaving:
+            change.stage(run.forgotten).write_bytes(held.forgotten.encode_with(leaving))
+        header = write_stats(change.stage(run.stats), header, new)
+    log.info("Wrote %s: %s", run.stats, header.describe())
+    if leaving:
+        log.warning(
+            "later stages will leave out the data set's images of %s, so that this change lasts",
+            some(sorted(leaving)),
+        )

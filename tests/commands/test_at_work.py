@@ -1,0 +1,168 @@
+"""`predict` in a pipe, the cached graph, and a run that is handed over."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from importlib.metadata import distribution, packages_distributions
+from pathlib import Path
+
+import numpy as np
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from PIL import Image
+
+from fecam_cli.errors import GraphError
+from tests.material import ROOT, snapshot
+from tests.serving import FECAM, serving
+
+
+@pytest.fixture
+def run(fecam, photos, tiny, graphs):
+    fecam(f"add photos {tiny}")
+    fecam("predict photos/cat/000.png")
+
+
+def piped(data, *flags):
+    return subprocess.run([*FECAM, "predict", *flags], input=data, capture_output=True, timeout=120)
+
+
+def test_paths_come_from_standard_input_as_tools_write_them(run, photos):
+    shutil.copy(photos / "dog/000.png", "é .png")
+    lines = '\ufeffphotos/cat/000.png\r\n\r\n"é .png" \rphotos/ant\nphotos/bee/000.png'.encode()
+    labels = ["cat", "dog", *["ant"] * 10, "bee"]
+    assert [each["label"] for each in json.loads(piped(lines, "--json").stdout)] == labels
+    assert [
+        json.loads(s)["label"] for s in piped(lines, "-", "--jsonl").stdout.splitlines()
+    ] == labels
+    assert piped(b"", "--json").stdout.strip() == b"[]"
+    assert b"UTF-16" in piped("photos/ant".encode("utf-16"), "--jsonl").stderr
+
+
+def test_each_line_is_answered_before_the_next_comes(fecam, run):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*FECAM, "predict", "--jsonl"], text=True, **pipes) as process:
+
+        def label(path):
+            print(path, file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())["label"]
+
+        assert label("photos/cat/000.png") == "cat"
+        fecam("rename cat lion")
+        assert label("photos/cat/000.png") == "lion"
+        print("nowhere.png", file=process.stdin, flush=True)
+        assert process.wait(60) == 1  # though its input is still open
+        assert "--skip-broken" in process.stderr.read()
+    done = piped(b"nowhere.png\nphotos/dog/000.png", "--jsonl", "--skip-broken")
+    assert (json.loads(done.stdout)["label"], done.returncode) == ("dog", 0)
+
+
+def test_the_graph_gives_torchs_distances_and_leaves_the_run_alone(fecam, run, graphs, monkeypatch):
+    def distances():
+        rows = fecam("predict photos --top 6 --json").json
+        return [each["distance"] for row in rows for each in row["top"]]
+
+    before, from_graph = snapshot("fecam-run"), distances()
+    loaded = subprocess.run(
+        [sys.executable, "-X", "importtime", *FECAM[1:], "predict", "photos"],
+        capture_output=True,
+        text=True,
+    ).stderr
+    assert not re.search(r"\| +(torch|timm|sklearn|scipy|matplotlib)$", loaded, re.MULTILINE)
+    monkeypatch.setenv("FECAM_GRAPH_DIR", "off")
+    assert from_graph == pytest.approx(distances(), rel=1e-3)
+    assert snapshot("fecam-run") == before
+
+
+def test_a_damaged_graph_is_made_again_and_a_failure_is_not_repeated(
+    fecam, run, graphs, monkeypatch
+):
+    shutil.copytree(graphs, "own")
+    monkeypatch.setenv("FECAM_GRAPH_DIR", "own")
+    for file in Path("own").glob("*.onnx"):
+        file.write_bytes(file.read_bytes()[:999])
+
+    def refuse(backbone):
+        raise GraphError("torch cannot export this backbone")
+
+    monkeypatch.setattr("fecam_cli.features.onnx_graph.serialize_backbone", refuse)
+    assert "running the network in torch" in fecam("predict photos/cat").err
+    assert "graph" not in fecam("predict photos/cat").err
+    assert "a machine with torch" in fecam("bundle out", status=1).err
+    monkeypatch.setenv("FECAM_GRAPH_DIR", "photos/cat/000.png/no-folder")
+    assert "cannot write" in fecam("predict photos/cat").err
+
+
+def _with_requirements(names):
+    found, waiting = set(), list(map(canonicalize_name, names))
+    while waiting:
+        found.add(name := waiting.pop())
+        needs = map(Requirement, distribution(name).requires or ())
+        active = (need for need in needs if not need.marker or need.marker.evaluate({"extra": ""}))
+        waiting += {canonicalize_name(need.name) for need in active} - found
+    return found
+
+
+@pytest.fixture
+def lean_python(tmp_path):
+    """A Python that finds only the packages that the docs name for a bundle, and theirs."""
+    line = re.search(r"pip install (numpy [^`]*?)\n(?! )", (ROOT / "docs/serving.md").read_text())[
+        1
+    ]
+    allowed = _with_requirements(line.replace("\\", "").split())
+    (site := tmp_path / "site").mkdir()
+    installed = Path(np.__file__).parents[1]
+    for module, owners in packages_distributions().items():
+        if allowed.intersection(map(canonicalize_name, owners)):
+            for path in (installed / module, installed / f"{module}.py"):
+                if path.exists():
+                    (site / path.name).symlink_to(path)
+    (site / "fecam_cli").symlink_to(ROOT / "fecam_cli")
+    assert not (site / "torch").exists()
+    empty = {
+        "HOME": tmp_path,
+        "HF_HOME": tmp_path,
+        "FECAM_GRAPH_DIR": tmp_path / "none",
+        "PYTHONPATH": site,
+    }
+    return ["env", *(f"{name}={value}" for name, value in empty.items()), sys.executable, "-S"]
+
+
+def test_an_engineers_day(fecam, photos, tiny, graphs, lean_python):
+    """Add, see a wrong label, remove it, meet a foreign photo, serve, add, and hand over."""
+    (photos / "fox").rename("fox")
+    (photos / "dog/009.png").rename(photos / "cat/wrong.png")
+    assert "photos/cat/wrong.png" in fecam(f"add photos {tiny}").out
+    fecam("remove --label cat photos/cat/wrong.png")
+    assert fecam("status --json").json["images"]["cat"] == 10
+    Image.fromarray((np.indices((32, 32)).sum(axis=0) % 2 * 255).astype(np.uint8)).save("wall.png")
+    assert fecam("predict wall.png --json").json[0]["unknown"]
+
+    fox = Path("fox/000.png").read_bytes()
+    with serving() as server:
+        assert server.ask("/predict", fox)[1]["label"] != "fox"
+        fecam("add --label fox fox")
+        expected = server.ask("/predict", fox)[1]
+    assert (expected["label"], expected["unknown"]) == ("fox", False)
+
+    fecam("bundle handed")
+    assert "exists already" in fecam("bundle handed", status=2).err
+    os.renames("fecam-run", "elsewhere/run")
+
+    def lean(*arguments):
+        return subprocess.run([*lean_python, *arguments], capture_output=True, text=True)
+
+    assert "fecam bundle" in lean(*FECAM[1:], "predict", "fox", "--run-dir", "elsewhere/run").stderr
+    done = lean(*FECAM[1:], "predict", "fox", "--run-dir", "handed")
+    assert "confidence" in done.stdout, done.stderr
+    with serving("--run-dir", "handed", command=[*lean_python, *FECAM[1:]]) as server:
+        assert server.ask("/predict", fox)[1] == expected
+    done = lean(
+        "-c",
+        "from fecam_cli import ImageClassifier; model = ImageClassifier('handed'); "
+        "model.add('wall.png', label='wall'); print(model.predict('wall.png')[0].label)",
+    )
+    assert (done.stdout, done.stderr) == ("wall\n", "")
