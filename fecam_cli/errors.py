@@ -45,3 +45,9 @@ def counted(count: int, noun: str) -> str:
 def first_line(error: BaseException) -> str:
     """The gist of another library's error."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether Python, torch or a device has run out of memory, which each reports differently."""
+    signs = ("out of memory", "can't allocate memory", "cannot allocate memory")
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)

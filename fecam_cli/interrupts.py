@@ -17,7 +17,7 @@ class Interrupted(BaseException):
 
 
 def install() -> None:
-    for name in ("SIGINT", "SIGTERM", "SIGUSR1"):
+    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGBREAK"):  # Windows has only some
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), _handle)
 

@@ -3,7 +3,6 @@
 import ctypes
 import math
 import os
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -44,7 +43,9 @@ def world_size() -> int:
 
 def cpus() -> int:
     """This process's share of the CPUs that its affinity, its container and SLURM allow."""
-    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    count = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     count = min(count, _variable("SLURM_CPUS_PER_TASK", count))
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
@@ -54,9 +55,11 @@ def cpus() -> int:
     return max(1, count // local_world_size())
 
 
-def has_gpu() -> bool:
-    """Whether torch is likely to find a CUDA device, as far as is known without loading it."""
-    return Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+def cpu_has(*features: str) -> bool:
+    """Whether the CPU has any of these features, as far as the system says."""
+    with suppress(OSError):
+        return not set(features).isdisjoint(Path("/proc/cpuinfo").read_text().split())
+    return False
 
 
 def threads() -> int:
@@ -98,6 +101,20 @@ def in_threads(
             yield waiting.popleft().result()
     finally:
         pool.shutdown(wait=interrupts.received() is None, cancel_futures=True)
+
+
+def one_behind(jobs: Iterable[Callable[[], Outcome]]) -> Iterator[Outcome]:
+    """The outcome of each job, asked for once the next has begun, or has failed to."""
+    stream = iter(jobs)
+    waiting = next(stream, None)
+    while waiting:
+        try:
+            following = next(stream, None)
+        except Exception:
+            yield waiting()
+            raise
+        yield waiting()
+        waiting = following
 
 
 def as_they_come(items: Iterable[Item], most: int) -> Iterator[list[Item]]:

@@ -13,6 +13,7 @@ ONNX = "onnx"  # and of one in an ONNX file
 PAPER_VIT = "vit_base_patch16_224.augreg_in21k"
 PAPER_VIT_ALIAS = "vit_b16_in21k"  # the same, or a stand-in where those cannot be had
 GOOGLE_VIT = "google/vit-base-patch16-224-in21k"  # that stand-in
+INT8 = "int8"  # the precision of a quantized network
 STEM_POOLS = {"small": "none", "small-pool": "max"}  # the `--stem-pool` of each small stem
 
 
@@ -35,11 +36,12 @@ class Preprocessing:
     pad: bool | None = None  # resize the longer side instead, and fill the rest with the mean
     bgr: bool | None = None  # the network takes the channels in reverse
     levels: str | None = None  # which levels of a deep image are black and white
+    draft: bool | None = None  # a large JPEG is decoded at a smaller scale
 
     @property
     def format_version(self) -> int:
         """Of any file that records it. A reader of version 1 would pass over the later fields."""
-        return 2 if self.pad or self.bgr or self.levels else 1
+        return 2 if self.pad or self.bgr or self.levels or self.draft else 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,14 +83,20 @@ class Network:
 
     @property
     def definition(self) -> list[object]:
-        """All that decides an image's features, but for rounding."""
-        how = {k: v for k, v in asdict(self.preprocessing).items() if v is not None}
-        return [self.weights, how, *self._variant]
+        """All that decides an image's features, but for rounding in the decoder and the floats."""
+        how = {
+            k: v for k, v in asdict(self.preprocessing).items() if v is not None and k != "draft"
+        }
+        return [self.weights, how, *self._variant, *[INT8] * self.is_int8]
+
+    @property
+    def is_int8(self) -> bool:
+        return self.precision == INT8
 
     @property
     def format_version(self) -> int:
         later = self._variant or self.training.get("augment") == "mild" or self.adapted is not None
-        return 2 if later else self.preprocessing.format_version
+        return 2 if later or self.is_int8 else self.preprocessing.format_version
 
     @property
     def is_unknown(self) -> bool:
@@ -111,7 +119,7 @@ class Network:
 
     def describe(self) -> str:
         layers = f" (layers {','.join(map(str, self.layers))})" if self.layers else ""
-        return self._describe_weights() + layers
+        return self._describe_weights() + layers + " in int8" * self.is_int8
 
     def _describe_weights(self) -> str:
         if self.trained_on:
@@ -147,7 +155,8 @@ class Source:
         """The digest of all the features of this source."""
         if (network := self.network) is None:
             return self.samples
-        return digest(self.samples, *network.definition, network.precision)
+        draft = ["draft"] * bool(network.preprocessing.draft)
+        return digest(self.samples, *network.definition, network.precision, *draft)
 
     @property
     def format_version(self) -> int:

@@ -24,7 +24,7 @@ PIXEL_NORMS = {
     "bytes": ((0.0,) * 3, (1 / 255,) * 3),  # gives 0 to 255
 }
 # Values that mean the same as leaving their setting out.
-NEUTRAL: dict[str, object] = {"layers": "last", "rank": 0, "adapt": False}
+NEUTRAL: dict[str, object] = {"layers": "last", "rank": 0, "adapt": False, "int8": False}
 
 _NUMBER = r"-?\d*\.?\d+"
 
@@ -239,7 +239,11 @@ class Settings:
         LEVELS,
         "Black and white in 16-bit and float images; stretch takes each one's own.",
     )
-
+    draft: bool | None = setting(
+        "network",
+        SWITCH,
+        "Decode JPEGs above 2 megapixels at a smaller scale. Default: in new runs.",
+    )
     layers: str | None = setting(
         "network", LAYERS, "The layers whose outputs are joined into the feature. Default: last."
     )
@@ -310,6 +314,9 @@ class Settings:
     )
     amp: bool | None = setting(
         "machine", SWITCH, "Run the network in 16 bits. Default: where the hardware has them."
+    )
+    int8: bool | None = setting(
+        "machine", SWITCH, "Run the network in 8 bits on the CPU. Needs the onnx extra."
     )
     compile: bool | None = setting("machine", SWITCH, "Compile the network with torch.compile.")
     shard: str | None = setting("machine", SHARD, "Extract only the I-th of N shares, I from 0.")

@@ -18,8 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from fecam_cli import interrupts, machine
-from fecam_cli.errors import UsageError
+from fecam_cli import gpus, interrupts, machine
 
 Array = Any  # a NumPy array or a torch tensor
 Floats = NDArray[np.floating[Any]]
@@ -120,8 +119,8 @@ def fitting_backend(device: str | None, rows: int, classes: int, feature_dim: in
     return _choose_backend(device, 2 * float64_flops)
 
 
-def scoring_backend(device: str | None, features: Floats, classes: int) -> Backend:
-    return _choose_backend(device, features.size * features.shape[1] * classes)
+def scoring_backend(device: str | None, rows: int, classes: int, feature_dim: int) -> Backend:
+    return _choose_backend(device, rows * classes * feature_dim**2)
 
 
 def _choose_backend(device: str | None, flops: float) -> Backend:
@@ -130,15 +129,9 @@ def _choose_backend(device: str | None, flops: float) -> Backend:
     worthwhile = (
         device in (None, "auto")
         and flops > FLOPS_PER_CPU_TO_REPAY_A_GPU * machine.threads()
-        and machine.has_gpu()
+        and gpus.is_present()
     )
     if not (asked or worthwhile):  # Apple's MPS has no float64
         return NUMPY
-    import torch
-
-    name = str(device) if asked else "cuda"
-    if torch.cuda.is_available() and (torch.device(name).index or 0) < torch.cuda.device_count():
-        return Backend(name)
-    if asked:
-        raise UsageError(f"torch finds no device '{name}' here: use --device cpu, or leave it out")
-    return NUMPY
+    name = gpus.choose(device or "auto")
+    return Backend(name) if name else NUMPY

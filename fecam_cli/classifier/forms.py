@@ -102,7 +102,11 @@ class LowRank:
     def kernel(
         cls, models: Sequence[Self], shared: Floats | None, origin: Floats, backend: Backend
     ) -> SharingKernel:
-        """xᵀPx − 2xᵀPμ + μᵀPμ for points (1, x − origin), in float64 as the terms nearly cancel."""
+        """xᵀPx − 2xᵀPμ + μᵀPμ for points (1, x − origin), in float64 as the terms nearly cancel.
+
+        Beside S, a class's directions are a small correction, so they take the points' precision.
+        """
+        dtype = np.float64 if shared is None else origin.dtype
         diagonals, shares, directions, weights = zip(*(m._parts() for m in models), strict=True)
         centres = np.stack([model.prototype - origin for model in models])
         pulls = diagonals * centres  # Pμ, less the directions' part
@@ -114,8 +118,8 @@ class LowRank:
             backend.put,
             (
                 np.column_stack([np.vecdot(pulls, centres), -2 * pulls]),
-                np.column_stack([-np.vecdot(rows, centres[owners]), rows]),
-                np.concatenate(weights)[:, None] * np.eye(len(models))[owners],
+                np.column_stack([-np.vecdot(rows, centres[owners]), rows]).astype(dtype),
+                (np.concatenate(weights)[:, None] * np.eye(len(models))[owners]).astype(dtype),
                 np.array(diagonals),
                 np.array(shares),
             ),
@@ -124,10 +128,12 @@ class LowRank:
 
         def kernel(points: Array, shared_norms: Array) -> Array:
             xp = namespace(points)
-            points = xp.asarray(points, dtype=xp.float64)
-            total = points @ linear.T + (points @ projection.T) ** 2 @ mixing
+            exact = xp.asarray(points, dtype=xp.float64)
+            projected = (exact if shared is None else points) @ projection.T
+            projected *= projected
+            total = exact @ linear.T + projected @ mixing
             if any_diagonal:
-                total += points[:, 1:] ** 2 @ diagonal.T
+                total += exact[:, 1:] ** 2 @ diagonal.T
             if shared is not None:
                 total += shared_norms[:, None] * share
             return total.clip(min=0)

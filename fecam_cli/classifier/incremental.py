@@ -18,7 +18,7 @@ from fecam_cli.classifier.forms import ClassModel
 from fecam_cli.classifier.formula import Formula, Space
 from fecam_cli.classifier.methods import method_named
 from fecam_cli.classifier.moments import MERGES, Moments, measure, subtract
-from fecam_cli.classifier.scoring import Advance, Scorer, squared_distances
+from fecam_cli.classifier.scoring import Advance, Scorer, row_blocks, squared_distances
 from fecam_cli.limits import check_class_count
 from fecam_cli.records import Task
 
@@ -262,6 +262,12 @@ class IncrementalClassifier:
         shared, models = self.class_models(backend)
         classes = len(self.appearances)
         return squared_distances(features, self.formula, models, shared, classes, backend, advance)
+
+    def nearest(self, features: Floats, backend: Backend = NUMPY) -> NDArray[np.str_]:
+        """The name of each row's nearest class."""
+        blocks = row_blocks(len(features), len(self.appearances), self.feature_dim, backend)
+        columns = [self.distances(features[rows], backend).argmin(axis=1) for rows in blocks]
+        return np.array(self.names)[np.concatenate(columns)]
 
     def scorer(self) -> Scorer:
         """`distances` with all models in memory, for many small batches."""

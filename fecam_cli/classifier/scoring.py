@@ -15,9 +15,20 @@ from fecam_cli.classifier.formula import Formula
 from fecam_cli.classifier.transforms import embed
 from fecam_cli.errors import FecamError
 
-CPU_ROWS, GPU_ROWS = 2048, 8192
+CPU_ROWS, GPU_ROWS = 2048, 8192  # of one product
+FLOATS_PER_BLOCK = 20_000_000
 
 Advance = Callable[[int], None]  # is told of each further number of classes that are done
+
+
+def row_blocks(rows: int, classes: int, feature_dim: int, backend: Backend = NUMPY) -> list[slice]:
+    """Equal blocks of rows whose features and distances take a bounded memory.
+
+    The class models are read again for each block, so one is never too small to repay that.
+    """
+    most = max(FLOATS_PER_BLOCK // (classes + 2 * feature_dim), CPU_ROWS)
+    count = math.ceil(rows / (8 * most if backend.device else most))
+    return [slice(rows * k // count, rows * (k + 1) // count) for k in range(count)]
 
 
 def by_form(models: Iterable[ClassModel], capacity: float) -> Iterator[dict[int, Any]]:
@@ -86,7 +97,7 @@ def squared_distances(
 
     for done in backend.map(work, jobs(), feature_dim):
         advance(done)
-    if not np.isfinite(result).all():
+    if not np.isfinite(result.max()):
         raise FecamError(
             "some distances are too large for float32: scale the features down, or raise --gamma1"
         )

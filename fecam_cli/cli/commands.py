@@ -13,6 +13,7 @@ import typer
 from fecam_cli.cli import printing
 from fecam_cli.cli.flags import Command, Style, takes
 from fecam_cli.cli.lists import seed_list, split_list, value_list
+from fecam_cli.cli.overview import Overview
 from fecam_cli.errors import MissingExtraError, UsageError
 from fecam_cli.settings import BASELINES, COLUMNS, GROUPS, METHODS
 from fecam_cli.version import __version__
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(
     name="fecam",
+    cls=Overview,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -74,8 +76,8 @@ def fecam(
 ) -> None:
     """Teach an image classifier new classes, without retraining it or keeping old images.
 
-    The four stages are train-base, extract, fit and evaluate; `fecam run --report` tries them
-    with no data and no download. For your own photos, start with `fecam add`.
+    For your own photos, start with `fecam add`. `fecam run --report` tries the four stages with no
+    data and no download.
     """
 
 
@@ -114,7 +116,7 @@ def fit(request: "Request", task: Until = None) -> None:
 
 
 @command()
-@takes("run", "classifier", "answers", *IMAGES)
+@takes("run", "classifier", "answers", "int8", *IMAGES)
 def evaluate(
     request: "Request",
     style: Style,
@@ -128,11 +130,14 @@ def evaluate(
     distances: Annotated[
         Path | None, typer.Option(metavar="FILE.npy", help="Save the last step's distances.")
     ] = None,
+    last: Annotated[
+        bool, typer.Option("--last", help="Score only the last step, and replay no earlier one.")
+    ] = False,
 ) -> None:
     """Give the accuracy after each fitted task."""
     from fecam_cli.commands.evaluate import evaluate
 
-    printing.result(evaluate(request, drawing, distances, folder), style)
+    printing.result(evaluate(request, drawing, distances, folder, last), style)
 
 
 @command()
@@ -279,7 +284,7 @@ def table(
     ] = None,
     sessions: Sessions = False,
 ) -> None:
-    """Make one table, and with --figures one figure, from many runs and other tools' logs."""
+    """Make one table from many runs and other tools' logs. --figures draws it too."""
     from fecam_cli.commands.table import table
 
     printing.results(table(request, sources or [], drawing), "Accuracy", style, sessions)
@@ -299,7 +304,7 @@ def inspect(
 
 
 @command()
-@takes("network", *ADAPTING, "classifier", *IMAGES)
+@takes("network", *ADAPTING, "classifier", "int8", *IMAGES)
 def add(
     request: "Request",
     style: Style,
@@ -320,7 +325,7 @@ def add(
 
 
 @command()
-@takes("answers", *IMAGES, force=False)
+@takes("answers", "int8", *IMAGES, force=False)
 def predict(
     request: "Request",
     style: Style,
@@ -338,7 +343,7 @@ def predict(
         typer.Option("--jsonl", help="Print a line of JSON for each image, as soon as it is done."),
     ] = False,
 ) -> None:
-    """Give the nearest classes of each image, a confidence, and whether it is like none of them."""
+    """Classify images. Each gets its nearest classes, a confidence, and whether it is unknown."""
     from fecam_cli.commands.predict import STANDARD_INPUT, predict, predict_as_they_come
 
     if not paths and sys.stdin.isatty():
@@ -353,7 +358,7 @@ def predict(
 
 
 @command()
-@takes("answers", "checkpoint", "device", "amp", force=False)
+@takes("answers", "checkpoint", "device", "amp", "int8", force=False)
 def serve(
     request: "Request",
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
@@ -361,7 +366,7 @@ def serve(
         int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")
     ] = 8000,
 ) -> None:
-    """Answer POST /predict over HTTP, with a page on which to drop a photo."""
+    """Answer POST /predict over HTTP, with a page to drop photos on."""
     if not all(map(find_spec, ("starlette", "uvicorn", "python_multipart"))):
         raise MissingExtraError("Serving", "serve")
     from fecam_cli.api.server import serve
@@ -425,7 +430,7 @@ def forget(
 @command()
 @takes()
 def undo(request: "Request") -> None:
-    """Take back the last add, remove, rename or combine, or a forced step that lost work."""
+    """Take back the last step. That is an add, remove, rename or combine, or one that lost work."""
     from fecam_cli.commands.undo import undo
 
     undo(request)
@@ -443,7 +448,7 @@ def export(request: "Request", file: Annotated[Path, typer.Argument(metavar="FIL
 @command()
 @takes("checkpoint", "answers", force=False)
 def bundle(request: "Request", folder: Annotated[Path, typer.Argument(metavar="FOLDER")]) -> None:
-    """Copy the classifier and its network into a folder that needs no torch or download."""
+    """Copy the run into a folder that needs no torch and no download."""
     from fecam_cli.commands.bundle import bundle
 
     bundle(request, folder)

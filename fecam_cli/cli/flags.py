@@ -124,7 +124,8 @@ def takes(
             flags = Settings(**{name: values.pop(name) for name in names})
             run, forced = Run(values.pop("run_dir")), values.pop("force", False)
             request, NOTES.addressed = Request(run, flags, forced), run.addressed
-            if "image_column" in names:  # as every command has that reads images
+            # Every command that reads images has that setting, and `evaluate` needs a folder too.
+            if "image_column" in names and values.get("folder", True):
                 from fecam_cli.data.images import set_pillows_limits
 
                 set_pillows_limits()

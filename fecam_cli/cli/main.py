@@ -11,17 +11,15 @@ from typing import NoReturn
 
 from fecam_cli import interrupts, machine
 from fecam_cli.cli.notes import NOTES
-from fecam_cli.errors import FecamError, first_line
+from fecam_cli.errors import FecamError, first_line, is_out_of_memory
 
 log = logging.getLogger("fecam_cli")
-
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory")
 
 
 def _explain(error: Exception) -> FecamError | None:
     if isinstance(error, FecamError):
         return error
-    if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
+    if is_out_of_memory(error):
         return FecamError(
             "out of memory: lower --batch-size or --img-size, or ask for more memory. "
             "If `fit` or `evaluate` fills a GPU, use --device cpu"

@@ -51,7 +51,8 @@ def reference() -> str:
     group: Any = typer.main.get_command(app)
     lines = [INTRODUCTION]
     shared: dict[str, Any] = {}
-    for name, command in group.commands.items():
+    for name in group.list_commands(None):
+        command = group.commands[name]
         arguments = [p for p in command.params if p.param_type_name == "argument"]
         options = [p for p in command.params if p not in arguments]
         common = [p for p in options if p.name in COMMON or _is_setting(p)]

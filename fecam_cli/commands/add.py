@@ -21,13 +21,14 @@ from fecam_cli.evaluation.cross_validation import Review, cross_validate
 from fecam_cli.features.embedding import Encodes, embed_samples
 from fecam_cli.records import Network, Source
 from fecam_cli.run.contents import Contents
-from fecam_cli.run.graphs import teaching_encoder
+from fecam_cli.run.graphs import new_encoder, teaching_encoder
 from fecam_cli.run.networks import network_differences, require, stem_setting
 from fecam_cli.run.plan import Plan, plan_to_write
 from fecam_cli.run.protocol import choose_formula, warn_of_class_sizes
 from fecam_cli.run.request import Request, differences
 from fecam_cli.settings import Settings, names_in
 from fecam_cli.store.features import Features
+from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.stats import StatsHeader, write_stats
 
 log = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ def gather(paths: Sequence[Path], label: str | None, request: Request) -> Sample
 
 def _other_network(plan: Plan, old: StatsHeader) -> list[str]:
     """How the network that the flags and fecam.toml name differs from the classifier's."""
-    asked, choice = plan.request.settings.only("network"), plan.extract.choice
+    asked, choice = plan.request.settings, plan.extract.choice
     network = require(old.source.network)
     same = choice.weights == network.weights if choice.file else choice.name == network.name
     backbone = choice.name or str(choice.file) if asked.backbone and not same else None
@@ -134,11 +135,10 @@ def _first_encoder(plan: Plan) -> Encodes:
     plan.extract.check_weights()
 
     from fecam_cli.features.backbones import load_backbone
-    from fecam_cli.features.encoder import Encoder
 
     # In float32, a photo's features are the same on any machine, and in an export.
     settings = plan.extract.settings.over(Settings(amp=False))
-    return Encoder(load_backbone(plan.extract.choice, settings), settings)
+    return new_encoder(load_backbone(plan.extract.choice, settings), settings)
 
 
 def _header(plan: Plan, encoder: Encodes, features: Features) -> StatsHeader:
@@ -153,7 +153,7 @@ def _header(plan: Plan, encoder: Encodes, features: Features) -> StatsHeader:
         backbone=plan.extract.choice.name or network.name, img_size=network.preprocessing.size
     ).over(stem_setting(network))
     header = StatsHeader(
-        settings=resolved.over(plan.extract.settings.only("network")).given(),
+        settings=resolved.over(plan.extract.settings.only("network", "int8")).given(),
         formula=chosen.formula,
         space=chosen.space,
         source=Source(
@@ -182,14 +182,17 @@ def teach(
     step = step or ("the lowering of the rank" if classifier.space != old.space else None)
     backend = fitting_backend(device, 0, len(lessons), header.source.width)
     new = [held.run.backbone] * new_backbone
+    base = held.stats_file if 2 * len(classifier.models) > len(classifier.names) else None
     with held.changing(step, marks=header.added.values(), new=new) as change:
-        header = write_stats(change.stage(held.run.stats), header, classifier, backend)
+        header = write_stats(change.stage(held.run.stats), header, classifier, backend, base)
     log.info("Wrote %s: %s", held.run.stats, header.describe())
 
 
 def _review(before: IncrementalClassifier, lessons: Lessons) -> dict[str, Review]:
     try:
         return cross_validate(before, {name: features for name, (features, _) in lessons.items()})
+    except DamagedFileError:
+        raise
     except FecamError as error:  # such as settings under which a part of a class cannot be fitted
         log.info("Cannot estimate the accuracy, as with some images held out, %s", error)
         return {}
@@ -277,12 +280,12 @@ def add(request: Request, samples: Samples) -> list[Added]:
         lessons = {name: (features[r], fingerprints[r]) for name, r in new.by_class.items()}
         header = _header(plan, encoder, features)
         before = held.stats_file.classifier if held.stats_file else header.empty_classifier()
+        reviews = _review(before.with_formula(header.formula), lessons)
         if old and not lessons and header.formula == old.formula:
             log.info("%s is current: it has all of these images", request.run.stats)
         else:
             adapted = bool(request.settings.adapt and not old)
             teach(held, header, lessons, request.settings.device, adapted)
-        reviews = _review(before.with_formula(header.formula), lessons)
 
     for name, (_, images) in lessons.items():
         _warn_of_lookalikes(name, set(images.tolist()), known)

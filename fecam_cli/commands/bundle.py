@@ -42,6 +42,8 @@ def bundle(request: Request, folder: Path) -> None:
                 shutil.copyfile(file, new / file.name)
             if (answers := request.settings.only("answers")) != Settings():
                 Run(new).config.write_text(format_config(answers), encoding="utf-8")
+            if folder.exists():
+                folder.resolve().rmdir()  # Windows renames nothing onto a folder
     log.info(
         "Wrote %s: %s. Use it as the --run-dir of predict and serve, or in ImageClassifier",
         folder,

@@ -32,6 +32,12 @@ def _check(ours: StatsHeader, theirs: StatsHeader, other: Path) -> None:
         raise FecamError(f"{other} has another --recipe or --tukey: {anew}")
     if (rank := theirs.space.rank) and rank < (ours.space.rank or rank + 1):
         raise FecamError(f"{other} has only --rank {rank}: lower this run's to that, or {anew}")
+    if own.preprocessing.draft != foreign.preprocessing.draft:
+        log.warning(
+            "only one of the runs has --draft, so a JPEG above 2 megapixels that came from %s is "
+            "not known again as the same image",
+            other,
+        )
     if own.precision != foreign.precision:
         log.warning(
             "the features of %s are in %s, so they differ a little", other, foreign.precision

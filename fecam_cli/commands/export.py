@@ -44,6 +44,11 @@ def export(request: Request, path: Path) -> None:
                 "the backbone is an ONNX file already, and export cannot join a classifier to one: "
                 "use `fecam predict`, or give its features to `fecam_cli.FeCAM.load`"
             )
+        if network.is_int8:
+            raise FecamError(
+                "the run's network is in int8, and an export's would be in float32: "
+                "hand it over with `fecam bundle FOLDER`"
+            )
         backbone = reload_backbone(request, network)
         calibration = calibrate(stats.classifier, stats.classifier.distances)
         graph = Graph(backbone, stats.classifier, calibration.stricter(request.settings.strictness))

@@ -10,6 +10,7 @@ from fecam_cli.commands.import_features import import_features
 from fecam_cli.data import leaks
 from fecam_cli.errors import FecamError
 from fecam_cli.records import Source
+from fecam_cli.run.graphs import new_encoder
 from fecam_cli.run.networks import reload_backbone, require, stem_setting
 from fecam_cli.run.plan import Plan, plan
 from fecam_cli.run.protocol import plan_as_typed
@@ -36,24 +37,23 @@ def _prepare(current: Plan) -> "Extraction":
     import torch
 
     from fecam_cli.features.backbones import load_backbone
-    from fecam_cli.features.encoder import Encoder
     from fecam_cli.features.extraction import Extraction
 
     if held.job and stage.verdict.state == "unfinished":
         backbone = reload_backbone(request, require(held.job.header.source.network))
-        settings = settings.over(Settings(amp=held.job.header.settings["amp"]))
+        precision = backbone.network.precision
     else:
-        backbone = load_backbone(stage.choice, settings)
+        backbone, precision = load_backbone(stage.choice, settings), None
     if request.flags.given("tasks") and not (held.stats and request.in_pipeline):
         leaks.check_tasks(backbone.network, plan_as_typed(request, dataset.train, settings)[0])
-    encoder = Encoder(backbone, settings)
+    encoder = new_encoder(backbone, settings, precision)
     network = encoder.network
 
     # Task flags are handed on to `fit`. Those in fecam.toml are not, as it may yet change.
     written = dict.fromkeys(set(request.from_file("tasks")) - {"scenario"})
-    amp, size = network.precision != "float32", network.preprocessing.size
+    amp, size = network.precision.endswith("16"), network.preprocessing.size
     resolved = replace(settings.without("machine"), amp=amp, img_size=size, **written)
-    resolved = resolved.over(stem_setting(network))
+    resolved = resolved.over(stem_setting(network)).over(Settings(int8=network.is_int8 or None))
     gone = held.forgotten_among(dataset.train.class_names, aloud=True) if held.owns_store else ()
     splits = {name: split.without(gone)[0] for name, split in dataset.splits.items()}
     source = Source(
@@ -80,6 +80,10 @@ def _prepare(current: Plan) -> "Extraction":
     return Extraction(job, held.parts, splits, encoder, settings)
 
 
+class _OvertakenError(Exception):
+    """Another shard has begun the same extraction meanwhile, in the precision of its hardware."""
+
+
 def _join(first: Plan, job: Job) -> bool:
     """Begin the job or join it, unless another process has done it since the `first` plan."""
     with plan(first.request) as now:
@@ -91,13 +95,13 @@ def _join(first: Plan, job: Job) -> bool:
             return False
         same_val = theirs and theirs.val_samples in (None, job.header.val_samples)
         if not (theirs and theirs.identity == job.header.identity and same_val):
+            if theirs and held.job != first.held.job and now.extract.verdict.state == "unfinished":
+                raise _OvertakenError
             if theirs and job.shards > 1 and not now.request.force:
-                # Shards that began at the same moment may have chosen different precisions.
-                other = f"they use {require(theirs.source.network).precision}: run it again, or"
-                since = [f"{reason} since:" for reason in now.extract.staleness(theirs)]
+                reasons = "; ".join(now.extract.staleness(theirs)) or "their settings have changed"
                 raise FecamError(
                     f"the shards in {held.folder} cannot be mixed with this one, as "
-                    f"{[*since, other][0]} add --force to start all shards anew"
+                    f"{reasons} since: add --force to start all shards anew"
                 )
             held.parts.discard()
         held.parts.begin(job)
@@ -132,14 +136,20 @@ def extract(request: Request) -> bool:
         if not first.extract.begin():
             return machine.rank() == 0
         if files := first.extract.imported_files:
+            first.held.close()
             import_features(request, files)
             return True
         extraction = _prepare(first)
+        first.held.close()  # its files are to be replaced
         index, count = map(int, (extraction.settings.shard or "0/1").split("/"))
         index, count = index * machine.world_size() + machine.rank(), count * machine.world_size()
         take_turn()
-        if not _join(first, extraction.job):
-            return machine.rank() == 0
+        try:
+            if not _join(first, extraction.job):
+                return machine.rank() == 0
+        except _OvertakenError:
+            turn.close()
+            return extract(request)
         if count > 1:  # shards work side by side, and take turns only to begin and to finish
             turn.close()
         extraction.compute(extraction.job.shard(index, count))

@@ -55,8 +55,8 @@ def predict(
 
         def distances(features: Floats) -> Floats:
             """Class by class from the file, so that memory does not grow with their number."""
-            backend = scoring_backend(request.settings.device, features, len(names))
-            return classifier.distances(features, backend)
+            job = len(features), len(names), classifier.feature_dim
+            return classifier.distances(features, scoring_backend(request.settings.device, *job))
 
         encoder = quick_encoder(request, stats.header.source.network)
         calibration = calibrate(classifier, distances).stricter(request.settings.strictness)

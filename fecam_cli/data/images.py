@@ -8,7 +8,14 @@ from contextlib import suppress
 from functools import cache
 
 import numpy as np
-from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
+from PIL import (
+    Image,
+    ImageOps,
+    JpegImagePlugin,
+    PngImagePlugin,
+    TiffImagePlugin,
+    UnidentifiedImageError,
+)
 
 from fecam_cli.data.samples import ImageFile, ImageSource, Pixels
 from fecam_cli.errors import FecamError, MissingExtraError, first_line
@@ -25,6 +32,8 @@ UNREADABLE_TIFF = (
 FEWEST_LEVELS = 32  # of 256, below which a deep image counts as nearly flat
 LEAST_AREA, MILD_AREA = 0.08, 0.7  # of an image, in a random crop
 LONGEST_RATIO = 32  # of an image that is resized in full before it is cropped
+# A draft is made of JPEGs with more pixels, and has so many times the side that is needed.
+DRAFT_PIXELS, DRAFT_MARGIN = 2_100_000, 1.25
 
 Warn = Callable[[str], object]
 
@@ -42,13 +51,19 @@ def set_pillows_limits() -> None:
 
 
 def open_image(
-    source: ImageSource, levels: str | None = None, warn: Warn | None = None
+    source: ImageSource,
+    levels: str | None = None,
+    warn: Warn | None = None,
+    side: float | None = None,
 ) -> Image.Image:
-    """The image as a viewer shows it: upright, in RGB, on white where it is transparent."""
+    """The image as a viewer shows it: upright, in RGB, on white where it is transparent.
+
+    Where only a shorter `side` of so many pixels is needed, a large JPEG may come out smaller.
+    """
     if isinstance(source, np.ndarray):
         return Image.fromarray(source)
     try:
-        image, is_deep = _decode(source)
+        image, is_deep = _decode(source, side)
         remedy = "name their black and white with --levels, or use --levels stretch"
         if is_deep and not image.mode.startswith(("I", "F")):  # Pillow has dropped the low bytes
             remedy = "save them with 8 bits for each colour, or as 16-bit gray"
@@ -68,8 +83,8 @@ def open_image(
 
 def prepare(source: ImageSource, preprocessing: Preprocessing, warn: Warn | None = None) -> Pixels:
     """The network's input, (size, size, 3), as torchvision's Resize and CenterCrop make it."""
-    image = open_image(source, preprocessing.levels, warn)
     size, side, fill = preprocessing.size, preprocessing.resize, (0, 0, 0)
+    image = open_image(source, preprocessing.levels, warn, side if preprocessing.draft else None)
     resample = Image.Resampling[preprocessing.interpolation.upper()]
     if image.width == image.height <= preprocessing.whole_up_to:
         return np.array(image.resize((size, size), resample))
@@ -88,6 +103,11 @@ def prepare(source: ImageSource, preprocessing: Preprocessing, warn: Warn | None
     return np.array(canvas)
 
 
+def is_only_enlarged(side: int, how: Preprocessing) -> bool:
+    """Whether all that `prepare` does to a square of that side is to make it larger."""
+    return side < how.size and (side <= how.whole_up_to or how.resize == how.size)
+
+
 def random_crop(
     source: ImageSource, size: int, rng: np.random.Generator, how: Preprocessing, mild: bool
 ) -> Pixels:
@@ -95,8 +115,9 @@ def random_crop(
 
     A `mild` crop keeps most of the image, and is not mirrored: a left arrow is no right arrow.
     """
-    image = open_image(source, how.levels)
-    image = image.crop(_random_box(*image.size, MILD_AREA if mild else LEAST_AREA, rng))
+    least = MILD_AREA if mild else LEAST_AREA
+    image = open_image(source, how.levels, side=size / least**0.5 if how.draft else None)
+    image = image.crop(_random_box(*image.size, least, rng))
     resample = Image.Resampling[how.interpolation.upper() if mild else "BILINEAR"]
     image = image.resize((size, size), resample)
     return np.array(ImageOps.mirror(image) if not mild and rng.random() < 0.5 else image)
@@ -120,7 +141,7 @@ def pixel_count(source: ImageFile) -> int:
 
 def fingerprint(pixels: Pixels) -> int:
     """An unsigned 64-bit hash of the pixels, by which the same image is known again."""
-    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8])
+    return int.from_bytes(hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:8])
 
 
 @cache
@@ -152,7 +173,7 @@ def _is_misread(image: TiffImagePlugin.TiffImageFile) -> bool:
     )
 
 
-def _decode(path: ImageFile) -> tuple[Image.Image, bool]:
+def _decode(path: ImageFile, side: float | None) -> tuple[Image.Image, bool]:
     """The upright image, and whether its file has more than 8 bits for a level."""
     with path.open("rb") as file:
         try:
@@ -169,6 +190,9 @@ def _decode(path: ImageFile) -> tuple[Image.Image, bool]:
         is_deep = image.mode.startswith(("I", "F")) or has_deep_colours
         if isinstance(image, TiffImagePlugin.TiffImageFile) and _is_misread(image):
             raise ValueError(UNREADABLE_TIFF)
+        is_jpeg = isinstance(image, JpegImagePlugin.JpegImageFile)
+        if side and is_jpeg and image.width * image.height > DRAFT_PIXELS:
+            image.draft(None, (math.ceil(DRAFT_MARGIN * side),) * 2)  # by 2, 4 or 8
         image.load()
     with suppress(Exception):  # damaged EXIF data does not spoil the picture
         ImageOps.exif_transpose(image, in_place=True)

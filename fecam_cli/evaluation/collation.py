@@ -16,7 +16,9 @@ from fecam_cli.settings import NEUTRAL, show
 log = logging.getLogger(__name__)
 
 # Any other setting tells experiments apart. Runs that differ in a place are joined, with a note.
-INCIDENTAL = re.compile(r"seed|split_seed|device|features|preset|skip_broken|amp|(num_)?workers")
+INCIDENTAL = re.compile(
+    r"seed|split_seed|device|features|preset|skip_broken|amp|draft|(num_)?workers"
+)
 PLACES = re.compile(r"dataset|config|notes|(exp|ckpt|run)_name|wandb.*|.*(path|dir)")
 OTHER_NAMES = {"cifar224": "cifar100", "imagenetr": "imagenet-r"}  # as other tools call them
 LONGEST_MARK = 40  # characters that may be added to a label
@@ -161,7 +163,7 @@ def _warn_of_differences(rows: Sequence[Result]) -> None:
     for row in rows:
         if row.pending_tasks:
             log.warning("'%s' stopped early: its figures are of the tasks that it did", row.label)
-        if any(step.accuracy is None for step in row.steps):
+        if any(step.accuracy is None for step in row.steps) and not row.last_only:
             log.warning("'%s' lacks some tasks: its average is over the others", row.label)
 
 
@@ -171,7 +173,7 @@ def collate(results: Sequence[Result], named: Collection[str] = ()) -> list[Resu
     def experiment(run: Result) -> Hashable:
         protocol = _test_set(run), _class_counts(run), run.pending_tasks, run.settings.get("shots")
         how = None if run.label in named else (_backbone(run), *sorted(_settings(run).items()))
-        return run.label, run.dataset, run.bound, protocol, how
+        return run.label, run.dataset, run.bound, run.last_only, protocol, how
 
     runs = [replace(result, dataset=_dataset(result)) for result in results]
     runs = [_with_pending_tasks(run, runs) for run in runs]

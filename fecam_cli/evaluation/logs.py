@@ -11,7 +11,7 @@ from itertools import accumulate, count, takewhile
 from typing import Any
 
 from fecam_cli.data.tasks import task_sizes
-from fecam_cli.evaluation.metrics import headline
+from fecam_cli.evaluation.metrics import headline, unscored_step
 from fecam_cli.report.results import Result, Step
 
 log = logging.getLogger(__name__)
@@ -32,11 +32,6 @@ def _numbers(text: str) -> Scores:
     """The numbers in a printed list, which NumPy 2 writes as np.float64(90.5)."""
     values = (float(re.sub(r"[\w.]+\(|\)", "", cell)) for cell in text.split(",") if cell.strip())
     return [value if math.isfinite(value) else None for value in values]
-
-
-def _step(task: int, classes: int, accuracy: float | None, **more: Any) -> Step:
-    blank: Any = {"top5": None, "old": None, "new": None, "per_task": [None] * (task + 1)}
-    return Step(task=task, classes=classes, test_samples=0, accuracy=accuracy, **blank | more)
 
 
 def _result(method: str, label: str, steps: Sequence[Step], settings: dict[str, Any]) -> Result:
@@ -93,7 +88,9 @@ class _Run:
                 continue
             classes = [*begun, *planned[len(begun) :], *[0] * len(scores)]
             top5 = [*curves.get((classifier, "5"), []), *[None] * len(scores)]
-            steps = [_step(k, classes[k], score, top5=top5[k]) for k, score in enumerate(scores)]
+            steps = [
+                unscored_step(k, classes[k], accuracy=a, top5=top5[k]) for k, a in enumerate(scores)
+            ]
             result = _result(method, f"{method} ({classifier})", steps, self.settings)
             pending = sum(each > classes[len(scores) - 1] for each in planned) if planned else None
             yield replace(result, class_order=self.order, pending_tasks=pending)
@@ -132,10 +129,10 @@ def _mammoth(text: str, name: str) -> Iterator[Result]:
     for values in (_literals(line) for line in text.splitlines() if line.startswith("{")):
         tasks = takewhile(lambda task: f"accmean_task{task}" in values, count(1))  # noqa: B023
         steps = [
-            _step(
+            unscored_step(
                 task - 1,
                 0,
-                float(values[f"accmean_task{task}"]),
+                accuracy=float(values[f"accmean_task{task}"]),
                 per_task=[values.get(f"accuracy_{k}_task{task}") for k in range(1, task + 1)],
             )
             for task in tasks

@@ -13,18 +13,25 @@ from fecam_cli.report.results import ClassScore, Confusion, FewShot, Result, Spr
 
 Indices = NDArray[np.int64]
 
+TOP = 5
 HEADLINE = ("average_accuracy", "last_accuracy", "forgetting", "backward_transfer")
 
 
-def count_closer(distances: NDArray[Any], truth: Indices, start: int, stop: int) -> Indices:
-    """For each row, how many classes in columns start:stop beat its true class.
+def first_rivals(distances: NDArray[Any], truth: Indices) -> Indices:
+    """For each row, the first `TOP` columns that beat its true one, filled up with their count.
 
-    `truth` is each row's true column. As in `argmin`, a tie goes to the earlier column.
+    Those below k give the true class's rank among the first k classes, up to `TOP`. As in
+    `argmin`, a tie goes to the earlier column.
     """
-    own = distances[np.arange(len(truth)), np.minimum(truth, distances.shape[1] - 1), None]
-    rivals = distances[:, start:stop]
-    earlier = np.arange(start, stop) < truth[:, None]
-    return ((rivals < own) | ((rivals == own) & earlier)).sum(axis=1)
+    rows, classes = np.arange(len(truth)), distances.shape[1]
+    own = distances[rows, np.minimum(truth, classes - 1), None]
+    closer = (distances < own) | ((distances == own) & (np.arange(classes) < truth[:, None]))
+    rivals = np.empty((len(truth), TOP), dtype=np.int64)
+    for place in range(TOP):
+        columns = closer.argmax(axis=1)
+        rivals[:, place] = np.where(closer[rows, columns], columns, classes)
+        closer[rows, columns] = False
+    return rivals
 
 
 def _percent(hits: NDArray[np.bool_]) -> float | None:
@@ -48,11 +55,19 @@ def score_step(ranks: Indices, truth: Indices, classes: int, task_rows: Sequence
         classes=classes,
         test_samples=int(seen.sum()),
         accuracy=_percent(right[seen]),
-        top5=_percent(ranks[seen] < 5),
+        top5=_percent(ranks[seen] < TOP),
         old=_percent(right[old]),
         new=per_task[-1],
         per_task=per_task,
     )
+
+
+def unscored_step(task: int, classes: int, **known: Any) -> Step:
+    """A step with no figures but those that are `known`."""
+    blank: Any = dict.fromkeys(("accuracy", "top5", "old", "new")) | {
+        "per_task": [None] * (task + 1)
+    }
+    return Step(task=task, classes=classes, test_samples=0, **blank | known)
 
 
 def headline(steps: Sequence[Step]) -> dict[str, Any]:
@@ -81,11 +96,12 @@ def few_shot(steps: Sequence[Step], ranks: Indices, task_rows: Sequence[Indices]
 
 
 def per_class(predicted: Indices, truth: Indices, names: Sequence[str]) -> list[ClassScore]:
-    hits = [predicted[truth == column] == column for column in range(len(names))]
+    sizes = np.bincount(truth, minlength=len(names)).tolist()
+    hits = np.bincount(truth[predicted == truth], minlength=len(names)).tolist()
     return [
-        ClassScore(label=name, samples=len(own), accuracy=_percent(own))
-        for name, own in zip(names, hits, strict=True)
-        if len(own)
+        ClassScore(label=name, samples=size, accuracy=100 * right / size)
+        for name, size, right in zip(names, sizes, hits, strict=False)
+        if size
     ]
 
 

@@ -29,6 +29,7 @@ def _commands(source: Source, settings: Settings, last: str) -> list[str]:
             checkpoint=None if network.training else network.file,
             scenario="domain" if settings.scenario == "domain" else None,
             amp=settings.amp,
+            int8=network.is_int8 or None,
         )
         first = [f"fecam extract {exact.as_flags()}"]
         if network.training:
@@ -82,6 +83,8 @@ def _departures(preset: Preset, source: Source, settings: Mapping[str, Any]) -> 
             network.training.get("pretrained") or network.training.get("checkpoint")
         ):
             found.append("its backbone started from pretrained weights")
+        if network.is_int8:
+            found.append("its backbone ran in 8 bits")
         if network.file and not network.training:
             found.append("its weights came from a local file")
     return found + [

@@ -4,14 +4,15 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fecam_cli import progress
-from fecam_cli.classifier.backend import Backend, Floats
+from fecam_cli.classifier.backend import NUMPY, Backend, Floats, scoring_backend
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.data.samples import Samples
+from fecam_cli.classifier.scoring import row_blocks
+from fecam_cli.data.samples import Indices, Samples
 from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.evaluation import metrics
 from fecam_cli.records import Task
@@ -19,10 +20,29 @@ from fecam_cli.report.results import Result
 
 log = logging.getLogger(__name__)
 
+FLOATS_PER_PIECE = 1 << 18  # of distances, which then stay in the cache while they are ranked
+
+Watcher = Callable[[Floats], object]  # is shown the last step's distances, some rows at a time
+
+
+class Ranking(NamedTuple):
+    """All that the metrics need of one classifier's distances, for each test row."""
+
+    rivals: Indices  # as `first_rivals` gives them
+    nearest: Indices
+
 
 class Evaluation:
-    def __init__(self, tasks: Sequence[Task], test: Samples, features: Floats) -> None:
-        self.tasks, self.features = tasks, features
+    """It holds the features and distances of only one block of rows at a time."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        test: Samples,
+        features: Callable[[Indices], Floats],
+        feature_dim: int,
+    ) -> None:
+        self.tasks, self.features, self.feature_dim = tasks, features, feature_dim
         self.columns: dict[str, int] = {}  # of each class, in the order learned
         self.known: list[int] = []  # how many of them after each task
         for task in tasks:
@@ -46,60 +66,101 @@ class Evaluation:
         ]
         self.task_rows = [np.concatenate([test.rows(s, n) for n in s.classes]) for s in scopes]
 
-    def at_step(self, step: int, distances: Callable[[Floats], Floats]) -> Floats:
-        """The distances after one task. Only the last step scores rows of classes not yet seen."""
-        if step == len(self.tasks) - 1:
-            return distances(self.features)
-        seen = self.truth < self.known[step]
-        matrix = np.zeros((len(seen), self.known[step]), dtype=np.float32)
-        if seen.any():
-            matrix[seen] = distances(self.features[seen])
-        return matrix
+    def backend(self, device: str | None) -> Backend:
+        return scoring_backend(device, len(self.truth), len(self.columns), self.feature_dim)
 
-    def replay(self, classifier: IncrementalClassifier, backend: Backend) -> Iterator[Floats]:
-        """The classifier's distances after each task."""
+    def _blocks(self, step: int, backend: Backend) -> list[Indices]:
+        """The rows to score after one task. Only the last has those of classes not yet seen."""
+        rows = np.flatnonzero((self.truth < self.known[step]) | (step == len(self.tasks) - 1))
+        blocks = row_blocks(len(rows), self.known[step], self.feature_dim, backend)
+        return [rows[block] for block in blocks]
+
+    def rank(
+        self,
+        step: int,
+        distances: Callable[[Floats], Floats],
+        backend: Backend = NUMPY,
+        watchers: Sequence[Watcher] = (),
+    ) -> Ranking:
+        """The ranking after one task, by the classifier whose `distances` these are."""
+        rivals = np.zeros((len(self.truth), metrics.TOP), dtype=np.int64)
+        nearest, size = np.zeros_like(self.truth), max(1, FLOATS_PER_PIECE // self.known[step])
+
+        def take_in(block: Indices, matrix: Floats) -> None:
+            for start in range(0, len(block), size):
+                rows, piece = block[start : start + size], matrix[start : start + size]
+                rivals[rows] = metrics.first_rivals(piece, self.truth[rows])
+                nearest[rows] = piece.argmin(axis=1)
+                for watch in watchers:
+                    watch(piece)
+
+        for block in self._blocks(step, backend):
+            take_in(block, distances(self.features(block)))
+        return Ranking(rivals, nearest)
+
+    def replay(
+        self,
+        classifier: IncrementalClassifier,
+        backend: Backend,
+        watchers: Sequence[Watcher],
+        last_only: bool,
+    ) -> Iterator[Ranking | None]:
+        """The classifier's ranking after each task, or with `last_only` none before the last."""
         steps = classifier.replay()[-len(self.tasks) :]  # a single task stands for the last step
-        earlier = steps[: steps.index(classifier)]
-        total = sum(self.known[: len(earlier)]) + self.known[-1]
-        with progress.track("Scoring", total, "classes") as advance:
-            for step, then in enumerate(earlier):
-                yield self.at_step(step, partial(then.distances, backend=backend, advance=advance))
-            matrix = classifier.distances(self.features, backend, advance)
-        yield from [matrix] * (len(steps) - len(earlier))
+        last = len(steps) - 1
+        earlier = [] if last_only else steps[: steps.index(classifier)]
+        scored = [*range(len(earlier)), last]
+        work = sum(self.known[k] * len(self._blocks(k, backend)) for k in scored)
+        with progress.track("Scoring", work, "class models") as advance:
 
-    def score(self, matrices: Iterable[Floats], **fields: Any) -> tuple[Result, Floats]:
-        """The result of one matrix of distances per task, and the last of those matrices."""
-        steps, counted_in, start = [], None, 0
-        ranks = np.zeros(len(self.truth), dtype=np.int64)
-        for step, matrix in enumerate(matrices):
-            if matrix is not counted_in:
-                ranks[:], counted_in, start = 0, matrix, 0
-            classes = self.known[step]
-            ranks += metrics.count_closer(matrix, self.truth, start, start := classes)
-            scored = metrics.score_step(ranks, self.truth, classes, self.task_rows[: step + 1])
+            def rank(step: int, watchers: Sequence[Watcher]) -> Ranking:
+                distances = partial(steps[step].distances, backend=backend, advance=advance)
+                return self.rank(step, distances, backend, watchers)
+
+            yield from (rank(step, ()) for step in range(len(earlier)))
+            final = rank(last, watchers)
+        yield from [None if last_only else final] * (last - len(earlier))
+        yield final
+
+    def score(self, rankings: Iterable[Ranking | None], **fields: Any) -> Result:
+        """The result of a ranking for each task, of which all but the last may be left out."""
+        steps, whole = [], True
+        for step, (ranking, classes) in enumerate(zip(rankings, self.known, strict=True)):
+            if ranking is None:
+                scored, whole = metrics.unscored_step(step, classes), False
+            else:
+                ranks, nearest = (ranking.rivals < classes).sum(axis=1), ranking.nearest
+                scored = metrics.score_step(ranks, self.truth, classes, self.task_rows[: step + 1])
             steps.append(replace(scored, domain=self.tasks[step].domain))
-        few_shot = any(task.shots for task in self.tasks)
-        result = Result(
+        few_shot, headline = any(task.shots for task in self.tasks), metrics.headline(steps)
+        if not whole:
+            headline = dict.fromkeys(headline) | {"last_accuracy": steps[-1].accuracy}
+        return Result(
             steps=steps,
+            last_only=not whole,
             few_shot=metrics.few_shot(steps, ranks, self.task_rows) if few_shot else None,
-            confusions=metrics.most_confused(matrix.argmin(axis=1), self.truth, list(self.columns)),
+            confusions=metrics.most_confused(nearest, self.truth, list(self.columns)),
             tasks=[task.classes for task in self.tasks],
             class_order=self.class_order,
-            **metrics.headline(steps),
+            **headline,
             **fields,
         )
-        return result, matrix
 
     def score_classifier(
-        self, classifier: IncrementalClassifier, backend: Backend, **fields: Any
-    ) -> tuple[Result, Floats]:
+        self,
+        classifier: IncrementalClassifier,
+        backend: Backend,
+        watchers: Sequence[Watcher] = (),
+        last_only: bool = False,
+        **fields: Any,
+    ) -> Result:
         formula = classifier.formula
         named = {
             "method": formula.method,
             "label": formula.method,
             "description": formula.describe(),
         }
-        return self.score(self.replay(classifier, backend), **named | fields)
+        return self.score(self.replay(classifier, backend, watchers, last_only), **named | fields)
 
 
 def warn_of_unlearned_classes(test: Samples, tasks: Iterable[Task]) -> None:

@@ -129,6 +129,7 @@ def adjusted(own: Preprocessing, settings: Settings) -> Preprocessing:
         resize=round(own.resize * size / own.size),
         interpolation=settings.interpolation or own.interpolation,
         levels=settings.levels or own.levels,
+        draft=settings.draft is not False or None,
     )
     if settings.pixel_norm:
         mean, std = pixel_norm(settings.pixel_norm)
@@ -161,5 +162,8 @@ class Normalize(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = (pixels.float() - self.mean) / self.std
-        return (images.flip(3) if self.bgr else images).permute(0, 3, 1, 2)
+        side = pixels.shape[2]  # whole rows are several times as quick as three channels at a time
+        rows = (pixels.flatten(2).float() - self.mean.repeat(side)).div_(self.std.repeat(side))
+        images = rows.unflatten(2, (side, 3))
+        images = (images.flip(3) if self.bgr else images).permute(0, 3, 1, 2)
+        return images.contiguous() if images.is_mps else images  # see `Hardware.memory_format`

@@ -1,15 +1,19 @@
-"""The one loop from images to features. Threads decode images ahead of the network."""
+"""The one loop from images to features.
+
+Threads decode images ahead of the network, and a GPU is given a batch before the last is back.
+"""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fecam_cli import interrupts, machine, progress
+from fecam_cli.classifier.backend import in_groups
 from fecam_cli.data.containers import fetched
 from fecam_cli.data.images import BrokenImageError, fingerprint, prepare
 from fecam_cli.data.samples import ImageSource, Pixels, Samples
@@ -20,6 +24,10 @@ from fecam_cli.store.features import Features
 
 log = logging.getLogger(__name__)
 
+IMAGES_PER_JOB = 16  # at most: handing a thread one small image takes longer than decoding it
+
+# Waits for a batch's features. They come with the network's input, if the device has enlarged it.
+Pending = Callable[[], tuple[Features, Pixels | None]]
 Filter = Callable[[int, int], bool]  # whether to embed an image, by its row and its fingerprint
 
 
@@ -27,14 +35,23 @@ class NothingToReadError(FecamError):
     """All the images were skipped as broken."""
 
 
-class Encodes(Protocol):
+class Encodes(ABC):
     """A frozen network, from bytes (N, size, size, 3) to features: in torch or in ONNX Runtime."""
 
     network: Network
     feature_dim: int
     batch_size: int
 
-    def __call__(self, pixels: Pixels) -> Features: ...
+    @abstractmethod
+    def begin(self, pixels: Pixels) -> Pending:
+        """Set the network to work on a batch."""
+
+    def enlarges(self, side: int) -> bool:
+        """Whether `begin` also takes squares of that side, and gives them the same features."""
+        return False
+
+    def __call__(self, pixels: Pixels) -> Features:
+        return self.begin(pixels)()[0]
 
 
 @dataclass(frozen=True)
@@ -44,6 +61,15 @@ class Batch:
     pixels: Pixels
     fingerprints: NDArray[np.uint64]
     faults: list[str]  # why each image is broken; empty for the others
+
+
+class Embedded(NamedTuple):
+    """What became of a batch. Images that were not `kept` have features of zero."""
+
+    features: Features
+    fingerprints: NDArray[np.uint64]
+    faults: list[str]
+    kept: NDArray[np.bool_]
 
 
 def workers(settings: Settings) -> int:
@@ -69,38 +95,79 @@ def decode(
             warned.append(text)
             log.warning("%s", text)
 
-    def load(image: ImageSource) -> tuple[Pixels, int, str]:
-        try:
-            pixels = prepare(image, how, warn_once)
-        except BrokenImageError as error:
-            if not settings.skip_broken:
-                raise refusal(error) from error
-            return np.zeros((how.size, how.size, 3), dtype=np.uint8), 0, str(error)
-        return pixels, fingerprint(pixels), ""
+    def jobs() -> Iterator[tuple[Batch, int, list[ImageSource]]]:
+        for group in in_groups(fetched(images), batch_size):
+            pixels = np.empty((len(group), how.size, how.size, 3), np.uint8)
+            batch = Batch(pixels, np.zeros(len(group), np.uint64), [""] * len(group))
+            size = _job_size(len(group), settings)
+            yield from ((batch, k, group[k : k + size]) for k in range(0, len(group), size))
 
-    loaded = machine.in_threads(load, fetched(images), workers(settings), ahead=2 * batch_size)
-    while batch := list(islice(loaded, batch_size)):
+    def load(job: tuple[Batch, int, list[ImageSource]]) -> Batch | None:
+        """Fill some rows of a batch. Returns the batch, if they are its last."""
+        batch, start, group = job
+        for row, image in enumerate(group, start):
+            try:
+                batch.pixels[row] = prepare(image, how, warn_once)
+                batch.fingerprints[row] = fingerprint(batch.pixels[row])
+            except BrokenImageError as error:
+                if not settings.skip_broken:
+                    raise refusal(error) from error
+                batch.pixels[row], batch.faults[row] = 0, str(error)
+        return batch if start + len(group) == len(batch.faults) else None
+
+    ahead = 2 * batch_size // _job_size(batch_size, settings)
+    for batch in machine.in_threads(load, jobs(), workers(settings), ahead):
         interrupts.check()
-        pixels, fingerprints, faults = zip(*batch, strict=True)
-        yield Batch(np.stack(pixels), np.array(fingerprints, dtype=np.uint64), list(faults))
+        if batch:
+            yield batch
+
+
+def _job_size(images: int, settings: Settings) -> int:
+    return min(-(-images // max(1, workers(settings))), IMAGES_PER_JOB)
+
+
+def _common_side(images: Sequence[ImageSource]) -> int | None:
+    """The side of the images, if they are all square arrays of one size, as CIFAR's are."""
+    shape, *others = {getattr(image, "shape", None) for image in images} or [None]
+    return shape[0] if shape and not others and shape == (shape[0], shape[0], 3) else None
+
+
+def _fingerprints(pixels: Pixels, settings: Settings) -> NDArray[np.uint64]:
+    groups = in_groups(pixels, _job_size(len(pixels), settings))
+    hashes = machine.in_threads(lambda g: list(map(fingerprint, g)), groups, workers(settings))
+    return np.array([each for group in hashes for each in group], np.uint64)
 
 
 def embed(
-    images: Iterable[ImageSource], encoder: Encodes, settings: Settings, wanted: Filter | None
-) -> Iterator[tuple[Features, NDArray[np.uint64], list[str], NDArray[np.bool_]]]:
-    """Each batch's features, fingerprints and faults, and which of its images were embedded.
+    images: Sequence[ImageSource], encoder: Encodes, settings: Settings, wanted: Filter | None
+) -> Iterator[Embedded]:
+    """The batches of these images. Those that are readable and `wanted` are kept."""
+    how = encoder.network.preprocessing
+    if not wanted and (side := _common_side(images)) and encoder.enlarges(side):
+        how = replace(how, size=side, resize=side)
 
-    Those are the readable ones that are `wanted`. The others have features of zero.
-    """
-    start = 0
-    for batch in decode(images, encoder.network.preprocessing, encoder.batch_size, settings):
+    def begin(batch: Batch, start: int) -> Callable[[], Embedded]:
         rows = enumerate(zip(batch.faults, batch.fingerprints.tolist(), strict=True), start)
         kept = np.array([not fault and (not wanted or wanted(row, h)) for row, (fault, h) in rows])
         features = np.zeros((len(kept), encoder.feature_dim), dtype=np.float32)
-        if kept.any():
-            features[kept] = encoder(batch.pixels if kept.all() else batch.pixels[kept])
-        start += len(kept)
-        yield features, batch.fingerprints, batch.faults, kept
+        pending = (
+            encoder.begin(batch.pixels if kept.all() else batch.pixels[kept])
+            if kept.any()
+            else None
+        )
+
+        def finish() -> Embedded:
+            if pending:
+                features[kept], enlarged = pending()
+                if enlarged is not None:
+                    batch.fingerprints[kept] = _fingerprints(enlarged, settings)
+            return Embedded(features, batch.fingerprints, batch.faults, kept)
+
+        return finish
+
+    size = encoder.batch_size
+    batches = enumerate(decode(images, how, size, settings))
+    return machine.one_behind(begin(batch, index * size) for index, batch in batches)
 
 
 def embed_samples(

@@ -4,6 +4,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -15,8 +16,7 @@ from fecam_cli import interrupts, progress
 from fecam_cli.data.containers import reading_order
 from fecam_cli.data.samples import Indices, Samples
 from fecam_cli.errors import FecamError, counted
-from fecam_cli.features.embedding import embed, list_skipped
-from fecam_cli.features.encoder import Encoder
+from fecam_cli.features.embedding import Embedded, Encodes, embed, list_skipped
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import BLOCK_ROWS, Features, FeaturesHeader, Skipped, Splits
 from fecam_cli.store.parts import Job, Parts
@@ -32,7 +32,7 @@ class Extraction:
     job: Job
     parts: Parts
     splits: Mapping[str, Samples]
-    encoder: Encoder
+    encoder: Encodes
     settings: Settings
 
     def compute(self, shard: range) -> None:
@@ -41,8 +41,8 @@ class Extraction:
         left = sum(map(len, gaps))
         if done := len(shard) - left:
             log.info("Resuming: %s already done", counted(done, "image"))
-        source, hardware = self.job.header.source.describe(), self.encoder.hardware
-        log.info("Extracting %s of %s, on %s", counted(left, "image"), source, hardware)
+        source = self.job.header.source.describe()
+        log.info("Extracting %s of %s, on %s", counted(left, "image"), source, self.encoder)
         with progress.track("Extracting", len(shard), "images", done) as advance:
             for gap in gaps:
                 self._fill(gap, advance)
@@ -52,7 +52,7 @@ class Extraction:
         """Each split's rows in the order of the job, which is that in which their images lie."""
         return {name: reading_order(split.images_of()) for name, split in self.splits.items()}
 
-    def _batches(self, gap: range) -> Iterator[Any]:
+    def _batches(self, gap: range) -> Iterator[Embedded]:
         images = [i for name, s in self.splits.items() for i in s.images_of(self._orders[name])]
         edge = min(max(gap.start, self.job.rows - self.job.header.val_size), gap.stop)
         yield from embed(images[gap.start : edge], self.encoder, self.settings, None)
@@ -60,27 +60,37 @@ class Extraction:
         yield from embed(images[edge : gap.stop], self.encoder, lenient, None)
 
     def _fill(self, gap: range, advance: Callable[[int], None]) -> None:
-        done: list[Any] = []
+        """Compute these rows, while a thread writes the earlier ones."""
+        done, writes = list[Embedded](), list[Future[None]]()
         start, saved = gap.start, time.monotonic()
 
+        def write(start: int, batches: list[Embedded]) -> None:
+            features, fingerprints, faults, _ = map(np.concatenate, zip(*batches, strict=True))
+            self.parts.add(self.job, start, features, fingerprints, faults.tolist())
+
         def save() -> None:
+            """Wait for the last part, and begin to write the next."""
             nonlocal start, saved
             with interrupts.deferred():
-                features, fingerprints, faults, _ = map(np.concatenate, zip(*done, strict=True))
-                done.clear()
-                self.parts.add(self.job, start, features, fingerprints, faults.tolist())
-                start, saved = start + len(features), time.monotonic()
+                if writes:
+                    writes.pop().result()
+                if done:
+                    writes.append(writer.submit(write, start, done.copy()))
+                    start, saved = start + sum(len(each.kept) for each in done), time.monotonic()
+                    done.clear()
 
-        try:
-            for batch in self._batches(gap):
-                done.append(batch)
-                advance(len(batch[0]))
-                rows = len(done) * len(batch[0])
-                if time.monotonic() - saved > SECONDS_PER_PART or rows >= ROWS_PER_PART:
-                    save()
-        finally:  # also on a signal, or at a broken image
-            if done:
-                save()
+        with ThreadPoolExecutor(1) as writer:
+            try:
+                for batch in self._batches(gap):
+                    done.append(batch)
+                    advance(len(batch.kept))
+                    rows = len(done) * len(batch.kept)
+                    if time.monotonic() - saved > SECONDS_PER_PART or rows >= ROWS_PER_PART:
+                        save()
+            finally:  # also on a signal, or at a broken image
+                with interrupts.deferred():
+                    while done or writes:
+                        save()
 
     def _in_store_order(self, rows: range, order: Indices, kept: Any) -> Iterator[Features]:
         """The `kept` features of one split. If the job had another order, a file sorts them."""

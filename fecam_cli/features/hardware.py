@@ -1,14 +1,17 @@
-"""The device that networks run on, and the precision that suits it."""
+"""The device that networks run on, the precision that suits it, and the way to and from it."""
 
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
-from fecam_cli import machine
+from fecam_cli import gpus, machine
 from fecam_cli.errors import UsageError
 from fecam_cli.settings import Settings
 
@@ -25,48 +28,84 @@ class Hardware:
     def precision(self) -> str:
         return str(self.dtype).removeprefix("torch.")
 
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        """Channels last, except on MPS, whose BatchNorm gets that wrong before torch 2.14."""
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
     def __str__(self) -> str:
         return f"{self.device} in {self.precision}"
 
-    def runner(self, module: torch.nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
+    def runner(self, module: torch.nn.Module) -> Callable[[Tensor], Tensor]:
         if not self.compile:
             return module
         log.info("Compiling the network: the first batches may take minutes")
         return torch.compile(module)
 
-    def receive(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Move a tensor to the device. From pinned memory, a GPU copies while it computes."""
-        if self.device.type == "cuda" and tensor.is_cpu:
-            return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor.to(self.device)
+    @contextmanager
+    def exact(self) -> Iterator[None]:
+        """Keep float32 whole in the block: cuDNN would cut a convolution's inputs to 19 bits."""
+        if not (self.is_cuda and self.dtype == torch.float32):
+            yield
+            return
+        before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.allow_tf32 = before
 
+    @cached_property
+    def _copies(self) -> Any:
+        return torch.cuda.Stream(self.device)
 
-def _cpu_has_bfloat16() -> bool:
-    with suppress(OSError):
-        return not {"avx512_bf16", "amx_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
-    return False
+    def receive(self, tensor: Tensor) -> Tensor:
+        """Move a tensor to the device. A GPU copies on a stream of its own, while it computes."""
+        if not (self.is_cuda and tensor.is_cpu):
+            return tensor.to(self.device)
+        with torch.cuda.stream(self._copies):
+            moved = tensor.pin_memory().to(self.device, non_blocking=True)
+        computing = torch.cuda.current_stream(self.device)
+        computing.wait_stream(self._copies)
+        moved.record_stream(computing)
+        return moved
+
+    def send(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
+        """Begin to move a tensor from the device. The result waits for it, and no later work."""
+        if not self.is_cuda:
+            return tensor.cpu().numpy
+        moved = tensor.to("cpu", non_blocking=True)
+        arrival = torch.cuda.current_stream(self.device).record_event()
+
+        def wait() -> NDArray[Any]:
+            arrival.synchronize()
+            return moved.numpy()
+
+        return wait
 
 
 def _choose_device(name: str) -> torch.device:
-    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
-    if name == "auto":
-        name = "cuda" if gpus else "mps" if torch.backends.mps.is_available() else "cpu"
-    if name == "cuda" and gpus:
-        name = f"cuda:{machine.local_rank() % gpus}"
-    device = torch.device(name)
-    missing_gpu = device.type == "cuda" and (device.index or 0) >= gpus
-    if missing_gpu or (device.type == "mps" and not torch.backends.mps.is_available()):
-        raise UsageError(f"torch finds no device '{name}' here: use --device cpu, or leave it out")
-    return device
+    if name not in ("cpu", "mps") and (gpu := gpus.choose(name, machine.local_rank())):
+        return torch.device(gpu)
+    has_mps = name != "cpu" and torch.backends.mps.is_available()
+    if name == "mps" and not has_mps:
+        raise UsageError("torch finds no device 'mps' here: use --device cpu, or leave it out")
+    return torch.device("mps" if has_mps else "cpu")
 
 
-def choose_hardware(settings: Settings) -> Hardware:
+def choose_hardware(settings: Settings, precision: str | None = None) -> Hardware:
+    """The hardware for these settings. Work that has begun elsewhere brings its `precision`."""
     device = _choose_device(settings.device or "auto")
-    half, fast = torch.bfloat16, device.type == "cpu" and _cpu_has_bfloat16()
+    half, fast = torch.bfloat16, device.type == "cpu" and machine.cpu_has("avx512_bf16", "amx_bf16")
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        fast = torch.cuda.get_device_capability() >= (7, 0)
+        fast = torch.cuda.get_device_capability(device) >= (7, 0)
         if not torch.cuda.is_bf16_supported(including_emulation=False):
             half = torch.float16
-    amp = fast if settings.amp is None else settings.amp
-    return Hardware(device, half if amp else torch.float32, bool(settings.compile))
+    dtype = half if (fast if settings.amp is None else settings.amp) else torch.float32
+    return Hardware(
+        device, getattr(torch, precision) if precision else dtype, bool(settings.compile)
+    )

@@ -9,6 +9,7 @@ import numpy as np
 from fecam_cli import machine
 from fecam_cli.data.samples import Pixels
 from fecam_cli.errors import FecamError, first_line
+from fecam_cli.features.embedding import Encodes, Pending
 from fecam_cli.records import Network, digest
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
@@ -22,32 +23,47 @@ def graph_name(network: Network) -> str:
     return f"network-{digest(*network.definition)}.onnx"
 
 
-def open_session(graph: Path | bytes) -> Any:
+def open_session(graph: Path | bytes, threads: int | None = None) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = machine.threads(), 4
+    options.intra_op_num_threads, options.log_severity_level = threads or machine.threads(), 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # others decode
+    if not machine.cpu_has("avx512_vnni", "avx_vnni"):  # its quick int8 products would overflow
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
-class GraphEncoder:
-    """From bytes (N, size, size, 3) to features, in float32. Threads may call it at once."""
+class GraphEncoder(Encodes):
+    """A network in ONNX Runtime, in float32 or int8. Threads may call it at once."""
 
-    def __init__(self, file: Path, network: Network, settings: Settings) -> None:
+    def __init__(self, graph: Path | bytes, network: Network, settings: Settings) -> None:
         try:
-            self._session = open_session(file)
-        except ImportError:
-            raise
+            self._session = open_session(graph, threads=1 if network.is_int8 else None)
         except Exception as error:  # ONNX Runtime's errors have no common base
-            raise DamagedFileError(file, first_line(error)) from error
-        self.network = replace(network, precision="float32")
-        self.feature_dim: int = self._session.get_outputs()[0].shape[1]
+            if isinstance(error, ImportError) or isinstance(graph, bytes):
+                raise
+            raise DamagedFileError(graph, first_line(error)) from error
+        self.network = network if network.is_int8 else replace(network, precision="float32")
+        self.feature_dim = self._session.get_outputs()[0].shape[1]
         fitting = max(1, PIXELS_PER_BATCH // network.preprocessing.size**2)
-        self.batch_size = settings.batch_size or fitting
+        self.batch_size = settings.batch_size or fitting * (
+            machine.threads() if network.is_int8 else 1
+        )
 
-    def __call__(self, pixels: Pixels) -> Features:
-        (features,) = self._session.run(None, {"pixels": pixels})
+    def __str__(self) -> str:
+        return f"cpu in {self.network.precision}"
+
+    def _run(self, pixels: Pixels) -> Features:
+        return self._session.run(None, {"pixels": pixels})[0]
+
+    def begin(self, pixels: Pixels) -> Pending:
+        if self.network.is_int8:  # a batch would share the scales of its activations
+            threads = machine.threads() if len(pixels) > 1 else 0
+            alone = machine.in_threads(self._run, pixels[:, None], threads, ahead=len(pixels))
+            features = np.concatenate(list(alone))
+        else:
+            features = self._run(pixels)
         if not np.isfinite(features).all():
             raise FecamError("the backbone gives features that are not finite: try other weights")
-        return features
+        return lambda: (features, None)

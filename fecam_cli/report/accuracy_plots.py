@@ -38,7 +38,13 @@ def accuracy_curves(results: Sequence[Result]) -> Figure:
         look = stroke(index, result.bound)
         stride = ceil(len(x) / MOST_MARKERS)
         # Staggered, so that curves that coincide still show their markers.
-        axes.plot(x, y, markevery=(index % stride, stride), clip_on=False, **look)
+        axes.plot(
+            x,
+            y,
+            markevery=[-1] if result.last_only else (index % stride, stride),
+            clip_on=False,
+            **look,
+        )
         if result.spread:
             band = np.array([step.deviation for step in result.steps], dtype=float)
             axes.fill_between(x, y - band, y + band, color=look["color"], alpha=0.18, lw=0)

@@ -24,8 +24,9 @@ def draw(results: Sequence[Result], analyses: Analyses | None = None) -> dict[st
     """Each figure that there is data for, by the stem of its file. Its label is its caption."""
     with themed():
         figures = {"accuracy": accuracy_curves(results)}
-        if len(results) == 1 and any(s is not None for s in results[0].steps[-1].per_task):
-            figures["task-matrix"] = task_matrix(results[0])
+        first, *others = results
+        if not (others or first.last_only) and any(s is not None for s in first.steps[-1].per_task):
+            figures["task-matrix"] = task_matrix(first)
         if analyses and (analyses.base_spectrum.size or analyses.new_spectrum.size):
             figures["singular-values"] = singular_values(analyses)
         if analyses and analyses.raw_map is not None:

@@ -100,6 +100,7 @@ class Result:
     forgetting: float | None  # needs two tasks
     backward_transfer: float | None
     steps: list[Step]
+    last_only: bool = False  # the earlier steps were not scored
     few_shot: FewShot | None = None
     confusions: list[Confusion] = field(default_factory=list)  # after the last task, most first
     per_class: list[ClassScore] = field(default_factory=list)  # for a labelled folder

@@ -5,6 +5,7 @@ Plain `evaluate` loads this module, so it imports nothing heavy.
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fecam_cli.errors import counted
@@ -79,7 +80,8 @@ def _best(results: Sequence[Result], scores: Sequence[float | None]) -> list[int
 
 
 def steps_table(result: Result) -> Table:
-    """A row for each step."""
+    """A row for each step that was scored."""
+    result = replace(result, steps=result.steps[-1:]) if result.last_only else result
     counts = {"task": "Task", "classes": "Classes"}
     scores = {"accuracy": "Top-1", "top5": "Top-5", "old": "Old", "new": "New"}
     records: list[dict[str, Value]] = [

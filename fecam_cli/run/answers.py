@@ -8,8 +8,10 @@ import numpy as np
 
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.confidence import Calibration, calibrate
+from fecam_cli.classifier.scoring import row_blocks
 from fecam_cli.data.samples import Samples
 from fecam_cli.features.embedding import Encodes, embed_samples
+from fecam_cli.records import Network
 from fecam_cli.run.contents import open_stats
 from fecam_cli.run.graphs import quick_encoder
 from fecam_cli.run.request import Request
@@ -43,10 +45,10 @@ class Predictor:
     calibration: Calibration
 
     def answers(self, paths: Sequence[str], features: Floats, top: int) -> list[Prediction]:
-        matrix = self.distances(features)
-        chances = self.calibration.probabilities(matrix)
-        strangeness, answers = self.calibration.strangeness(matrix).tolist(), []
-        for path, own, chance, strange in zip(paths, matrix, chances, strangeness, strict=True):
+        matrix, answers = self.distances(features), []
+        strangeness = self.calibration.strangeness(matrix).tolist()
+        for path, own, strange in zip(paths, matrix, strangeness, strict=True):
+            (chance,) = self.calibration.probabilities(own[None])
             order = np.argsort(own, kind="stable")[:top]
             nearest = [Candidate(self.names[k], float(own[k]), float(chance[k])) for k in order]
             best = nearest[0]
@@ -55,7 +57,11 @@ class Predictor:
 
     def predict(self, images: Samples, settings: Settings, top: int) -> list[Prediction]:
         readable, features = embed_samples(images, self.encoder, settings)
-        return self.answers(readable.ids_of(), features, top)
+        paths, blocks = (
+            readable.ids_of(),
+            row_blocks(len(features), len(self.names), features.shape[1]),
+        )
+        return [each for rows in blocks for each in self.answers(paths[rows], features[rows], top)]
 
 
 class Follower:
@@ -64,6 +70,7 @@ class Follower:
     def __init__(self, request: Request) -> None:
         self.request, self._turn = request, threading.Lock()
         self._loaded: tuple[object, Predictor] | None = None
+        self._network: Network | None = None  # as the run records it
 
     def _signature(self) -> object:
         """What changes when the file is replaced, as it is never changed in place."""
@@ -84,9 +91,10 @@ class Follower:
         request, encoder = self.request, self._loaded[1].encoder if self._loaded else None
         with open_stats(request.run) as stats:
             network, classifier = stats.header.source.network, stats.classifier
-            if not (encoder and encoder.network.matches(network)):
+            if not encoder or network != self._network:
                 encoder = quick_encoder(request, network)
             calibration = calibrate(classifier, scorer := classifier.scorer())
+        self._network = network
         return Predictor(
             classifier.names, encoder, scorer, calibration.stricter(request.settings.strictness)
         )

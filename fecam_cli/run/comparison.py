@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fecam_cli import machine, progress
-from fecam_cli.classifier.backend import Floats, scoring_backend
 from fecam_cli.classifier.formula import resolve
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.methods import method_named
@@ -18,7 +17,7 @@ from fecam_cli.errors import FecamError
 from fecam_cli.evaluation import provenance
 from fecam_cli.evaluation.baselines import Baseline
 from fecam_cli.evaluation.metrics import over_seeds
-from fecam_cli.evaluation.replay import Evaluation, warn_of_unlearned_classes
+from fecam_cli.evaluation.replay import Evaluation, Ranking, warn_of_unlearned_classes
 from fecam_cli.report.results import Result
 from fecam_cli.run.outputs import Drawing, publish, to_json
 from fecam_cli.run.plan import plan
@@ -55,14 +54,14 @@ class Comparison:
         """The result of a method, with these settings over the given ones."""
         source, evaluation = self.store.header.source, self.evaluation
         formula, space = resolve(settings.over(self.given), source.non_negative)
-        backend = scoring_backend(self.given.device, evaluation.features, len(evaluation.columns))
+        backend = evaluation.backend(self.given.device)
         began = time.perf_counter()
         empty = IncrementalClassifier(formula=formula, space=space, feature_dim=source.width)
         fitted = learn_tasks(empty, self.store.train, evaluation.tasks, backend, {}).in_memory(
             backend
         )
         fields = self._fields(formula.settings())
-        result, _ = evaluation.score_classifier(fitted, backend, label=label, **fields)
+        result = evaluation.score_classifier(fitted, backend, label=label, **fields)
         kept: list[object] = [model() for model in fitted.models.values()]
         if method_named(formula.method).keeps_moments:
             kept += [summary.moments() for summary in fitted.summaries.values()]
@@ -79,14 +78,14 @@ class Comparison:
         head = make(source.width, len(evaluation.columns), self.settings["seed"])
         began = time.perf_counter()
 
-        def step(index: int) -> Floats:
+        def step(index: int) -> Ranking:
             task = evaluation.tasks[index]
             rows = [train.samples.rows(task, each) for each in task.classes]
             y = np.repeat([evaluation.columns[each] for each in task.classes], list(map(len, rows)))
             head.learn(np.concatenate([train.features(each) for each in rows]), y)
-            return evaluation.at_step(index, lambda x: head.distances(x, evaluation.known[index]))
+            return evaluation.rank(index, lambda x: head.distances(x, evaluation.known[index]))
 
-        def matrices() -> Iterator[Floats]:
+        def rankings() -> Iterator[Ranking]:
             with progress.track(name, len(evaluation.tasks), "tasks") as advance:
                 for index in range(len(evaluation.tasks)):
                     # On a thread, so that a signal need not wait for a solver written in C.
@@ -96,7 +95,7 @@ class Comparison:
         fields = self._fields({"method": name})
         fields["bound"] |= head.bound
         return replace(
-            evaluation.score(matrices(), method=name, label=name, **fields)[0],
+            evaluation.score(rankings(), method=name, label=name, **fields),
             seconds=time.perf_counter() - began,
             stored_bytes=head.stored_bytes(),
             published=provenance.published(self.preset, source, self.settings, name),
@@ -147,13 +146,13 @@ def run_comparison(
                 "if %s was trained on one seed's base classes, the other seeds' results leak",
                 network.file,
             )
-        test, features = store.test.samples, store.test.features()
+        test = store.test.samples
         warn_of_unlearned_classes(test, protocols[0][0])
         rounds = [
             score(
                 Comparison(
                     store,
-                    Evaluation(tasks, test, features),
+                    Evaluation(tasks, test, store.test.features, store.header.source.width),
                     given,
                     settings.given(),
                     preset,

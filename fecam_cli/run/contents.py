@@ -1,6 +1,7 @@
 """What a run holds at one moment: its headers, its open files, and any damage to them."""
 
 import logging
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -69,6 +70,8 @@ class Contents(ExitStack):
             return read(path) if path.exists() else None
         except DamagedFileError as error:
             self.damage[path] = error
+            for each in filter(None, (error, error.__cause__)):  # or they keep the file open
+                traceback.clear_frames(each.__traceback__)
             return None
 
     def moved(self, header: Value) -> Value:
@@ -163,7 +166,8 @@ class Contents(ExitStack):
     ) -> Iterator[Transaction]:
         """A transaction on the run. A `step` leaves the classifier and these files to `undo`.
 
-        That also removes the `new` files, which the command has written already.
+        That also removes the `new` files, which the command has written already. The run's files
+        are closed as the block ends, since Windows replaces none that is open.
         """
         run = self.run
         step = None if run.has_stepped else step  # a command's first step covers its later stages
@@ -174,6 +178,7 @@ class Contents(ExitStack):
                     run, change, step, [run.stats, *files], sorted({*before, *marks}), new
                 )
             yield change
+            self.close()
         if step:
             run.has_stepped = True
             log.info("`fecam undo` takes back %s", step)
@@ -188,5 +193,6 @@ class Contents(ExitStack):
         own = self.owns_store
         with self.changing(step, self.store_files) if own else transaction(self.folder) as change:
             header = write_store(change, self.folder, header, splits)
+            self.close()
         log.info("Wrote %s: %s", self.folder, header.describe())
         return header

@@ -9,8 +9,6 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-import numpy as np
-
 from fecam_cli.classifier.backend import scoring_backend
 from fecam_cli.classifier.formula import Formula, Space, resolve
 from fecam_cli.classifier.incremental import IncrementalClassifier
@@ -78,22 +76,21 @@ def score_grid(
     by_space = defaultdict(list)
     for formula, space in formulas.items():
         by_space[space].append(formula)
-    backend = scoring_backend(device, rows.features, len(set(rows.labels)) * len(formulas))
+    count, feature_dim = rows.features.shape
+    backend = scoring_backend(device, count * len(formulas), len(set(rows.labels)), feature_dim)
     for space, same in by_space.items():
-        empty = IncrementalClassifier(
-            formula=same[0], space=space, feature_dim=store.header.source.width
-        )
+        empty = IncrementalClassifier(formula=same[0], space=space, feature_dim=feature_dim)
         unread = learn_tasks(empty, store.train, tasks, backend, {}, rows.held_out)
         measured = cache(unread.loaded)
         for formula in same:
             try:
-                distances = measured().with_formula(formula).distances(rows.features, backend)
+                answers = measured().with_formula(formula).nearest(rows.features, backend)
             except FecamError as error:
                 if type(error) is not FecamError:  # a damaged file is no fault of the settings
                     raise
                 yield formula, GridPoint(formula.settings(), None, str(error))
             else:
-                hits = np.array(unread.names)[distances.argmin(axis=1)] == rows.labels
+                hits = answers == rows.labels
                 yield formula, GridPoint(formula.settings(), 100 * float(hits.mean()))
 
 

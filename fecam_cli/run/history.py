@@ -62,7 +62,7 @@ def record(
     """Keep these files as they are now, and the `new` ones as absent. Old steps may be dropped."""
     earlier = _folders(run)
     folder = run.history / str(int(earlier[-1].name) + 1 if earlier else 1)
-    names = {file: str(change.relative(file)) for file in (*files, *new)}
+    names = {file: change.relative(file).as_posix() for file in (*files, *new)}
     kept = [file for file in files if file.exists()]
     for file in kept:
         change.link(file, folder / names[file])

@@ -41,7 +41,8 @@ def network_differences(
 ) -> list[str]:
     """How the asked settings differ from a network's. `backbone` is another's name, if any."""
     same_layers = asked.layers == Settings(**network.settings).layers  # as numbers
-    asked = replace(asked.only("network"), backbone=backbone, checkpoint=None)
+    asked = replace(asked.only("network", "int8"), backbone=backbone, checkpoint=None)
+    recorded = {**recorded, "draft": bool(network.preprocessing.draft), "int8": network.is_int8}
     return differences(recorded, (asked.without("layers") if same_layers else asked).given())
 
 

@@ -51,8 +51,13 @@ def explained_writing(path: Path, outcome: str = _UNCHANGED) -> Iterator[None]:
 
 def sync(path: Path) -> None:
     """Have the system write a file or a folder's entries to the disk."""
-    with suppress(OSError) if path.is_dir() else nullcontext():  # not every system can sync folders
-        descriptor = os.open(path, os.O_RDONLY)
+    # Not every system can open or sync a folder, and Windows syncs only what is open for writing.
+    is_folder = path.is_dir()
+    with suppress(OSError) if is_folder else nullcontext():
+        try:
+            descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        except PermissionError:  # a link to a read-only file, which is on the disk already
+            return
         try:
             os.fsync(descriptor)
         finally:

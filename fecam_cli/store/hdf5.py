@@ -1,5 +1,6 @@
 """What the HDF5 formats share: a name, a version, a JSON header, and checksums on everything."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
@@ -22,12 +23,17 @@ CHUNK_BYTES = 96 << 10
 
 @contextmanager
 def creating(
-    path: Path | IO[bytes], kind: str, version: int, header: object
+    path: Path | IO[bytes], kind: str, version: int, header: object, base: Path | None = None
 ) -> Iterator[h5py.File]:
+    """A new file with this header: an otherwise empty one, or a copy of `base`."""
+    if base and isinstance(path, Path):
+        shutil.copyfile(base, path)
     # The 1.10 layout checksums HDF5's own metadata. Its locks are not needed, as no file is
     # ever changed under its final name, and they fail on many cluster file systems. Without a
     # chunk cache, a failed write raises at once instead of in a destructor.
-    file = h5py.File(path, "w", libver=("v110", "v110"), locking=False, rdcc_nbytes=0)
+    file = h5py.File(
+        path, "r+" if base else "w", libver=("v110", "v110"), locking=False, rdcc_nbytes=0
+    )
     try:
         file.attrs["format"] = np.bytes_(kind)
         file.attrs["version"] = version
@@ -57,7 +63,14 @@ def allocate(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: Any) -
     )
 
 
+def discard(group: h5py.Group, name: str) -> None:
+    """Free the place of an object, if there is one."""
+    if group.id.links.exists(name.encode()):
+        del group[name]
+
+
 def put(group: h5py.Group, name: str, array: NDArray[Any]) -> None:
+    discard(group, name)
     dataset = allocate(group, name, array.shape, array.dtype)
     dataset[...] = array.view(dataset.dtype)
 
@@ -87,6 +100,7 @@ def put_record(file: h5py.File, name: str, fields: dict[str, Any]) -> None:
     for key, array in arrays.items():
         record[key] = array
     kind = _record_type(record.dtype)
+    discard(file, name)
     dataset = h5py.h5d.create(file.id, name.encode(), kind, *_record_layout())
     dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, record, kind)
 
@@ -102,6 +116,7 @@ def get_record(file: h5py.File, name: str) -> dict[str, Any]:
 
 def copy_record(source: h5py.File, name: str, target: h5py.File, new_name: str) -> None:
     """Copy a record unread. Its checksum goes with it, so any damage is found on use."""
+    discard(target, new_name)
     h5py.h5o.copy(source.id, name.encode(), target.id, new_name.encode())
 
 

@@ -1,6 +1,7 @@
 """`stats.h5`: an `IncrementalClassifier`, and a header that says where it came from."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from fecam_cli.limits import check_class_count, check_feature_dim
 from fecam_cli.records import Source, Task, digest
 from fecam_cli.settings import Settings
 from fecam_cli.store import hdf5
+from fecam_cli.store.files import explained_writing
 
 FORMAT = "fecam-stats"
 VERSION = 2  # the newest; a file has the oldest that can hold it
@@ -117,7 +119,10 @@ class _Record:
             record = hdf5.get_record(self.reader.file, self.name)
             return model_from_record(record) if self.owner is None else Moments.from_record(record)
 
-    def copy_to(self, file: h5py.File, name: str) -> None:
+    def copy_to(self, file: h5py.File, name: str, base: hdf5.Reader | None) -> None:
+        """Put the record into a file, unless that began as a copy of a `base` that has it there."""
+        if self.reader is base and self.name == name:
+            return
         with self.reader.checked(self.owner):  # so that damage is not taken for a failed write
             h5py.h5d.open(self.reader.file.id, self.name.encode())
         hdf5.copy_record(self.reader.file, self.name, file, name)
@@ -173,16 +178,21 @@ _IMAGES = {"moments": "images", "taught": "taught_images"}  # each group's list 
 
 
 def _put_summaries(
-    file: h5py.File, group: str, summaries: Mapping[tuple[int, int], Summary], feature_dim: int
+    file: h5py.File,
+    group: str,
+    summaries: Mapping[tuple[int, int], Summary],
+    feature_dim: int,
+    base: StatsFile | None,
 ) -> dict[Summary, Summary]:
     """Write moments by task and class number. Returns those that now load from `file` instead."""
     keys = {f"{group}/{task}/{number}": each for (task, number), each in sorted(summaries.items())}
-    for task in sorted({task for task, _ in summaries}):
+    present = set(file.get(group, ()))
+    for task in sorted({task for task, _ in summaries if str(task) not in present}):
         file.create_group(f"{group}/{task}")
     fresh = {}
     for key, summary in keys.items():
         if isinstance(summary.moments, _Record):
-            summary.moments.copy_to(file, key)
+            summary.moments.copy_to(file, key, base)
         else:
             fresh[key] = summary
     measured = NUMPY.map(lambda summary: summary.moments(), fresh.values(), feature_dim)
@@ -208,28 +218,41 @@ def write_stats(
     header: StatsHeader,
     classifier: IncrementalClassifier,
     backend: Backend = NUMPY,
+    base: StatsFile | None = None,
 ) -> StatsHeader:
-    """Stream a classifier into a new file. Returns the header, with the classifier's tasks."""
+    """Stream a classifier into a new file. Returns the header, with the classifier's tasks.
+
+    A classifier that has only grown since a `base` is written as a copy of its bytes, in which the
+    changed records are replaced. That leaves traces of the old ones, so nothing may be unlearned.
+    """
     header = replace(header, tasks=list(classifier.tasks), space=classifier.space)
     numbers = {name: number for number, name in enumerate(classifier.names)}
     summaries = {(task, numbers[name]): s for (task, name), s in classifier.summaries.items()}
     apart = {
         (0, numbers[n]): s for n, s in classifier.taught.items() if s is not classifier.summary(n)
     }
-    with hdf5.creating(target, FORMAT, header.format_version, header) as file:
+    with ExitStack() as stack:
+        if base:  # any failure but the system's refusal to write comes from damage to it
+            stack.enter_context(base.checked())
+            stack.enter_context(explained_writing(base.path))
+        file = stack.enter_context(
+            hdf5.creating(
+                target, FORMAT, header.format_version, header, base.path if base else None
+            )
+        )
         hdf5.put(file, "class_names", encode(numbers))
-        written = _put_summaries(file, "moments", summaries, classifier.feature_dim)
+        written = _put_summaries(file, "moments", summaries, classifier.feature_dim, base)
         if apart:
-            _put_summaries(file, "taught", apart, classifier.feature_dim)
+            _put_summaries(file, "taught", apart, classifier.feature_dim, base)
         loaders = {key: written.get(each, each) for key, each in classifier.summaries.items()}
         shared, derived = replace(classifier, summaries=loaders).derive(backend)
         if shared is not None:
             hdf5.put(file, "shared", shared)
-        file.create_group("classes")
+        file.require_group("classes")
         with progress.track("Fitting", len(numbers), "classes") as advance:
             for name, number in numbers.items():
                 if isinstance(kept := classifier.models.get(name), _Record):
-                    kept.copy_to(file, f"classes/{number}")
+                    kept.copy_to(file, f"classes/{number}", base)
                 else:
                     hdf5.put_record(
                         file, f"classes/{number}", vars(kept() if kept else next(derived))

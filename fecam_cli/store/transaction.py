@@ -54,7 +54,7 @@ class Transaction:
     def remove(self, path: Path) -> None:
         """Remove a file or folder, before any new files move in."""
         if os.path.lexists(path):
-            self.removals.append(str(self.relative(path)))
+            self.removals.append(self.relative(path).as_posix())
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,21 +14,28 @@ from fecam_cli import machine
 from fecam_cli.errors import UsageError
 from fecam_cli.features.hardware import Hardware
 
+# A vote may wait for a process that waits for the run's lock. One that dies still ends it at once.
+PATIENCE = timedelta(days=20)
+
+_voters: list[Any] = []  # the process group that votes, while there is one
+
 
 @contextmanager
 def process_group(hardware: Hardware) -> Iterator[None]:
     if machine.world_size() == 1:
         yield
         return
-    on_gpus = hardware.device.type == "cuda"
+    on_gpus = hardware.is_cuda
     if on_gpus and machine.local_world_size() > 1 and hardware.device.index != machine.local_rank():
         raise UsageError(
             f"two training processes cannot share {hardware.device}: leave out --device, "
             "and give torchrun no more processes per node than there are GPUs"
         )
-    # Votes travel between the CPUs, so that taking one never waits for a GPU.
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+    # Votes travel between the CPUs, so that taking one never waits for a GPU.
+    _voters.append(dist.new_group(backend="gloo", timeout=PATIENCE))
     yield
+    _voters.pop()
     dist.destroy_process_group()
 
 
@@ -34,7 +43,7 @@ def data_parallel(model: nn.Module, hardware: Hardware) -> nn.Module:
     """The model, with its gradients averaged over all processes."""
     if machine.world_size() == 1:
         return model
-    devices = [hardware.device.index] if hardware.device.type == "cuda" else None
+    devices = [hardware.device.index] if hardware.is_cuda else None
     return DistributedDataParallel(model, device_ids=devices, gradient_as_bucket_view=True)
 
 
@@ -43,5 +52,5 @@ def all_max(value: int) -> int:
     if machine.world_size() == 1:
         return value
     vote = torch.tensor(value)
-    dist.all_reduce(vote, dist.ReduceOp.MAX)
+    dist.all_reduce(vote, dist.ReduceOp.MAX, _voters[-1])
     return int(vote)

@@ -55,5 +55,5 @@ class Probe:
             formula=formula, space=space, feature_dim=self.encoder.feature_dim
         ).learn({name: (rows, NO_IMAGES) for name, rows in self.features.items()})
         samples, features = embed_samples(validation, self.encoder, self.settings)
-        answers = np.array(classifier.names)[classifier.distances(features).argmin(axis=1)]
+        answers = classifier.nearest(features)
         return 100 * float((answers == np.array(samples.class_names)[samples.labels]).mean())

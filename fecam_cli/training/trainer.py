@@ -96,7 +96,7 @@ class CosineClassifier(nn.Module):
 
 class Trainer:
     def __init__(self, model: CosineClassifier, schedule: Schedule, hardware: Hardware) -> None:
-        self.model = model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = model.to(hardware.device, memory_format=hardware.memory_format)  # type: ignore[call-overload]
         self.schedule, self.hardware = schedule, hardware
         model.scale.requires_grad_(schedule.recipe == "scratch")
         self.trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -144,10 +144,11 @@ class Trainer:
     def _step(self, network: Callable[[Tensor], Tensor], pixels: Tensor, labels: Tensor) -> Tensor:
         seed = np.random.SeedSequence([self.schedule.seed, self.steps, machine.rank()])
         torch.manual_seed(int(seed.generate_state(1)[0]))  # for dropout, wherever the run resumes
-        with self._autocast():
-            loss = nnf.cross_entropy(network(pixels), labels)
         self.optimizer.zero_grad()
-        self.scaler.scale(loss).backward()
+        with self.hardware.exact():
+            with self._autocast():
+                loss = nnf.cross_entropy(network(pixels), labels)
+            self.scaler.scale(loss).backward()
         if self.schedule.recipe == "tune":
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.trained.values(), MAX_GRADIENT)
@@ -167,7 +168,7 @@ class Trainer:
 
     def train(self, batches: Batches, labels: Rows, save: Callable[[int], None]) -> None:
         """Train to the end of the schedule. `save` gets the number of whole epochs done."""
-        if self.hardware.device.type == "cuda":
+        if self.hardware.is_cuda:
             torch.backends.cudnn.benchmark = True
         # A pretrained network keeps its BatchNorm statistics, which suit later classes as well.
         self.model.train(self.schedule.recipe == "scratch")
@@ -214,6 +215,6 @@ class Trainer:
     def predict(self, batches: Iterable[Pixels]) -> Rows:
         """The head's class for each image."""
         self.model.eval()
-        with self._autocast():
+        with self.hardware.exact(), self._autocast():
             scores = [self.model(self.hardware.receive(torch.from_numpy(b))) for b in batches]
         return torch.cat(scores).argmax(dim=1).cpu().numpy()

@@ -1,10 +1,13 @@
+import re
 import subprocess
 import sys
 import zipfile
 
 import pytest
+import typer
 
 from fecam_cli import __version__, machine
+from fecam_cli.cli.commands import app
 from fecam_cli.cli.reference import reference
 from tests.material import ROOT
 
@@ -19,6 +22,13 @@ def imports(*arguments):
 
 def test_help_loads_nothing_heavy():
     assert not imports("-m", "fecam_cli", "--help") & {"numpy", "h5py", "torch"}
+
+
+def test_help_lists_every_command_once_under_its_job(fecam):
+    shown = fecam("--help").out
+    listed = re.findall(r"(?m)^  ([a-z-]+)  ", shown.partition("Teach it your photos:")[2])
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
+    assert re.search(r"Run the four stages:\n  train-base .*\n(.*\n)?  extract ", shown)
 
 
 def test_fit_and_evaluate_load_only_what_they_need(imported):

@@ -84,7 +84,8 @@ def test_the_order_and_the_batches_of_adding_do_not_matter(fecam, photos, querie
 def test_the_same_image_is_not_counted_twice(fecam, photos, tiny):
     first = min((photos / "ant").iterdir())
     Image.open(first).save(photos / "ant/again.BMP")
-    assert fecam(f"add photos {tiny} --json").json[0] == {
+    ant = fecam(f"add photos {tiny} --json").json[0]
+    assert {key: ant[key] for key in ("label", "added", "repeated", "total")} == {
         "label": "ant",
         "added": 10,
         "repeated": 1,

@@ -47,11 +47,15 @@ def test_lda_in_tasks_is_scikit_learns_at_once():
     assert_allclose(ours, theirs - np.log(1 / 6), atol=0.02)
 
 
-def test_ranpac_sums_the_products_of_every_sample():
+@pytest.mark.parametrize("width", [120, 500, 1000], ids=["products", "first dual", "dual"])
+def test_ranpac_is_the_ridge_regression_on_every_sample(monkeypatch, width):
+    monkeypatch.setattr(ranpac, "RANPAC_WIDTH", width)
+    monkeypatch.setattr(ranpac, "RANPAC_RIDGES", np.array([10.0]))
     head = taught("ranpac", [(0, 1, 2, 3), (4, 5)])
     h = np.maximum(X @ head.projection, 0).astype(float)
-    assert_allclose(head.gram, np.tril(h.T @ h), rtol=1e-4, atol=1e-3)
-    assert_allclose(head.sums, h.T @ np.eye(6)[Y], rtol=1e-4, atol=1e-3)
+    expected = np.linalg.solve(h.T @ h + 10 * np.eye(width), h.T @ np.eye(6)[Y])
+    assert_allclose(head.weights, expected, atol=1e-5)
+    assert (head.products is None) == (width == 1000)
 
 
 def test_deesil_never_retrains_a_class():

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from fecam_cli.evaluation.metrics import (
-    count_closer,
     few_shot,
+    first_rivals,
     headline,
     most_confused,
     over_seeds,
@@ -22,12 +22,13 @@ def replay(sizes, truth, ranks):
     return steps, rows
 
 
-def test_counts_over_blocks_of_columns_add_up_to_the_rank_in_a_stable_sort():
+@pytest.mark.parametrize("classes", [3, 7, 12])
+def test_the_first_rivals_give_the_rank_in_a_stable_sort_of_any_first_columns(classes):
     rng = np.random.default_rng(0)
-    distances, truth = rng.integers(4, size=(200, 7)), rng.integers(7, size=200)  # many ties
-    ranks = sum(count_closer(distances, truth, *block) for block in [(0, 3), (3, 5), (5, 7)])
-    order = np.argsort(distances, axis=1, kind="stable")
-    assert (order[np.arange(200), ranks] == truth).all()
+    distances, truth = rng.integers(4, size=(200, 12)), rng.integers(classes, size=200)  # many ties
+    ranks = (first_rivals(distances, truth) < classes).sum(axis=1)
+    order = np.argsort(distances[:, :classes], axis=1, kind="stable")
+    assert (ranks == (order == truth[:, None]).argmax(axis=1).clip(max=5)).all()
 
 
 def test_average_and_last_accuracy_are_different_figures():

@@ -28,7 +28,7 @@ def network(name, **options):
 
 
 def encoder(monkeypatch, hardware, batch_size=None):
-    monkeypatch.setattr("fecam_cli.features.encoder.choose_hardware", lambda _: hardware)
+    monkeypatch.setattr("fecam_cli.features.encoder.choose_hardware", lambda *_: hardware)
     how = Preprocessing(size=32, resize=32, mean=(0.1, 0.2, 0.3), std=(0.5, 0.6, 0.7))
     record = Network(name="test_resnet", weights="", preprocessing=how)
     return Encoder(Backbone(network("test_resnet"), record), Settings(batch_size=batch_size))
@@ -67,16 +67,20 @@ def test_the_tuned_path_gives_the_features_of_a_plain_one(monkeypatch, device, d
     assert np.linalg.norm(tuned - plain) < tolerance * np.linalg.norm(plain)
 
 
-def test_running_out_of_memory_lowers_the_batch_size(monkeypatch):
+@pytest.mark.parametrize(
+    "error",
+    [torch.OutOfMemoryError("CUDA out of memory."), RuntimeError("MPS backend out of memory")],
+)
+def test_running_out_of_memory_lowers_the_batch_size(monkeypatch, error):
     tight = encoder(monkeypatch, Hardware(torch.device("cpu"), torch.float32), batch_size=8)
-    expected, run = tight(PIXELS), tight._run
+    expected, launch = tight(PIXELS), tight._launch
 
-    def run_small_batches(pixels):
+    def launch_small_batches(pixels):
         if len(pixels) > 2:
-            raise torch.OutOfMemoryError
-        return run(pixels)
+            raise error
+        return launch(pixels)
 
-    monkeypatch.setattr(tight, "_run", run_small_batches)
+    monkeypatch.setattr(tight, "_launch", launch_small_batches)
     assert_allclose(tight(PIXELS), expected, atol=1e-5)
     assert tight.batch_size == 2
 

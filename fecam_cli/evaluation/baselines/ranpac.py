@@ -21,46 +21,68 @@ def _ridge(gram: Floats, targets: Floats, ridge: float) -> Floats | None:
     return linalg.cho_solve(factor, targets, check_finite=False)
 
 
+def _solve(gram: Floats, targets: Floats, ridge: float) -> Floats:
+    """The same, with a larger ridge if the Gram matrix of all tasks needs one to stay definite."""
+    solutions = (_ridge(gram, targets, each) for each in ridge * 10.0 ** np.arange(30))
+    return next(solution for solution in solutions if solution is not None)
+
+
 class Ranpac(Baseline):
+    """While the samples are few, it holds them and solves the dual problem, which is the same."""
+
     def __init__(self, feature_dim: int, classes: int, seed: int) -> None:
         super().__init__(RANPAC_WIDTH, classes, seed)
         self.rng = np.random.default_rng(seed)
         self.projection = self.rng.standard_normal((feature_dim, RANPAC_WIDTH), dtype=np.float32)
-        self.gram = np.zeros((RANPAC_WIDTH, RANPAC_WIDTH), order="F")  # its lower triangle
-        self.sums = np.zeros((RANPAC_WIDTH, classes))
+        self.waiting: list[tuple[Floats, Floats]] = []  # samples and targets
+        self.products: tuple[Floats, Floats] | None = None  # HᵀH, as its lower triangle, and HᵀY
 
     def view(self, x: Floats) -> Floats:
         return np.maximum(x @ self.projection, 0).astype(np.float64)
 
-    def _accumulate(self, gram: Floats, sums: Floats, x: Floats, targets: Floats) -> None:
+    def stored_bytes(self) -> int:
+        """What the method keeps, which is the products and no sample."""
+        products = 8 * RANPAC_WIDTH**2 + self.weights.nbytes
+        return self.projection.nbytes + self.weights.nbytes + self.biases.nbytes + products
+
+    def _products(
+        self, x: Floats, targets: Floats, before: tuple[Floats, Floats] | None = None
+    ) -> tuple[Floats, Floats]:
+        """HᵀH and HᵀY of these samples, added in place to any from `before`."""
+        gram, sums = before or (np.zeros((RANPAC_WIDTH,) * 2, order="F"), 0 * self.weights)
         for start in range(0, len(x), BLOCK_ROWS):
             h = self.view(x[start : start + BLOCK_ROWS])
             linalg.blas.dsyrk(1, h.T, beta=1, c=gram, lower=True, overwrite_c=True)
             sums += h.T @ targets[start : start + BLOCK_ROWS]
+        return gram, sums
 
-    def learn(self, x: Floats, y: Labels) -> None:
-        targets = (y[:, None] == np.arange(len(self.biases))).astype(np.float64)
+    def _choose_ridge(self, x: Floats, targets: Floats) -> float:
+        """The ridge that best predicts a fifth of a task's samples from the others."""
         held, kept = np.split(self.rng.permutation(len(x)), [len(x) // 5])
         probes = self.view(x[held])
-        if len(kept) < len(self.gram):  # the dual problem is the smaller one
+        if len(kept) < RANPAC_WIDTH:
             h = self.view(x[kept])
             probes, gram, sums = probes @ h.T, (h @ h.T).T, targets[kept]
-            self._accumulate(self.gram, self.sums, x, targets)
         else:
-            gram, sums = np.zeros_like(self.gram), np.zeros_like(self.sums)
-            self._accumulate(gram, sums, x[kept], targets[kept])
-            self._accumulate(self.gram, self.sums, x[held], targets[held])
-            self.gram += gram
-            self.sums += sums
+            gram, sums = self._products(x[kept], targets[kept])
 
         def error(ridge: float) -> float:
             solution = _ridge(gram, sums, ridge)
             return np.inf if solution is None else ((probes @ solution - targets[held]) ** 2).sum()
 
-        best = min(RANPAC_RIDGES[::-1], key=error)
-        # The whole Gram matrix may need a larger ridge than this task's to stay definite.
-        solutions = (_ridge(self.gram, self.sums, r) for r in best * 10.0 ** np.arange(30))
-        self.weights = next(solution for solution in solutions if solution is not None)
+        return min(RANPAC_RIDGES[::-1], key=error)
+
+    def learn(self, x: Floats, y: Labels) -> None:
+        targets: Floats = (y[:, None] == np.arange(len(self.biases))).astype(np.float64)
+        ridge = self._choose_ridge(x, targets)
+        self.waiting.append((x, targets))
+        x, targets = map(np.concatenate, zip(*self.waiting, strict=True))
+        if self.products is None and 2 * len(x) <= RANPAC_WIDTH:
+            h = self.view(x)
+            self.weights = h.T @ _solve((h @ h.T).T, targets, ridge)
+        else:
+            self.products, self.waiting = self._products(x, targets, self.products), []
+            self.weights = _solve(*self.products, ridge)
 
 
 BASELINE = Ranpac

@@ -63,6 +63,7 @@ def _other_weights(base: Network, checkpoint: Path) -> FecamError:
 
 def load(choice: Choice, settings: Settings) -> Backbone:
     header, tensors = read_checkpoint(file := Path(str(choice.file)))
+    settings = settings.over(Settings(draft=bool(header.preprocessing.draft)))
     network = Network(
         name=TRAINED,
         file=str(file.resolve()),

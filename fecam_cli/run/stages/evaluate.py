@@ -60,21 +60,32 @@ class Evaluate(Stage):
     @property
     def current_result(self) -> Result | None:
         """The saved result, if it is the one that `evaluate` would give."""
+        return self.saved if self._is_of_this_classifier and not self._is_partial else None
+
+    @property
+    def _is_of_this_classifier(self) -> bool:
         saved = self.saved
-        same = saved and (saved.identity, saved.published) == (self.identity, self.published)
-        return saved if same else None
+        return bool(saved and (saved.identity, saved.published) == (self.identity, self.published))
+
+    @property
+    def _is_partial(self) -> bool:
+        return bool(self.saved and self.saved.last_only)
 
     @property
     def has_outdated_report(self) -> bool:
         report = self.run.report
-        return report.exists() and self.header.identity.encode() not in report.read_bytes()
+        return report.exists() and (
+            self._is_partial or self.header.identity.encode() not in report.read_bytes()
+        )
 
     def summary(self) -> str | None:
         saved, stats = self.saved, self.held.stats
         if not (saved and stats and saved.identity.get("statistics") == stats.identity):
             return "the results are of another classifier" if saved else None
         last, average = percent(saved.last_accuracy), percent(saved.average_accuracy)
-        return f"last accuracy {last} on {saved.dataset}, average {average}"
+        return f"last accuracy {last} on {saved.dataset}" + f", average {average}" * (
+            not saved.last_only
+        )
 
     def judge(self) -> Verdict:
         held, state = self.held, "stale" if self.saved else "missing"
@@ -100,6 +111,8 @@ class Evaluate(Stage):
             raise FecamError(
                 "no test sample is of a fitted class: give `evaluate` a folder instead"
             )
+        if self._is_of_this_classifier and self._is_partial:
+            return Verdict("unfinished", ["only the last step is scored"])
         if not self.current_result:
             return Verdict(state)
         if self.has_outdated_report:

@@ -24,7 +24,7 @@ from fecam_cli.store.files import DamagedFileError
 
 log = logging.getLogger(__name__)
 
-GROUPS = ("data", "tasks", "network", "amp")
+GROUPS = ("data", "tasks", "network", "amp", "int8")
 ON_IMAGES = ("data", "network", "training")
 
 
@@ -156,6 +156,8 @@ class Extract(ImageStage):
             settings = settings.over(Settings.recorded(checkpoint.settings).only("layers"))
         if record and settings.dataset in (None, record.settings.get("dataset")):
             settings = settings.over(Settings.recorded(record.settings).only("data"))
+        if record and (network := record.source.network) and not network.preprocessing.draft:
+            settings = settings.over(Settings(draft=False))  # a run keeps its pixels
         return settings.over(self.request.settings.only("machine"))
 
     def _has_new_weights(self, header: FeaturesHeader) -> bool:
@@ -166,12 +168,12 @@ class Extract(ImageStage):
         trained = header.source.network and header.source.network.trained_on
         return bool(trained and self.choice.checkpoint and self._has_new_weights(header))
 
-    def _network_changes(self, header: FeaturesHeader) -> list[str]:
+    def _network_changes(self, header: FeaturesHeader, asked: Settings) -> list[str]:
         if (network := header.source.network) is None:
             return [f"it was imported from {header.source.dataset}"]
         # Weights are known by their digest, wherever they lie.
         backbone = None if self.choice.name == network.name else self.choice.name
-        found = network_differences(header.settings, network, self.settings, backbone)
+        found = network_differences(header.settings, network, asked, backbone)
         if not (found or self.choice.file == self.run.backbone) and self._has_new_weights(header):
             found.append(f"the weights are now those in {self.choice.file}")
         return found
@@ -184,7 +186,9 @@ class Extract(ImageStage):
             asked = asked.without(*naming)  # it has moved, or is named in another way
         if "split_seed" not in header.settings:  # the data brings its own split
             asked = asked.without("split_seed", "test_fraction")
-        return differences(header.settings, asked.given()) + self._network_changes(header)
+        return differences(header.settings, asked.given()) + self._network_changes(
+            header, self.settings
+        )
 
     def check_ahead(self) -> None:
         """Raise now what would keep the stage from replacing its store after a training."""
@@ -256,7 +260,7 @@ class Extract(ImageStage):
             trained = Settings.recorded(checkpoint.settings)
             leaks.check_split(checkpoint.trained_on, trained, data.settings, data.train.class_names)
         if held.added and (fitted := self.fitted_on):
-            others = self._network_changes(fitted)
+            others = self._network_changes(fitted, self.settings.without("draft"))
             others = others or ["the backbone's weights have changed"] * self._has_new_weights(
                 fitted
             )

@@ -104,7 +104,7 @@ class TrainBase(ImageStage):
 
     def _changes(self, header: CheckpointHeader) -> list[str]:
         """How the settings differ from a checkpoint's. Later tasks do not touch the backbone."""
-        recorded = header.settings | header.given
+        recorded = header.settings | header.given | {"draft": bool(header.preprocessing.draft)}
         asked = self.settings.without("increment", "shots", "amp", "layers")
         found = differences(recorded, asked.given())
         # Hours of training are not made stale by a few more images, and outlive their deletion.
