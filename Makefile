@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench reference install
+.PHONY: demo test bench gpu paper reference install
 
 # All four stages on the bundled digits, from the start each time.
 demo: .venv/.installed
@@ -20,6 +20,14 @@ test: .venv/.installed-dev
 # Needs CIFAR-100; see docs/performance.md.
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The GPU tests and comparisons, in under ten minutes.
+gpu: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+# The paper's 200 epochs on CIFAR-100. With MINUTES=9 it stops after so long, and goes on next time.
+paper: .venv/.installed
+	$(BIN)/python -m benchmarks.paper $(if $(MINUTES),--minutes $(MINUTES)) $(ARGS)
 
 reference: .venv/.installed
 	$(BIN)/python -m fecam_cli.cli.reference > docs/cli.md

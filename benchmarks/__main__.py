@@ -4,11 +4,10 @@ import argparse
 import compileall
 import importlib
 import platform
-import sys
 from pathlib import Path
 
 from benchmarks.inputs import Inputs
-from benchmarks.measuring import missed
+from benchmarks.measuring import finish
 from fecam_cli import machine
 
 BENCHMARKS = {
@@ -17,12 +16,18 @@ BENCHMARKS = {
     "few-shot": "classifier.few_shot_cost",
     "add": "classifier.adding_a_class",
     "tune": "classifier.tuning",
-    "gpu": "classifier.on_a_gpu",
+    "replay": "pooled.replay",
     "extract": "networks.extraction",
+    "int8": "networks.eight_bits",
+    "phone": "decoding.phone_photos",
+    "overlap": "decoding.with_a_free_network",
     "readers": "readers.three_forms",
     "train": "networks.training",
     "stop": "networks.stopping",
     "scale": "scale.imagenet_size",
+    "rows": "scale.many_test_rows",
+    "classes": "scale.adding_to_many_classes",
+    "compare": "scale.comparing_on_few_samples",
     "kills": "kills.a_hundred",
     "pooled": "pooled.six_rows",
     "rank": "pooled.fewer_directions",
@@ -50,7 +55,7 @@ def main() -> None:
         print(f"\n{name}", flush=True)
         module, function = BENCHMARKS[name].split(".")
         getattr(importlib.import_module(f"benchmarks.{module}"), function)(inputs)
-    sys.exit(f"\nMissed: {'; '.join(missed)}" if missed else 0)
+    finish()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`fit`, `evaluate` and `add`, on real CIFAR-100 features."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from fecam_cli.run.directory import Run
 from fecam_cli.run.outputs import Drawing
 from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
+from fecam_cli.store.features import Features
 from fecam_cli.store.stats import StatsFile
 
 REPEATS = 5
@@ -24,14 +26,14 @@ RESNET_TASKS = "--init-cls 50 --increment 10"
 VIT_TASKS = "--init-cls 10 --increment 10 --class-order natural"
 
 
-def _from_disk(
-    inputs: Inputs, backbone: str, tasks: str, device: str = "cpu"
+def from_disk(
+    inputs: Inputs, store: Path, tasks: str, device: str = "cpu", repeats: int = REPEATS
 ) -> tuple[float, float]:
     """Seconds for `fit` and `evaluate` as whole processes, and the last accuracy."""
     rounds = []
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         run = inputs.scratch("processes")
-        fitted = fecam(f"fit --features {inputs.store(backbone)} {tasks} --device {device}", run)
+        fitted = fecam(f"fit --features {store} {tasks} --device {device}", run)
         rounds.append((fitted, fecam(f"evaluate --json --device {device}", run)))
     fitted, scored = min(rounds, key=lambda pair: pair[0].seconds + pair[1].seconds)
     accuracy = scored.json["last_accuracy"]
@@ -43,7 +45,7 @@ def against_peers(inputs: Inputs) -> None:
     arrays = inputs.arrays(RESNET)
     order = np.random.RandomState(1993).permutation(100)
     tasks = [task.tolist() for task in np.split(order, range(50, 100, 10))]
-    ours, accuracy = _from_disk(inputs, RESNET, RESNET_TASKS)
+    ours, accuracy = from_disk(inputs, inputs.store(RESNET), RESNET_TASKS)
 
     seconds, theirs, batch = apart(peers.avalanche, arrays, tasks)
     note(f"Avalanche: {seconds:.1f} s with batches of {batch}, last accuracy {theirs:.2f}")
@@ -70,7 +72,11 @@ def against_the_arithmetic(inputs: Inputs) -> None:
     fitting = rows * width**2 + classes * 2 * width**3 / 3  # scatters, Cholesky and inverse
     limit = scoring / single + fitting / double
     note(f"GEMM: {single / 1e9:.0f} and {double / 1e9:.0f} GFLOP/s, so the limit is {limit:.2f} s")
-    check("times the arithmetic limit", _from_disk(inputs, VIT, VIT_TASKS)[0] / limit, most=3)
+    check(
+        "times the arithmetic limit",
+        from_disk(inputs, inputs.store(VIT), VIT_TASKS)[0] / limit,
+        most=3,
+    )
 
     with StatsFile(inputs.work / "scratch/processes/stats.h5") as stats:
         classifier = stats.classifier.in_memory()
@@ -106,41 +112,30 @@ def few_shot_cost(inputs: Inputs) -> None:
     check("times less disk", full[1] / few[1], least=10)
 
 
+def seconds_to_add(request: Request, features: Features) -> float:
+    """From the features of a new class to the synced file, within one process."""
+    lessons = {"one more": (features, np.arange(len(features), dtype=np.uint64))}
+
+    def add() -> None:
+        with Contents(replace(request, run=Run(request.run.root))) as held:
+            teach(held, held.require_stats().header, lessons, "cpu")
+
+    add()
+    return best_of(REPEATS, add, lambda: undo(request))
+
+
 def adding_a_class(inputs: Inputs) -> None:
-    """From features to the synced file, within one process."""
     for backbone in (RESNET, VIT):
-        x, y, *_ = inputs.arrays(backbone)
-        additions = {"one more": (x[y == 0][::-1], np.arange(500, dtype=np.uint64))}
-
-        def times(
-            method: str, backbone: str = backbone, additions: dict = additions
-        ) -> tuple[float, float]:
+        (x, y, *_), times = inputs.arrays(backbone), []
+        for method in ("fecam", "fecam-pooled"):
             request = _request(inputs.scratch("add"), inputs.store(backbone), method=method)
-            path = request.run.stats
-            fitting = best_of(REPEATS, lambda: fit(request), lambda: path.unlink(missing_ok=True))
-
-            def add() -> None:
-                with Contents(replace(request, run=Run(request.run.root))) as held:
-                    teach(held, held.require_stats().header, additions, "cpu")
-
-            add()
-            return fitting, best_of(REPEATS, add, lambda: undo(request))
-
-        (fitting, plain), (_, pooled) = times("fecam"), times("fecam-pooled")
+            unfit = partial(request.run.stats.unlink, missing_ok=True)
+            fitting = best_of(REPEATS, partial(fit, request), unfit)
+            times.append((fitting, seconds_to_add(request, x[y == 0][::-1])))
+        (fitting, plain), (_, pooled) = times
         note(f"{backbone}: fit {fitting:.2f} s; add {plain:.2f} s, to fecam-pooled {pooled:.2f} s")
         check(f"share of the fit, fecam, width {x.shape[1]}", plain / fitting, most=0.25)
         check(f"share of the fit, fecam-pooled, width {x.shape[1]}", pooled / fitting, most=1)
-
-
-def on_a_gpu(inputs: Inputs) -> None:
-    import torch
-
-    if not torch.cuda.is_available():
-        note("there is no GPU")
-        return
-    cpu, gpu = (_from_disk(inputs, VIT, VIT_TASKS, device) for device in ("cpu", "cuda"))
-    note(f"{torch.cuda.get_device_name()}: {cpu[0] / gpu[0]:.2f} times as fast, start-up included")
-    check("points from the CPU", abs(cpu[1] - gpu[1]), most=0.05)
 
 
 def tuning(inputs: Inputs) -> None:

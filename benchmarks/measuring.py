@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-missed: list[str] = []
+_missed: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -96,4 +96,9 @@ def check(
     target = f"at least {least:g}" if least is not None else f"at most {most:g}"
     print(f"  {name}: {value:.3g} ({target}: {'holds' if holds else 'MISSED'})", flush=True)
     if not holds:
-        missed.append(name)
+        _missed.append(name)
+
+
+def finish() -> None:
+    """Exit with status 1 if a target was missed."""
+    sys.exit(f"\nMissed: {'; '.join(_missed)}" if _missed else 0)

@@ -1,5 +1,6 @@
 """`extract` and `train-base` against plain float32 loops, on real CIFAR-100 images."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from PIL import Image
 
 from benchmarks import peers
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
-from benchmarks.measuring import apart, check, fecam, note, seconds_to_stop
+from benchmarks.measuring import apart, best_of, check, fecam, note, seconds_to_stop
 from fecam_cli import FeCAM
 from fecam_cli.data.catalog import open_dataset
 from fecam_cli.features.hardware import choose_hardware
@@ -16,6 +17,8 @@ from fecam_cli.settings import Settings
 from fecam_cli.store.features import FeatureStore
 
 IMAGES_PER_CLASS = {RESNET: 20, VIT: 5}
+SCORED_PER_CLASS = 20  # test images of the ViT in int8
+VIT_FLOPS = 2 * 17.56e9  # for one image
 TRAINING_IMAGES = 50  # of each of 50 classes: twenty steps
 
 
@@ -50,6 +53,13 @@ def _extract(inputs: Inputs, root: Path, flags: str) -> tuple[float, np.ndarray,
     return len(labels) / (timed.when("Wrote") - timed.when("Extracting")), features, labels
 
 
+def _bfloat16_rate() -> float:
+    import torch
+
+    matrix = torch.randn(4096, 4096).bfloat16()
+    return 2 * 4096**3 / best_of(4, lambda: matrix @ matrix)
+
+
 def extraction(inputs: Inputs) -> None:
     halved = _has_16_bits()
     for backbone, count in IMAGES_PER_CLASS.items():
@@ -60,7 +70,13 @@ def extraction(inputs: Inputs) -> None:
         scores = [100 * classifier.score(features, labels) for features in (theirs, ours)]
         note(f"{backbone}: plain {plain:.1f}, tuned {tuned:.1f} images/s")
         note(f"accuracy on {len(labels)} test images: {scores[0]:.2f} and {scores[1]:.2f}")
-        check(f"times a plain loop, {backbone}", tuned / plain, least=3.5 if halved else 1)
+        least = 3.5 if halved and backbone == RESNET else 1
+        check(f"times a plain loop, {backbone}", tuned / plain, least=least)
+        if halved and backbone == VIT:  # it is nearly all matrix products, which bound its gain
+            note(
+                f"a matrix product in bfloat16: {(rate := apart(_bfloat16_rate)) / 1e9:.0f} GFLOP/s"
+            )
+            check("the ViT's share of that rate", tuned * VIT_FLOPS / rate, least=0.9)
         check(f"points from it, {backbone}", round(abs(scores[0] - scores[1]), 6), most=0.2)
         if halved:
             fewer = _write_folders(inputs, "test", [count] * 20)
@@ -68,18 +84,56 @@ def extraction(inputs: Inputs) -> None:
             check(f"times a plain loop with --no-amp, {backbone}", single / plain, least=1)
 
 
-def training(inputs: Inputs) -> None:
-    root = _write_folders(inputs, "train", [TRAINING_IMAGES + 1] * 50)
+def eight_bits(inputs: Inputs) -> None:
+    os.environ["FECAM_GRAPH_DIR"] = str(inputs.scratch("graphs"))
+    for backbone, rival, least in ((VIT, "--no-amp", 2.2), (RESNET, "--amp", 1)):
+        flags = f"--backbone {backbone} --device cpu"
+        few = _write_folders(inputs, "test", [2] * 2)
+        first = fecam(f"extract --dataset {few} {flags} --int8", inputs.scratch("int8")).seconds
+        root = _write_folders(inputs, "test", [IMAGES_PER_CLASS[backbone]] * 100)
+        rival_seconds, seconds = (
+            fecam(f"extract --dataset {root} {flags} {each}", inputs.scratch(each[2:])).seconds
+            for each in (rival, "--int8")
+        )
+        note(f"{backbone}: {rival} {rival_seconds:.1f} s, --int8 {seconds:.1f} s")
+        note(f"making its graph: {first:.0f} s")
+        check(f"times as fast as {rival}, {backbone}", rival_seconds / seconds, least=least)
+
+    # All of CIFAR-100 would take the ViT an hour, so its classifier is fitted on 16-bit features.
+    line = f"run --dataset cifar100 --data-dir {inputs.data_dir} {flags} --int8 --json"
+    whole = fecam(line, inputs.scratch("int8")).json["last_accuracy"]
+    x, y, queries, truth = inputs.arrays(RESNET)
+    scores = {RESNET: (100 * FeCAM().fit(x, y).score(queries, truth), whole)}
+    x, y, queries, truth = inputs.arrays(VIT)
+    rows, classifier = first_of_each(truth, [SCORED_PER_CLASS] * 100), FeCAM().fit(x, y)
+    root = _write_folders(inputs, "test", [SCORED_PER_CLASS] * 100)
+    rough = _extract(inputs, root, f"--backbone {VIT} --int8")[1:]
+    scores[VIT] = 100 * classifier.score(queries[rows], truth[rows]), 100 * classifier.score(*rough)
+    for backbone, (usual, in_int8) in scores.items():
+        note(f"{backbone}: accuracy {usual:.2f}, and {in_int8:.2f} in int8")
+        check(f"points lost, {backbone}", round(usual - in_int8, 6), most=0.5)
+
+
+def against_a_plain_training(inputs: Inputs, root: Path, flags: str = "") -> tuple[float, float]:
+    """How many times as fast `train-base` is on these folders, and the gap in the first loss."""
     plain, their_loss = apart(peers.torchvision_loop, root / "train")
-    timed = fecam(f"train-base --dataset {root} --init-cls 50 --epochs 2", inputs.scratch("train"))
+    classes, images = (len(list(root.glob(each))) for each in ("train/*", "train/*/*"))
+    line = f"train-base --dataset {root} --init-cls {classes} --epochs 2 {flags}"
+    timed = fecam(line, inputs.scratch("train"))
     # The second epoch is warm, as the plain loop's steps are. It includes its checkpoint.
-    tuned = 50 * TRAINING_IMAGES / (timed.when("Epoch 2/2: loss") - timed.when("Epoch 1/2: loss"))
+    tuned = images / (timed.when("Epoch 2/2: loss") - timed.when("Epoch 1/2: loss"))
     loss = float(re.findall(r"loss (\S+),", "".join(line for _, line in timed.notes))[0])
     note(
         f"plain {plain:.0f}, tuned {tuned:.0f} images/s; first loss {their_loss:.3f} and {loss:.3f}"
     )
-    check("times a plain loop", tuned / plain, least=2 if _has_16_bits() else 1)
-    check("difference in the first epoch's loss", abs(loss - their_loss), most=0.05)
+    return tuned / plain, abs(loss - their_loss)
+
+
+def training(inputs: Inputs) -> None:
+    root = _write_folders(inputs, "train", [TRAINING_IMAGES + 1] * 50)
+    ratio, difference = against_a_plain_training(inputs, root)
+    check("times a plain loop", ratio, least=2 if _has_16_bits() else 1)
+    check("difference in the first epoch's loss", difference, most=0.05)
 
 
 def stopping(inputs: Inputs) -> None:

@@ -1,5 +1,6 @@
 """The peers, used as their own documentation suggests. Their imports and reading are not timed."""
 
+import multiprocessing
 import time
 import warnings
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.inputs import VIT, Arrays
+from fecam_cli import machine
 
 AVALANCHE_BATCHES = (500, 1000, 2000, 3500, 5000, 10_000)
 
@@ -88,10 +90,43 @@ def timm_loop(backbone: str, folders: list[Path]) -> tuple[float, np.ndarray]:
     began = time.perf_counter()
     with torch.no_grad():
         loader = DataLoader(
-            images, 32 if backbone == VIT else 64, num_workers=2, multiprocessing_context="fork"
+            images,
+            32 if backbone == VIT else 64,
+            num_workers=machine.cpus(),
+            multiprocessing_context="fork",
         )
         features = torch.cat([model(batch.to(_device())).cpu() for batch, _ in loader])
     return len(images) / (time.perf_counter() - began), features.numpy()
+
+
+def timms_own_loop(name: str, weights: Path, folder: Path, size: int) -> tuple[float, np.ndarray]:
+    """Images per second and features, by timm's loader; on a GPU, with prefetching and AMP."""
+    import timm
+    import torch
+
+    multiprocessing.set_start_method(
+        "fork", force=True
+    )  # as in a script, whose workers start at once
+    device, on_gpu = torch.device(_device()), _device() == "cuda"
+    model = timm.create_model(name, num_classes=0, checkpoint_path=str(weights))
+    model = model.eval().to(device, memory_format=torch.channels_last)
+    config = timm.data.resolve_model_data_config(model) | {"input_size": (3, size, size)}
+    images = timm.data.create_dataset("", str(folder))
+    loader = timm.data.create_loader(
+        images,
+        batch_size=256,
+        num_workers=machine.cpus(),
+        use_prefetcher=on_gpu,
+        device=device,
+        **config,
+    )
+    began = time.perf_counter()
+    with torch.inference_mode(), torch.autocast(device.type, enabled=on_gpu):
+        batches = [
+            model(batch.contiguous(memory_format=torch.channels_last)) for batch, _ in loader
+        ]
+        features = torch.cat(batches).float().cpu().numpy()
+    return len(images) / (time.perf_counter() - began), features
 
 
 def torchvision_loop(folder: Path) -> tuple[float, float]:
@@ -121,7 +156,7 @@ def torchvision_loop(folder: Path) -> tuple[float, float]:
     optimizer = torch.optim.SGD(parameters, 0.1, momentum=0.9, weight_decay=5e-4)
     losses, moments = [], []
     for batch, labels in DataLoader(
-        images, 128, shuffle=True, num_workers=2, multiprocessing_context="fork"
+        images, 128, shuffle=True, num_workers=machine.cpus(), multiprocessing_context="fork"
     ):
         features = functional.normalize(model(batch.to(_device())))
         scores = scale * features @ functional.normalize(directions).T

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from benchmarks.classifier import VIT_TASKS
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
 from benchmarks.measuring import check, fecam, note
 from fecam_cli import FeCAM
@@ -47,3 +48,15 @@ def fewer_directions(inputs: Inputs) -> None:
             f"{(scores.argmax(1) != whole.argmax(1)).mean():.2%} of the answers change, "
             f"and a distance by {np.abs(scores / whole - 1).mean():.2%} on average"
         )
+
+
+def replay(inputs: Inputs) -> None:
+    """`evaluate` over ten tasks, as whole processes."""
+    seconds = {}
+    for method in ("fecam", "fecam-pooled", "fecam-pooled --rank 32"):
+        run = inputs.scratch("replay")
+        fecam(f"fit --features {inputs.store(VIT)} {VIT_TASKS} --method {method}", run)
+        seconds[method] = min(fecam("evaluate --device cpu", run).seconds for _ in range(2))
+        last = fecam("evaluate --last --device cpu", run).seconds
+        note(f"{method}: {seconds[method]:.1f} s, and {last:.1f} s with --last")
+    check("--rank 32, against fecam", seconds[method] / seconds["fecam"], most=1.5)

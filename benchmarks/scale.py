@@ -1,55 +1,76 @@
-"""Memory and time at the size of ImageNet, on generated features."""
+"""Memory and time at large and small sizes, on generated features."""
 
 import shutil
-from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.classifier import REPEATS, seconds_to_add
+from benchmarks.generated import write_features
 from benchmarks.inputs import Inputs
-from benchmarks.measuring import Timed, check, fecam, note
-from fecam_cli.data.samples import Samples
-from fecam_cli.records import Source
-from fecam_cli.store.features import Features, FeaturesHeader, write_store
-from fecam_cli.store.transaction import transaction
+from benchmarks.measuring import Timed, best_of, check, fecam, note
+from fecam_cli.run.directory import Run
+from fecam_cli.run.request import Request
+from fecam_cli.store.files import sync
 
-WIDTH = 768
-ROWS_PER_CLASS = {"train": 1280, "test": 50}
+POOLED = "fit --force --method fecam-pooled --rank 32"
 
 
-def _generate(folder: Path, classes: int) -> None:
-    rng = np.random.default_rng(0)
-    names = [str(label) for label in range(classes)]
-    centres = 0.2 * rng.standard_normal((classes, WIDTH), dtype=np.float32)
-
-    def split(count: int) -> tuple[Samples, Iterator[Features]]:
-        labels = np.repeat(np.arange(classes), count)
-        blocks = (c + rng.standard_normal((count, WIDTH), dtype=np.float32) for c in centres)
-        return Samples(
-            class_names=names, ids=np.arange(len(labels)).astype("S7"), labels=labels
-        ), blocks
-
-    source = Source(dataset="generated", width=WIDTH, non_negative=False)
-    header = FeaturesHeader(identity=f"generated-{classes}", source=source, class_names=names)
-    with transaction(folder) as change:
-        write_store(change, folder, header, {k: split(n) for k, n in ROWS_PER_CLASS.items()})
-
-
-def _stages(inputs: Inputs, classes: int) -> tuple[Timed, Timed]:
-    run = inputs.scratch("scale")
-    _generate(run / "features", classes)
-    timed = fecam("fit --device cpu", run), fecam("evaluate --json --device cpu", run)
+def _timed(inputs: Inputs, lines: list[str], classes: int, width: int, **rows: int) -> list[Timed]:
+    run, found = inputs.scratch("scale"), []
+    write_features(run / "features", classes, width, **rows)
+    for line in lines:
+        found.append(timed := fecam(f"{line} --device cpu".replace("RUN", str(run)), run))
+        size = f"{classes:,} classes, {classes * rows['test']:,} test rows"
+        note(f"{size}, {line}: {timed.seconds:.1f} s, {timed.peak_bytes / 1e9:.2f} GB")
     shutil.rmtree(run)
-    for name, each in zip(("fit", "evaluate"), timed, strict=True):
-        note(f"{classes} classes, {name}: {each.seconds:.1f} s, {each.peak_bytes / 1e9:.2f} GB")
-    return timed
+    return found
 
 
 def imagenet_size(inputs: Inputs) -> None:
-    tenth, whole = _stages(inputs, 100), _stages(inputs, 1000)
+    stages, shape = ["fit", "evaluate"], {"width": 768, "train": 1280, "test": 50}
+    tenth = _timed(inputs, stages, 100, **shape)
+    *whole, _, pooled = _timed(inputs, [*stages, POOLED, "evaluate --last"], 1000, **shape)
     # Ten times the rows and the classes: fitting grows with either, and scoring with both.
-    for name, growth, small, large in zip(
-        ("fit", "evaluate"), (10, 100), tenth, whole, strict=True
-    ):
+    for name, growth, small, large in zip(stages, (10, 100), tenth, whole, strict=True):
         check(f"GB for {name}", large.peak_bytes / 1e9, most=2)
         check(f"growth in the time of {name}", large.seconds / small.seconds, most=growth)
+    check("last step at --rank 32, against fecam", pooled.seconds / whole[1].seconds, most=0.2)
+
+
+def many_test_rows(inputs: Inputs) -> None:
+    lines = ["fit", "evaluate", "evaluate --distances RUN/distances.npy"]
+    few, many = (_timed(inputs, lines, 5000, 64, train=5, test=rows) for rows in (1, 10))
+    for line, small, large in list(zip(lines, few, many, strict=True))[1:]:
+        check(f"memory for ten times the rows, {line}", large.peak_bytes / small.peak_bytes, most=2)
+    _, largest = _timed(inputs, lines[:2], 10_000, 64, train=5, test=20)
+    check("GB for 10,000 classes and 200,000 rows", largest.peak_bytes / 1e9, most=2)
+
+
+def adding_to_many_classes(inputs: Inputs) -> None:
+    for rows in (200, 20):  # a class is stored as a matrix, or by its few directions
+        run = Run(inputs.scratch("scale"))
+        write_features(run.features, 2000, 512, train=rows, test=1)
+        fecam("fit --device cpu", run.root)
+        adding = seconds_to_add(Request(run), np.random.default_rng(0).random((rows, 512), "f4"))
+        copying = _seconds_to_copy(run)
+        size = f"{run.stats.stat().st_size / 1e9:.2f} GB"
+        note(f"2,000 classes of {rows} rows, {size}: add {adding:.2f} s, copy {copying:.2f} s")
+        check(f"add against a synced copy, {size}", adding / copying, most=2)
+        shutil.rmtree(run.root)
+
+
+def _seconds_to_copy(run: Run) -> float:
+    copy = run.root / "copy"
+    return best_of(
+        REPEATS,
+        lambda: sync(shutil.copyfile(run.stats, copy)),
+        lambda: copy.unlink(missing_ok=True),
+    )
+
+
+def comparing_on_few_samples(inputs: Inputs) -> None:
+    least, every = _timed(
+        inputs, ["compare --methods deesil", "compare"], 10, 512, train=40, test=10
+    )
+    # That baseline needs little beyond the libraries.
+    check("memory of all methods, against one", every.peak_bytes / least.peak_bytes, most=2.5)

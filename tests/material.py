@@ -23,6 +23,15 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def on_each_device(test):
+    """Run a test with `device` as "cpu", and as "cuda" where there is one."""
+    import torch
+
+    no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+    devices = ["cpu", pytest.param("cuda", marks=no_gpu)]
+    return pytest.mark.devices(pytest.mark.parametrize("device", devices)(test))
+
+
 def open_dataset(name, data_dir=None, download=True, **settings):
     settings = Settings(dataset=name, data_dir=data_dir and str(data_dir), **settings)
     return catalog.open_dataset(settings, download)

@@ -8,11 +8,11 @@ import logging
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.transforms import unit
 from fecam_cli.data.samples import Pixels
 from fecam_cli.errors import GraphError, first_line
@@ -37,20 +37,40 @@ def _probes(size: int) -> Pixels:
     return np.stack(probes)
 
 
-def _is_convolutional(model: Any) -> bool:
-    """Whether convolutions have most of the weights."""
-    sizes = {tensor.name: np.prod(tensor.dims) for tensor in model.graph.initializer}
-    convolutions = (node for node in model.graph.node if node.op_type == "Conv")
-    return 2 * sum(sizes.get(node.input[1], 0) for node in convolutions) > sum(sizes.values())
+def _rounded_to(values: Floats, sums: Floats) -> Floats:
+    """Whole numbers, as near to `values` as can be while their last axis adds up to `sums`."""
+    nearest = values.round()
+    lacking = sums[..., None] - nearest.sum(axis=-1, keepdims=True)
+    turns = (np.sign(lacking) * (nearest - values)).argsort(axis=-1).argsort(axis=-1)
+    return nearest + np.sign(lacking) * (turns < np.abs(lacking))
+
+
+def balanced(weight: Floats) -> Floats:
+    """A convolution's weights on the 8-bit steps of each filter, with errors that cancel.
+
+    Inputs are positive and change slowly over an image, so it is the sum of the errors that tells:
+    within each kernel, and within each filter (Guo et al., SQuant, 2022).
+    """
+    kernels = weight.reshape(*weight.shape[:2], -1)
+    step = np.abs(kernels).max(axis=(1, 2), keepdims=True).clip(min=1e-30) / 127
+    sums = (kernels := kernels / step).sum(axis=2)
+    whole = _rounded_to(kernels, _rounded_to(sums, sums.sum(axis=1).round()))
+    whole = np.where(np.abs(kernels) > 126, kernels.round(), whole)  # the largest sets the step
+    return (whole * step).astype(np.float32).reshape(weight.shape)
 
 
 def _quantize(graph: bytes, probes: Pixels, target: Path) -> None:
     import onnx
+    from onnx.numpy_helper import from_array, to_array
     from onnxruntime import quantization
 
     model = onnx.load_from_string(graph)
     del model.graph.value_info[:]  # the quantizer infers the shapes again, after its rewrites
-    if _is_convolutional(model):
+    names = {node.input[1] for node in model.graph.node if node.op_type == "Conv"}
+    filters = [tensor for tensor in model.graph.initializer if tensor.name in names]
+    if 2 * sum(tensor.ByteSize() for tensor in filters) > len(graph):
+        for tensor in filters:
+            tensor.CopyFrom(from_array(balanced(to_array(tensor)), tensor.name))
         feeds = ({"pixels": probe[None]} for probe in probes)
         quantization.quantize_static(
             model,
@@ -59,6 +79,7 @@ def _quantize(graph: bytes, probes: Pixels, target: Path) -> None:
             op_types_to_quantize=["Conv", "Relu", "Clip", "Add", "MaxPool"],
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
+            extra_options={"CalibMovingAverage": True},  # the usual extremes, not the rarest
         )
     else:
         quantization.quantize_dynamic(model, target, ["MatMul"], per_channel=True)

@@ -12,7 +12,7 @@ from fecam_cli.errors import FecamError
 from fecam_cli.records import Task
 from fecam_cli.settings import METHODS, Settings
 from tests import literal
-from tests.material import blobs
+from tests.material import blobs, on_each_device
 
 
 def uneven(sizes, width=24, **options):
@@ -98,14 +98,7 @@ def test_a_few_samples_are_kept_at_their_rank_and_not_as_samples():
     assert_allclose(gram, np.diag(gram.diagonal()), atol=1e-9)
 
 
-def devices():
-    import torch
-
-    no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-    return ["cpu", pytest.param("cuda", marks=no_gpu)]
-
-
-@pytest.mark.parametrize("device", devices())
+@on_each_device
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("signed", [False, True])
 def test_torch_gives_the_distances_of_numpy(device, method, signed):
@@ -114,7 +107,7 @@ def test_torch_gives_the_distances_of_numpy(device, method, signed):
     assert_allclose(on_torch, scored(x, y, queries, method=method), rtol=1e-4)
 
 
-@pytest.mark.parametrize("device", devices())
+@on_each_device
 def test_one_singular_class_in_a_batch_does_not_spoil_the_others(device):
     x, y, queries = uneven([10, 60])
     options = {"gamma1": 0, "gamma2": 0, "normalize": "determinant"}

@@ -102,3 +102,33 @@ def test_a_report_that_is_there_follows_the_results(fecam, imported):
     fecam("evaluate")
     assert "fecam-diagonal" in (imported / "report.html").read_text()
     assert fecam("status --json").json["stages"]["evaluate"]["state"] == "current"
+
+
+@pytest.mark.parametrize("method", ["fecam", "fecam-pooled --rank 4"])
+def test_blocks_of_rows_give_the_result_and_the_distances_of_one(
+    fecam, imported, monkeypatch, method
+):
+    fecam(f"fit --method {method}")
+    line = "evaluate --force --json --distances d.npy"
+    whole, expected = fecam(line).json, np.load("d.npy")
+    monkeypatch.setattr("fecam_cli.classifier.scoring.FLOATS_PER_BLOCK", 1)
+    monkeypatch.setattr("fecam_cli.classifier.scoring.CPU_ROWS", 17)
+    monkeypatch.setattr("fecam_cli.evaluation.replay.FLOATS_PER_PIECE", 50)
+    assert fecam(line).json == whole
+    np.testing.assert_allclose(np.load("d.npy"), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["fecam", "fecam-pooled"])
+def test_the_last_step_alone_is_never_taken_for_the_whole(fecam, imported, method):
+    fecam(f"fit --method {method} --shots 5")
+    last = fecam("evaluate --last --json --report").json
+    assert (last["average_accuracy"], last["forgetting"], last["last_only"]) == (None, None, True)
+    assert len(fecam("evaluate --last --csv").out.splitlines()) == 2
+    assert fecam("table --json").json[0]["average_accuracy"] is None
+    assert fecam("status --json").json["stages"]["evaluate"]["state"] == "unfinished"
+
+    whole = fecam("run --json")
+    assert "Wrote fecam-run/report.html" in whole.err
+    assert whole.json["steps"][-1] == last["steps"][-1]
+    assert fecam("evaluate --last --json").json == last
+    assert fecam("table --json").json[0]["average_accuracy"] == whole.json["average_accuracy"]

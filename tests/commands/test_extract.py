@@ -239,3 +239,35 @@ def test_a_weights_file_cannot_run_code(fecam, photos):
 def test_wrong_backbones_are_explained(fecam, photos, tiny_weights, flags, status, message):
     line = f"extract --dataset photos {flags.format(weights=tiny_weights)}"
     assert message in fecam(line, status).err
+
+
+@pytest.mark.parametrize("when", ["later", "at the same moment"])
+def test_shards_on_other_hardware_take_the_precision_of_the_first(
+    fecam, photos, tiny, monkeypatch, when
+):
+    import torch
+
+    from fecam_cli.commands import extract
+    from fecam_cli.features.hardware import Hardware
+
+    line, prepare = (
+        f"extract --dataset photos {tiny.replace('--no-amp', '--amp')}",
+        extract._prepare,
+    )
+
+    def first_shard():
+        with monkeypatch.context() as older:
+            older.setattr(extract, "_prepare", prepare)
+            hardware = Hardware(torch.device("cpu"), torch.float16)
+            older.setattr("fecam_cli.features.encoder.choose_hardware", lambda *_: hardware)
+            fecam(f"{line} --shard 0/2")
+
+    waiting = [first_shard]
+    if when == "later":
+        waiting.pop()()
+    monkeypatch.setattr(
+        extract, "_prepare", lambda plan: (prepare(plan), waiting and waiting.pop()())[0]
+    )
+    err = fecam(f"{line} --shard 1/2").err
+    assert "on cpu in float16" in err or "cuda:0 in float16" in err
+    assert "Wrote fecam-run/features" in err

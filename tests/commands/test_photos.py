@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from fecam_cli.settings import METHODS
+from fecam_cli.store.stats import StatsFile, write_stats
 from tests.layouts import write_class_folders
 from tests.material import contents, snapshot
 
@@ -235,3 +237,14 @@ def test_a_folder_is_scored_by_class_with_a_warning_for_learned_images(fecam, ph
     assert "learned from 60 of these 60" in outcome.err
     assert outcome.json["per_class"][0] == {"label": "ant", "samples": 10, "accuracy": 100}
     assert "Accuracy on all 60 images" in fecam("evaluate photos").out
+
+
+def test_a_file_that_grew_by_adds_has_what_a_rewrite_has(fecam, photos, tiny):
+    fecam(f"run --dataset photos {tiny}")
+    write_class_folders(Path("more"), ["ant", "gnu"], 4, seed=1)
+    write_class_folders(Path("most"), ["ant", "gnu"], 4, seed=2)
+    fecam("add more")
+    fecam("add most")
+    with StatsFile(Path("fecam-run/stats.h5")) as stats:
+        write_stats(Path("whole.h5"), stats.header, replace(stats.classifier, models={}))
+    assert contents("fecam-run/stats.h5") == contents("whole.h5")

@@ -11,9 +11,9 @@ from fecam_cli.features.shortcuts import drop_unread_tokens, fold_batch_norms
 from fecam_cli.records import Network, Preprocessing
 from fecam_cli.settings import Settings
 from fecam_cli.training import augment
+from tests.material import on_each_device
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 32, 32, 3), dtype=np.uint8)
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 def network(name, **options):
@@ -56,8 +56,8 @@ def test_a_vit_skips_only_the_tokens_that_nothing_reads(options, saves):
     assert_allclose(model(images).detach(), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-3), (torch.bfloat16, 3e-2)])
+@on_each_device
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])
 def test_the_tuned_path_gives_the_features_of_a_plain_one(monkeypatch, device, dtype, tolerance):
     images = (PIXELS / 255 - [0.1, 0.2, 0.3]) / [0.5, 0.6, 0.7]
     plain = (

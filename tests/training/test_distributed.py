@@ -1,3 +1,8 @@
+import os
+import socket
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -12,3 +17,27 @@ def test_two_training_processes_on_one_gpu_are_refused(monkeypatch):
     first = Hardware(torch.device("cuda:0"), torch.float32)
     with pytest.raises(UsageError, match="cannot share cuda:0"), distributed.process_group(first):
         pass
+
+
+WAITING = """
+import datetime, os, sys, time
+import torch
+from fecam_cli.features.hardware import Hardware
+from fecam_cli.training import distributed
+
+torch.distributed.distributed_c10d.default_pg_timeout = datetime.timedelta(seconds=3)
+child = os.fork()
+os.environ.update(RANK=str(int(not child)), LOCAL_RANK="0", WORLD_SIZE="2")
+with distributed.process_group(Hardware(torch.device("cpu"), torch.float32)):
+    time.sleep(4 * bool(child))  # as the first process does while it waits for the run's lock
+    assert distributed.all_max(int(not child)) == 1
+sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_wait_for_the_lock_may_outlast_gloos_usual_timeout():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    command = [sys.executable, "-c", WAITING]
+    done = subprocess.run(command, env=os.environ | address, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
