@@ -43,7 +43,7 @@ def tests(device: str) -> None:
     command = [sys.executable, "-m", "pytest", "-q", "-m", "devices", "-k", device]
     files = ["tests/classifier", "tests/features"]
     status = subprocess.run([*command, *files], cwd=Path(__file__).parent.parent).returncode
-    check("exit status of the tests", status, most=0)
+    check("exit status of the tests", abs(status), most=0)
 
 
 def extraction(inputs: Inputs, sizes: Sizes, device: str) -> None:

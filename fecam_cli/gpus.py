@@ -26,7 +26,7 @@ def _has_kernels(capability: tuple[int, int], architectures: list[str]) -> bool:
 
 
 def choose(device: str, local_rank: int = 0) -> str | None:
-    """The GPU that "cuda" or "cuda:N" names. For "auto", any that works, or none."""
+    """The GPU that "cuda" or "cuda:N" names. For "auto", this process's, if it works."""
     import torch
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -44,6 +44,8 @@ def choose(device: str, local_rank: int = 0) -> str | None:
         f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)} "
         f"(sm_{major}{minor}), only for {', '.join(built)}: install a build that has, "
         "such as the one for CUDA 12.6 for a V100 or P100"
+        + ", or name another GPU with --device"
+        * (count > 1)
     )
     if device != "auto":
         raise UsageError(f"{fault}, or use --device cpu")

@@ -1,10 +1,11 @@
 """A run directory as a Python object that takes images."""
 
+import io
 import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +26,7 @@ from fecam_cli.run.request import Request
 from fecam_cli.settings import DEFAULT_RUN_DIR, Settings
 
 PathLike = str | os.PathLike[str]
-ImageLike = PathLike | bytes | bytearray | memoryview | Image.Image | NDArray[np.uint8]
+ImageLike = PathLike | bytes | bytearray | memoryview | BinaryIO | Image.Image | NDArray[np.uint8]
 Images = ImageLike | Iterable[ImageLike]
 
 
@@ -33,7 +34,7 @@ def _listed(images: Images) -> list[Any]:
     """One image or path as a list of one. An array of four axes is a batch."""
     if isinstance(images, np.ndarray):
         return list(images) if images.ndim == 4 else [images]
-    single = str | os.PathLike | bytes | bytearray | memoryview
+    single = str | os.PathLike | bytes | bytearray | memoryview | io.IOBase
     return (
         list(images)
         if isinstance(images, Iterable) and not isinstance(images, single)
@@ -70,8 +71,8 @@ class ImageClassifier:
     The keywords mean what the flags of `fecam add` and `fecam predict` do. Those of the network and
     the method matter only to a new run, and are checked against an existing one by `add`.
 
-    An image is a path, the bytes of a file, a PIL image, or a uint8 array in RGB order. The path of
-    a folder stands for all the images in it.
+    An image is a path, a binary file or its bytes, a PIL image, or a uint8 array in RGB order. The
+    path of a folder stands for all the images in it.
     """
 
     def __init__(
@@ -112,6 +113,7 @@ class ImageClassifier:
             levels = self._follower.latest().encoder.network.preprocessing.levels
         for index, image in enumerate(_listed(images)):
             name = f"<image {index}>"
+            image = image.read() if isinstance(image, io.BufferedIOBase | io.RawIOBase) else image
             if isinstance(image, str | os.PathLike):
                 samples += find_images([Path(image)], request.settings)
             elif isinstance(image, bytes | bytearray | memoryview):
@@ -152,8 +154,8 @@ class ImageClassifier:
 
     def predict(self, images: Images, top: int = 3) -> list[Prediction]:
         """For each image, its `label`, `confidence`, `unknown` and `top` classes."""
-        if top < 1:
-            raise FecamError(f"top must be 1 or more, not {top}")
+        if not isinstance(top, int | np.integer) or top < 1:
+            raise FecamError(f"top must be a whole number from 1 up, not {top!r}")
         with recovering(request := self._follower.request):
             if not (samples := self._samples(images, "", request)):
                 return []

@@ -446,7 +446,7 @@ def export(request: "Request", file: Annotated[Path, typer.Argument(metavar="FIL
 
 
 @command()
-@takes("checkpoint", "answers", force=False)
+@takes("checkpoint", "answers", "int8", force=False)
 def bundle(request: "Request", folder: Annotated[Path, typer.Argument(metavar="FOLDER")]) -> None:
     """Copy the run into a folder that needs no torch and no download."""
     from fecam_cli.commands.bundle import bundle

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from fecam_cli.report.results import Result
     from fecam_cli.run.answers import Prediction
 
-MOST_SHOWN = 100
+MOST_SHOWN, FEW_TESTED = 100, 10
 UNWRAPPED = 10_000  # columns, where the output goes to a file or a pipe
 
 
@@ -161,7 +161,8 @@ def additions(additions: Sequence["Added"], style: Style) -> None:
         accuracy = sum(each.tested * (each.accuracy or 0) for each in additions) / tested
         notes = [
             f"Expected accuracy: {accuracy:.0f}%, "
-            f"by cross-validation on {counted(tested, 'new image')}.",
+            f"by cross-validation on {counted(tested, 'new image')}"
+            + (", which is too little to go by." if tested < FEW_TESTED else "."),
             "Photos that were taken together flatter that figure: "
             "check it with `fecam evaluate` on photos from another day.",
         ]

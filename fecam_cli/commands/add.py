@@ -21,6 +21,7 @@ from fecam_cli.evaluation.cross_validation import Review, cross_validate
 from fecam_cli.features.embedding import Encodes, embed_samples
 from fecam_cli.records import Network, Source
 from fecam_cli.run.contents import Contents
+from fecam_cli.run.editing import warn_of_lookalikes
 from fecam_cli.run.graphs import new_encoder, teaching_encoder
 from fecam_cli.run.networks import network_differences, require, stem_setting
 from fecam_cli.run.plan import Plan, plan_to_write
@@ -204,15 +205,6 @@ def _whereabouts(samples: Samples, row: int) -> str:
     return samples.ids_of(rows)[0] if isinstance(image, np.ndarray) else str(image)
 
 
-def _warn_of_lookalikes(name: str, images: set[int], known: Mapping[str, set[int]]) -> None:
-    """Warn of shared images and similar names, which are usually slips."""
-    others = [other for other in known if other != name]
-    if sharing := [other for other in others if not images.isdisjoint(known[other])]:
-        log.warning("'%s' has images that are also in %s", name, some(sharing))
-    if alike := [o for o in others if o.casefold().strip() == name.casefold().strip()]:
-        log.warning("'%s' is kept apart from %s, which looks alike", name, some(alike))
-
-
 def _check_later_add(request: Request, network: Network) -> None:
     """Let a later `add` repeat the first one's training flags, and refuse any others."""
     if network.adapted is None:
@@ -287,8 +279,7 @@ def add(request: Request, samples: Samples) -> list[Added]:
             adapted = bool(request.settings.adapt and not old)
             teach(held, header, lessons, request.settings.device, adapted)
 
-    for name, (_, images) in lessons.items():
-        _warn_of_lookalikes(name, set(images.tolist()), known)
+    warn_of_lookalikes(known, lessons)
     if header.formula.rank and (grown := [name for name in lessons if name in earlier]):
         log.info(
             "With --rank, more images of %s are merged approximately: the mean is exact, and the "

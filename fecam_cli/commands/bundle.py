@@ -8,7 +8,7 @@ from fecam_cli.errors import FecamError, GraphError, UsageError, counted
 from fecam_cli.features.runtime import graph_name
 from fecam_cli.run.contents import open_stats
 from fecam_cli.run.directory import Run
-from fecam_cli.run.graphs import graph_of
+from fecam_cli.run.graphs import as_asked, graph_of
 from fecam_cli.run.networks import require
 from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
@@ -30,17 +30,19 @@ def bundle(request: Request, folder: Path) -> None:
         stats.classifier.verify()
         network = require(stats.header.source.network)
         try:
-            graph = graph_of(request, network)
+            networks = {graph_name(n): n for n in (network, as_asked(network, request.settings))}
+            graphs = {name: graph_of(request, each) for name, each in networks.items()}
         except GraphError as error:
             raise FecamError(
                 f"{error}: hand over the run directory, to a machine with torch"
             ) from error
         with replacing(folder.resolve()) as new:
             new.mkdir()
-            (new / graph_name(network)).write_bytes(graph)
+            for name, graph in graphs.items():
+                (new / name).write_bytes(graph)
             for file in filter(Path.exists, (run.stats, run.forgotten)):
                 shutil.copyfile(file, new / file.name)
-            if (answers := request.settings.only("answers")) != Settings():
+            if (answers := request.settings.only("answers", "int8")) != Settings():
                 Run(new).config.write_text(format_config(answers), encoding="utf-8")
             if folder.exists():
                 folder.resolve().rmdir()  # Windows renames nothing onto a folder

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.errors import FecamError, some
 from fecam_cli.run.directory import Run
 from fecam_cli.run.editing import commit, warn_if_inexact
@@ -44,6 +45,10 @@ def _check(ours: StatsHeader, theirs: StatsHeader, other: Path) -> None:
         )
 
 
+def _size(classifier: IncrementalClassifier, name: str) -> int:
+    return len(classifier.summary(name).fingerprints) if name in classifier.appearances else 0
+
+
 def combine(request: Request, other: Path) -> None:
     if not (file := Run(other).stats).is_file():
         raise FecamError(f"{other} has no {file.name}: name the directory of a run with classes")
@@ -71,5 +76,8 @@ def combine(request: Request, other: Path) -> None:
             log.info("%s is current: it has all the images of %s", held.run.stats, other)
             return
         changed = [name for name in classes if new.taught.get(name) is not old.taught.get(name)]
-        warn_if_inexact(old, [name for name in changed if name in old.appearances])
-        commit(held, new, f"the combining with {other}", changed)
+        warn_if_inexact(ours, [name for name in changed if name in old.appearances])
+        inexact = {*both, *theirs.header.approximate}.intersection(changed)
+        commit(held, new, f"the combining with {other}", changed, inexact)
+    gains = [f"'{name}' ({_size(new, name) - _size(old, name):,})" for name in changed]
+    log.info("New images: %s%s", ", ".join(gains[:20]), ", …" * (len(gains) > 20))

@@ -17,14 +17,14 @@ from fecam_cli.errors import UsageError, some
 from fecam_cli.evaluation import provenance
 from fecam_cli.evaluation.metrics import per_class
 from fecam_cli.evaluation.replay import Evaluation, Watcher, warn_of_unlearned_classes
-from fecam_cli.records import Network, Task, digest
+from fecam_cli.records import INT8, Network, Task, digest
 from fecam_cli.report.results import Mistake, Result, Unknowns
 from fecam_cli.run.networks import require
 from fecam_cli.run.outputs import Drawing, publish, to_json
 from fecam_cli.run.plan import Plan, plan_to_write
 from fecam_cli.run.protocol import choose_formula
 from fecam_cli.run.request import Request
-from fecam_cli.settings import COLUMNS
+from fecam_cli.settings import COLUMNS, Settings
 from fecam_cli.store.files import replacing
 
 log = logging.getLogger(__name__)
@@ -76,8 +76,8 @@ def _on_images(
 
     header, settings = plan.evaluate.header, plan.request.settings
     listed = Samples.of(labelled_images(path, "test", settings))
-    encoder = teaching_encoder(plan.request, as_asked(header.source.network, settings))
-    test, features = embed_samples(listed, encoder, settings)
+    source = replace(header.source, network=(network := as_asked(header.source.network, settings)))
+    test, features = embed_samples(listed, teaching_encoder(plan.request, network), settings)
     fingerprints = np.asarray(test.fingerprints)
     learned = np.concatenate([each.fingerprints for each in classifier.summaries.values()])
     if seen := int(np.isin(fingerprints, learned).sum()):
@@ -85,8 +85,9 @@ def _on_images(
     names = classifier.names
     evaluation = Evaluation([Task(classes=names)], test, features.__getitem__, features.shape[1])
 
-    fields = provenance.shared_fields(header.source, header.settings, "fit", {})
-    images = digest([f"{fingerprint:x}" for fingerprint in fingerprints.tolist()])
+    used = replace(Settings.recorded(header.settings), int8=network.is_int8 or None)
+    fields = provenance.shared_fields(source, used.given(), "fit", {})
+    images = digest([f"{each:x}" for each in fingerprints.tolist()], *[INT8] * network.is_int8)
     fields["identity"] = provenance.identity(header.source, header.identity, images)
     fields |= {"commands": [], "dataset": class_name(path.resolve().name)}
     calibration = calibrate(classifier, classifier.distances).stricter(settings.strictness)
@@ -151,9 +152,8 @@ def evaluate(
         request.refuse(["features", "preset"], "the images are scored instead: leave that out")
         request.check_columns([images])
     elif not request.in_pipeline:
-        request.refuse(
-            ["checkpoint", "skip_broken", "int8", *COLUMNS], "no image is read: leave that out"
-        )
+        request.refuse(["checkpoint", "skip_broken", *COLUMNS], "no image is read: leave that out")
+        request.refuse(["int8"], "the stored features are scored: name a folder", zeros=True)
         request.refuse(["strictness"], "only a folder's images are called unknown", zeros=True)
     with plan_to_write(request, lambda blank: blank.held.require_stats()) as plan:
         held, stage = plan.held, plan.evaluate

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from fecam_cli import machine
@@ -36,11 +37,15 @@ def _named(lines: Iterable[bytes]) -> Iterator[Path]:
 
 def _images(request: Request, paths: Sequence[Path], lines: Iterable[bytes]) -> Iterator[Sample]:
     settings = request.settings
-    if files := [path for path in paths if path != STANDARD_INPUT]:
+    files = [path for path in paths if path != STANDARD_INPUT]
+    if files and not settings.skip_broken:
         yield from find_images(files, settings)
-    for path in _named(lines) if STANDARD_INPUT in paths else ():
-        # A missing file counts as a broken one, so that --skip-broken keeps a stream going.
-        yield from find_images([path], settings) if path.is_dir() else [Sample(str(path), path, "")]
+        files = []
+    for path in chain(files, _named(lines) if STANDARD_INPUT in paths else ()):
+        try:
+            yield from find_images([path], settings)
+        except FecamError:  # it then counts as a broken image, which --skip-broken passes over
+            yield Sample(str(path), path, "")
 
 
 def predict(

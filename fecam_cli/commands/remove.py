@@ -32,14 +32,12 @@ def remove(request: Request, label: str, images: Samples) -> None:
                 for n in old.names
                 if np.isin(fingerprints[foreign], old.summary(n).fingerprints).any()
             ]
+            hint = (
+                f"look in {some(owners)}" if owners else "leave out what it never had, or has lost"
+            )
             raise FecamError(
                 f"'{name}' does not have {some(found.ids_of(np.flatnonzero(foreign)))}, so nothing "
-                "was removed: "
-                + (
-                    f"some are in {some(owners)}"
-                    if owners
-                    else "name the images as they were added"
-                )
+                f"was removed: {hint}"
             )
         # A data set may have held an image twice, and it may be named twice here.
         times, first = Counter(known.tolist()), np.unique(fingerprints, return_index=True)[1]
@@ -47,8 +45,8 @@ def remove(request: Request, label: str, images: Samples) -> None:
         new = old.unlearn(name, features[rows], fingerprints[rows])
         if not new.names:
             raise FecamError("those are all the images of the only class: use `forget` to end it")
-        warn_if_inexact(old, [name] * (name in new.appearances))
-        if network.precision != "float32" and name in new.appearances:
+        warn_if_inexact(stats, [name] * (name in new.appearances))
+        if network.precision.endswith("16") and name in new.appearances:
             log.warning(
                 "the result is approximate, as features in %s vary a little", network.precision
             )

@@ -5,7 +5,7 @@ import logging
 from fecam_cli.data.folders import class_name
 from fecam_cli.errors import FecamError, UsageError
 from fecam_cli.run.editing import class_called, commit, warn_if_inexact
-from fecam_cli.run.joining import joined
+from fecam_cli.run.joining import joined, overlapping
 from fecam_cli.run.plan import plan_to_write
 from fecam_cli.run.request import Request
 
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def rename(request: Request, typed: str, wanted: str) -> None:
-    if not wanted.strip():
+    if not (wanted := wanted.rstrip("/")).strip():  # as a shell completes a folder
         raise UsageError("the new name is empty: give the class a name")
     with plan_to_write(request, lambda blank: blank.held.require_stats()) as plan:
         stats = plan.held.require_stats()
@@ -21,15 +21,24 @@ def rename(request: Request, typed: str, wanted: str) -> None:
         if stats.header.source.label_type != "str":
             raise FecamError("this classifier's labels are numbers, which cannot be renamed")
         old = class_called(typed, classifier.names)
+        inexact = old in stats.header.approximate
         if new == old:
             log.info("'%s' has that name already", old)
         elif new not in classifier.appearances:
             renamed = classifier.recast(old, new, classifier.summary(old))
-            commit(plan.held, renamed, f"the renaming of '{old}' to '{new}'", [old, new])
+            commit(
+                plan.held,
+                renamed,
+                f"the renaming of '{old}' to '{new}'",
+                [old, new],
+                [new] * inexact,
+            )
         elif request.force:
-            warn_if_inexact(classifier, [new])
-            merged = joined(classifier.forget([old]), {new: classifier.summary(old)})
-            commit(plan.held, merged, f"the merging of '{old}' into '{new}'", [old, new])
+            warn_if_inexact(stats, [new])
+            rest, moving = classifier.forget([old]), {new: classifier.summary(old)}
+            inexact |= bool(overlapping(rest, moving))
+            step = f"the merging of '{old}' into '{new}'"
+            commit(plan.held, joined(rest, moving), step, [old, new], [new] * inexact)
         else:
             raise FecamError(
                 f"there is a class '{new}' already: add --force to merge '{old}' into it"

@@ -7,6 +7,7 @@ from fecam_cli.commands.extract import extract
 from fecam_cli.commands.fit import fit
 from fecam_cli.commands.train_base import train_base
 from fecam_cli.report.results import Result
+from fecam_cli.run.graphs import check_int8
 from fecam_cli.run.outputs import Drawing
 from fecam_cli.run.plan import plan
 from fecam_cli.run.protocol import choose_formula
@@ -26,6 +27,8 @@ def run(request: Request, drawing: Drawing) -> Result | None:
             request.refuse(names_in("training"), "this run trains no backbone: leave that out")
         elif first.train_base.verdict.state == "missing":
             first.extract.check_ahead()
+        if trains and request.settings.int8:
+            check_int8(request.settings)
     if trains:
         train_base(request)
     if not extract(request):

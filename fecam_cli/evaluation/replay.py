@@ -57,7 +57,7 @@ class Evaluation:
         if (self.truth == len(self.columns)).all():
             raise FecamError(
                 f"no test sample is of a fitted class ({some(self.columns)}): "
-                "give the test samples those class names"
+                "give some of them those class names. `predict` says of any image if it is unknown"
             )
         # A domain with no test samples of its own is scored on all those of its classes.
         tested = [] if test.domains is None else [test.domain_names[d] for d in set(test.domains)]

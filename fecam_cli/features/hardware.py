@@ -106,6 +106,9 @@ def choose_hardware(settings: Settings, precision: str | None = None) -> Hardwar
         if not torch.cuda.is_bf16_supported(including_emulation=False):
             half = torch.float16
     dtype = half if (fast if settings.amp is None else settings.amp) else torch.float32
-    return Hardware(
-        device, getattr(torch, precision) if precision else dtype, bool(settings.compile)
-    )
+    if precision and (begun := getattr(torch, precision)) != dtype:
+        quick = [half, *[torch.float16] * (device.type == "cuda")] * fast
+        if begun not in (torch.float32, *quick):
+            log.warning("the work was begun in %s, which is slow on %s", precision, device)
+        dtype = begun
+    return Hardware(device, dtype, bool(settings.compile))

@@ -52,7 +52,7 @@ class GraphEncoder(Encodes):
         )
 
     def __str__(self) -> str:
-        return f"cpu in {self.network.precision}"
+        return "cpu, in ONNX Runtime"
 
     def _run(self, pixels: Pixels) -> Features:
         return self._session.run(None, {"pixels": pixels})[0]

@@ -2,7 +2,8 @@
 
 import difflib
 import logging
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from fecam_cli.classifier.incremental import IncrementalClassifier
@@ -10,7 +11,7 @@ from fecam_cli.data.folders import class_name
 from fecam_cli.errors import FecamError, some
 from fecam_cli.records import digest
 from fecam_cli.run.contents import Contents
-from fecam_cli.store.stats import write_stats
+from fecam_cli.store.stats import StatsFile, write_stats
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +26,31 @@ def class_called(text: str, names: Sequence[str]) -> str:
     raise FecamError(f"the classifier has no class '{text}': {hint}")
 
 
-def warn_if_inexact(classifier: IncrementalClassifier, merged: Collection[str]) -> None:
+def warn_of_lookalikes(images: Mapping[str, Iterable[int]], changed: Collection[str]) -> None:
+    """Warn of shared images and similar names, which are usually slips.
+
+    `images` has the fingerprints of each class.
+    """
+    first, sharing = dict[int, str](), defaultdict[str, set[str]](set)
+    spellings = defaultdict[str, list[str]](list)
+    for name, own in images.items():
+        spellings[name.casefold().strip()].append(name)
+        for other in {first.setdefault(image, name) for image in own} - {name}:
+            sharing[name].add(other)
+            sharing[other].add(name)
+    for name in filter(images.__contains__, changed):
+        if sharing[name]:
+            log.warning("'%s' has images that are also in %s", name, some(sorted(sharing[name])))
+        if alike := [other for other in spellings[name.casefold().strip()] if other != name]:
+            log.warning("'%s' is kept apart from %s, which looks alike", name, some(alike))
+
+
+def warn_if_inexact(stats: StatsFile, merged: Collection[str]) -> None:
     """Say why the outcome is not that of one clean `add`, if these classes' moments change."""
-    formula, rank = classifier.formula, classifier.space.rank
+    formula, rank = stats.header.formula, stats.header.space.rank
     reasons = [f"--rank {rank} has cut their scatter"] * bool(rank)
+    if not set(merged).isdisjoint(stats.header.approximate):
+        reasons.append("an earlier merge had shared images: `forget` and `add` make it exact")
     reasons += ["--merge halves does not weigh their images equally"] * (formula.merge != "exact")
     if merged and reasons:
         log.warning("the result for %s is approximate, as %s", some(merged), " and ".join(reasons))
@@ -36,11 +58,18 @@ def warn_if_inexact(classifier: IncrementalClassifier, merged: Collection[str]) 
         log.warning("fecam-common depends on the steps in which classes came, and keeps those")
 
 
-def commit(held: Contents, new: IncrementalClassifier, step: str, changed: Collection[str]) -> None:
+def commit(
+    held: Contents,
+    new: IncrementalClassifier,
+    step: str,
+    changed: Collection[str],
+    approximate: Collection[str] = (),
+) -> None:
     """Write the classifier in which these classes have `changed`, as a step for `undo`.
 
     A class that has lost or renamed samples of the run's data set leaves that data set, so that no
-    later `fit` brings them back. All that is left of it then counts as added.
+    later `fit` brings them back. All that is left of it then counts as added. The header
+    remembers those that become `approximate`.
     """
     stats, run = held.require_stats(), held.run
     old, header = stats.classifier, stats.header
@@ -58,11 +87,14 @@ def commit(held: Contents, new: IncrementalClassifier, step: str, changed: Colle
     added = {name: mark for name, mark in header.added.items() if name in new.taught} | marks
     pending = [rest for task in header.pending if (rest := task.without(leaving)).classes]
     header = replace(header, added=added, pending=pending, edited=True, unrecorded=held.unrecorded)
+    inexact = sorted({*header.approximate, *approximate}.intersection(new.names))
+    header = replace(header, approximate=inexact)
     with held.changing(step, [run.forgotten] * bool(leaving), added.values()) as change:
         if leaving:
             change.stage(run.forgotten).write_bytes(held.forgotten.encode_with(leaving))
         header = write_stats(change.stage(run.stats), header, new)
     log.info("Wrote %s: %s", run.stats, header.describe())
+    warn_of_lookalikes({n: new.summary(n).fingerprints.tolist() for n in new.names}, changed)
     if leaving:
         log.warning(
             "later stages will leave out the data set's images of %s, so that this change lasts",

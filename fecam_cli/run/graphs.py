@@ -59,7 +59,8 @@ def _make(network: Network, load: Callable[[], "Backbone"]) -> bytes:
 def graph_of(request: Request, network: Network) -> bytes:
     """The network's graph, from wherever it lies already, or else made now."""
     for file in filter(None, (request.run.root / graph_name(network), _cached(network))):
-        with suppress(OSError):
+        with suppress(DamagedFileError, ImportError):  # or missing
+            GraphEncoder(file, network, request.settings)
             return file.read_bytes()
     return _make(network, partial(reload_backbone, request, network))
 
@@ -77,14 +78,23 @@ def _from_cache(
     return GraphEncoder(file, network, settings)
 
 
-def _in_int8(network: Network, settings: Settings, load: Callable[[], "Backbone"]) -> GraphEncoder:
-    if settings.amp or settings.compile or settings.device not in (None, "auto", "cpu"):
+def check_int8(settings: Settings) -> None:
+    """Raise whatever keeps a network from running in int8."""
+    clashes = {
+        "--no-amp": settings.amp,
+        "--no-compile": settings.compile,
+        "--device cpu": settings.device not in (None, "auto", "cpu"),
+    }
+    if flags := " ".join(flag for flag, clash in clashes.items() if clash):
         raise UsageError(
-            "a network in int8 runs in ONNX Runtime on the CPU: "
-            "give --no-amp --no-compile --device cpu, or --no-int8"
+            f"a network in int8 runs in ONNX Runtime on the CPU: give {flags}, or --no-int8"
         )
     if not _is_installed("onnxruntime"):
         raise MissingExtraError("--int8", "onnx")
+
+
+def _in_int8(network: Network, settings: Settings, load: Callable[[], "Backbone"]) -> GraphEncoder:
+    check_int8(settings)
     try:
         if file := _cached(network):
             try:

@@ -2,31 +2,33 @@
 
 import logging
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from fecam_cli.classifier.incremental import IncrementalClassifier, Summary, loader
+from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier, Summary, loader
 from fecam_cli.errors import some
 
 log = logging.getLogger(__name__)
 
 
-def _shared(classifier: IncrementalClassifier, name: str, other: Summary) -> tuple[int, bool, bool]:
-    """How many of `other`'s images a class has, whether it lacks any, and whether it has others."""
-    if name not in classifier.appearances:
-        return 0, True, False
-    own = classifier.summary(name).fingerprints
-    count = int(np.isin(other.fingerprints, own).sum())
-    return (
-        count,
-        not count or count < len(other.fingerprints),
-        not np.isin(own, other.fingerprints).all(),
-    )
+class _Overlap(NamedTuple):
+    """How the images of a class stand to some others."""
+
+    shares_some: bool
+    lacks_some: bool
+    has_others: bool
+
+
+def _overlap(classifier: IncrementalClassifier, name: str, other: Summary) -> _Overlap:
+    own = classifier.summary(name).fingerprints if name in classifier.appearances else NO_IMAGES
+    known = np.isin(other.fingerprints, own)
+    return _Overlap(bool(known.any()), not known.all(), not np.isin(own, other.fingerprints).all())
 
 
 def overlapping(classifier: IncrementalClassifier, classes: Mapping[str, Summary]) -> list[str]:
     """The classes that have images in common with these, while each side has its own as well."""
-    return [name for name, other in classes.items() if all(_shared(classifier, name, other))]
+    return [name for name, other in classes.items() if all(_overlap(classifier, name, other))]
 
 
 def joined(
@@ -41,8 +43,8 @@ def joined(
         )
     lessons = {}
     for name, other in classes.items():
-        count, lacks_some, has_others = _shared(classifier, name, other)
-        if not count:
+        shares_some, lacks_some, has_others = _overlap(classifier, name, other)
+        if not shares_some:
             lessons[name] = other
         elif lacks_some and has_others:
             new = np.setdiff1d(other.fingerprints, classifier.summary(name).fingerprints)

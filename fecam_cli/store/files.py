@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _TEMPORARY = ".{}.{}.fecam-tmp"
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524}  # 524: Cray's ENOTSUPP
+_IN_USE = (5, 32)  # what Windows says of a file that is open elsewhere
 _LEASE_SECONDS = 60
 _UNCHANGED = "This step changed nothing: {remedy}, then run the command again"
 _REMEDIES = {
@@ -45,7 +46,10 @@ def explained_writing(path: Path, outcome: str = _UNCHANGED) -> Iterator[None]:
         number = getattr(error, "errno", None) or (quoted and int(quoted[1]))
         if not number:
             raise
-        outcome = outcome.format(remedy=_REMEDIES.get(number, "check the path"))
+        remedy = _REMEDIES.get(number, "check the path")
+        if getattr(error, "winerror", None) in _IN_USE:
+            remedy = f"close any program that has its files open, or {remedy}"
+        outcome = outcome.format(remedy=remedy)
         raise CannotWriteError(f"cannot write {path}: {os.strerror(number)}. {outcome}") from error
 
 

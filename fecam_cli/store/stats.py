@@ -41,6 +41,7 @@ class StatsHeader:
     tasks: list[Task] = field(default_factory=list)  # those fitted
     pending: list[Task] = field(default_factory=list)  # those that `fit` has yet to bring in
     added: dict[str, str] = field(default_factory=dict)  # a digest of what each class was taught
+    approximate: list[str] = field(default_factory=list)  # merged though they shared some images
     from_file: list[str] = field(default_factory=list)  # those of `given` that fecam.toml gave
     edited: bool = False  # `add` or `forget` has changed the tasks since they were planned
     # Classes were forgotten, and the run has no record of which. Version 0.1 does not say.
@@ -96,6 +97,7 @@ class StatsHeader:
             source=self.source.without(gone),
             pending=[rest for task in self.pending if (rest := task.without(gone)).classes],
             added={name: mark for name, mark in self.added.items() if name not in gone},
+            approximate=[name for name in self.approximate if name not in gone],
             edited=True,
         )
 

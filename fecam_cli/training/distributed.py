@@ -14,10 +14,10 @@ from fecam_cli import machine
 from fecam_cli.errors import UsageError
 from fecam_cli.features.hardware import Hardware
 
-# A vote may wait for a process that waits for the run's lock. One that dies still ends it at once.
+# The first process may wait long for the run's lock. One that dies still ends the wait at once.
 PATIENCE = timedelta(days=20)
 
-_voters: list[Any] = []  # the process group that votes, while there is one
+_patient: list[Any] = []  # the process group with that timeout, while there is one
 
 
 @contextmanager
@@ -31,11 +31,11 @@ def process_group(hardware: Hardware) -> Iterator[None]:
             f"two training processes cannot share {hardware.device}: leave out --device, "
             "and give torchrun no more processes per node than there are GPUs"
         )
-    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
     # Votes travel between the CPUs, so that taking one never waits for a GPU.
-    _voters.append(dist.new_group(backend="gloo", timeout=PATIENCE))
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
+    _patient.append(dist.new_group(backend="gloo", timeout=PATIENCE))
     yield
-    _voters.pop()
+    _patient.pop()
     dist.destroy_process_group()
 
 
@@ -47,10 +47,16 @@ def data_parallel(model: nn.Module, hardware: Hardware) -> nn.Module:
     return DistributedDataParallel(model, device_ids=devices, gradient_as_bucket_view=True)
 
 
+def wait_for_all() -> None:
+    """Wait for the other processes, however long they take."""
+    if machine.world_size() > 1:
+        dist.all_reduce(torch.zeros(()), group=_patient[-1])
+
+
 def all_max(value: int) -> int:
     """The highest value that any process gives. It also keeps the processes in step."""
     if machine.world_size() == 1:
         return value
     vote = torch.tensor(value)
-    dist.all_reduce(vote, dist.ReduceOp.MAX, _voters[-1])
+    dist.all_reduce(vote, dist.ReduceOp.MAX)
     return int(vote)

@@ -42,9 +42,9 @@ def joined(settings: Settings, lock: AbstractContextManager[None]) -> Iterator[N
         distributed.process_group(choose_hardware(settings)),
         lock if machine.rank() == 0 else nullcontext(),
     ):
-        distributed.all_max(0)
+        distributed.wait_for_all()
         yield
-        distributed.all_max(0)  # the others go on only once the checkpoint is there
+        distributed.wait_for_all()  # the others go on only once the checkpoint is there
 
 
 def _select(samples: Samples, task: Task) -> Samples:

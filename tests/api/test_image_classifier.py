@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,8 @@ def model(fecam, tiny_weights):
 
 
 def forms(path):
-    return [path, str(path), path.read_bytes(), Image.open(path), np.asarray(Image.open(path))]
+    data = path.read_bytes()
+    return [path, str(path), data, io.BytesIO(data), Image.open(path), np.asarray(Image.open(path))]
 
 
 def test_every_form_of_an_image_gives_the_commands_answer_in_silence(fecam, model, photos, capsys):
@@ -43,8 +45,8 @@ def test_an_image_is_the_same_one_in_any_form(model, photos):
     image.putalpha(128)
     (exif := Image.Exif())[0x0112] = 6  # to be turned
     image.save(path := Path("turned.png"), exif=exif)
-    (added,) = model.add([*forms(path)[:4], photos / "cat/001.png"], label="cat")
-    assert (added.added, added.repeated) == (2, 3)
+    (added,) = model.add([*forms(path)[:5], photos / "cat/001.png"], label="cat")
+    assert (added.added, added.repeated) == (2, 4)
     model.remove(Image.open(path), label="cat")
     assert model.add(path, label="cat")[0].added == 1
 

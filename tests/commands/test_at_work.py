@@ -166,3 +166,18 @@ def test_an_engineers_day(fecam, photos, tiny, graphs, lean_python):
         "model.add('wall.png', label='wall'); print(model.predict('wall.png')[0].label)",
     )
     assert (done.stdout, done.stderr) == ("wall\n", "")
+
+
+def test_a_damaged_graph_is_not_handed_over(fecam, run, graphs):
+    expected = fecam("predict photos/cat/000.png --json").json
+    for graph in graphs.glob("*.onnx"):
+        graph.write_bytes(graph.read_bytes()[:1000])
+    fecam("bundle handed")
+    assert fecam("predict photos/cat/000.png --json --run-dir handed").json == expected
+
+
+def test_skip_broken_passes_over_any_path_that_gives_no_image(fecam, run):
+    Path("empty").mkdir()
+    done = fecam("predict empty photos/cat/000.png nowhere.png --skip-broken --json")
+    assert [answer["label"] for answer in done.json] == ["cat"]
+    assert "skipped 2 broken images" in done.err

@@ -52,6 +52,17 @@ def test_classes_keep_to_their_precision_and_answers_may_leave_it(fecam, photos,
     assert "in int8" in fecam("combine exact", status=1).err
     assert "int8" not in fecam(f"{line} --run-dir exact").err
     assert "Answering in int8" in fecam(f"{line} --run-dir exact --int8").err
+    scored = [fecam(f"evaluate photos --json {flag}").json for flag in ("", "--no-int8")]
+    assert [each["backbone"].endswith(" in int8") for each in scored] == [True, False]
+    assert "name a folder" in fecam("evaluate --no-int8", status=2).err
+    fecam("bundle quick --int8 --run-dir exact")
+    assert fecam(f"{line} --run-dir quick").json == fecam(f"{line} --run-dir exact --int8").json
+
+
+def test_int8_that_cannot_run_is_refused_before_the_training(fecam, photos):
+    line = "run --dataset photos --backbone test_resnet --epochs 1 --int8 --amp"
+    assert "give --no-amp, or" in fecam(line, status=2).err
+    assert not Path("fecam-run/backbone.safetensors").exists()
 
 
 def test_balanced_weights_lie_on_their_steps_and_keep_their_sums():

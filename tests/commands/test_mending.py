@@ -80,7 +80,7 @@ def test_an_image_that_the_class_never_had_is_refused_and_nothing_changes(fecam,
     fecam("remove --label cat photos/cat/001.png")
     before = snapshot("fecam-run")
     assert (
-        "some are in 'dog'"
+        "look in 'dog'"
         in fecam("remove --label cat photos/cat/000.png photos/dog/000.png", status=1).err
     )
     assert "cat/001.png" in fecam("remove --label cat photos/cat/001.png", status=1).err
@@ -197,3 +197,21 @@ def test_taking_an_added_image_out_of_a_class_of_a_data_set_leaves_it_there(feca
         assert "lasts" not in fecam(f"remove --label cat spare/x/{name}").err
     assert_allclose(FeCAM.load(STATS).means_, mean, atol=1e-5)
     fecam("fit --force --tukey off")
+
+
+def test_a_class_stays_marked_after_a_merge_that_could_not_be_exact(fecam, photos, tiny):
+    fecam(f"add --label pet photos/cat photos/dog {tiny}")
+    fecam(f"add --label pet photos/cat photos/eel {tiny} --run-dir other")
+    assert "New images: 'pet' (10)" in fecam("combine other --force").err
+    fecam("rename pet beast/")
+    assert "an earlier merge" in fecam("remove --label beast photos/eel").err
+    fecam("forget beast")
+    fecam(f"add --label beast photos/cat photos/eel {tiny}")
+    assert "approximate" not in fecam("remove --label beast photos/eel").err
+
+
+def test_mending_warns_of_shared_images_and_similar_names(fecam, photos, tiny):
+    fecam(f"add photos {tiny}")
+    shutil.copytree("fecam-run", "copy")
+    assert "kept apart from 'dog'" in fecam("rename cat Dog").err
+    assert "'cat' has images that are also in 'Dog'" in fecam("combine copy").err

@@ -64,3 +64,12 @@ def test_float32_on_a_gpu_turns_tf32_off_for_its_own_work_alone():
 
 def test_mps_gets_no_channels_last_tensors():
     assert Hardware(torch.device("mps"), torch.float32).memory_format == torch.contiguous_format
+
+
+@pytest.mark.parametrize(("capability", "begun"), [((7, 5), "bfloat16"), ((8, 0), "float16")])
+def test_a_shard_takes_the_precision_of_its_job_and_says_if_that_is_slow(
+    gpu, caplog, capability, begun
+):
+    gpu(capability)
+    assert choose_hardware(Settings(), begun).precision == begun
+    assert ("slow" in caplog.text) == (begun == "bfloat16")

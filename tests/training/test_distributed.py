@@ -30,6 +30,7 @@ child = os.fork()
 os.environ.update(RANK=str(int(not child)), LOCAL_RANK="0", WORLD_SIZE="2")
 with distributed.process_group(Hardware(torch.device("cpu"), torch.float32)):
     time.sleep(4 * bool(child))  # as the first process does while it waits for the run's lock
+    distributed.wait_for_all()
     assert distributed.all_max(int(not child)) == 1
 sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))
 """

@@ -120,6 +120,7 @@ class Fit(Stage):
             features=store.header.identity,
             pending=tasks,
             added=kept.added if kept else {},
+            approximate=kept.approximate if kept else [],
             from_file=self.request.from_file("tasks"),
             edited=bool(kept or unrecorded or self.held.forgotten.digests),
             unrecorded=bool(unrecorded),
