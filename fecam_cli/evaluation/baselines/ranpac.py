@@ -60,6 +60,7 @@ class Ranpac(Baseline):
         """The ridge that best predicts a fifth of a task's samples from the others."""
         held, kept = np.split(self.rng.permutation(len(x)), [len(x) // 5])
         probes = self.view(x[held])
+        gram: Floats
         if len(kept) < RANPAC_WIDTH:
             h = self.view(x[kept])
             probes, gram, sums = probes @ h.T, (h @ h.T).T, targets[kept]
