@@ -59,14 +59,19 @@ class _Free(Encodes):
 
     feature_dim, batch_size = 768, 256
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    def __init__(self, network: Network, resizes: bool) -> None:
+        self.network, self._resizes, size = network, resizes, network.preprocessing.size
+        self._enlarged = np.ones((self.batch_size, size, size, 3), np.uint8)
+
+    def enlarges(self, side: int) -> bool:
+        return self._resizes
 
     def begin(self, pixels: Pixels) -> Pending:
-        return lambda: (np.ones((len(pixels), self.feature_dim), np.float32), None)
+        enlarged = self._enlarged[: len(pixels)] if self._resizes else None
+        return lambda: (np.ones((len(pixels), self.feature_dim), np.float32), enlarged)
 
 
-def _extracting(settings: Settings, run: Path) -> tuple[float, Preprocessing]:
+def _extracting(settings: Settings, resizes: bool, run: Path) -> tuple[float, Preprocessing]:
     """The seconds of `extract` from its first image to its synced store."""
     compute, began = Extraction.compute, []
 
@@ -75,7 +80,7 @@ def _extracting(settings: Settings, run: Path) -> tuple[float, Preprocessing]:
         compute(self, shard)
 
     with (
-        patch.object(extract, "new_encoder", lambda backbone, *_: _Free(backbone.network)),
+        patch.object(extract, "new_encoder", lambda backbone, *_: _Free(backbone.network, resizes)),
         patch.object(Extraction, "compute", timed),
     ):
         extract.extract(Request(Run(run), replace(settings, backbone=RESNET)))
@@ -99,15 +104,17 @@ def _decoding(images: list[ImageSource], how: Preprocessing) -> float:
 
 
 def with_a_free_network(inputs: Inputs) -> None:
+    cifar = Settings(dataset="cifar100", data_dir=str(inputs.data_dir))
     cases = {
-        "JPEGs": Settings(dataset=str(inputs.images("clothing"))),
-        "CIFAR's arrays": Settings(dataset="cifar100", data_dir=str(inputs.data_dir)),
+        "JPEGs": (Settings(dataset=str(inputs.images("clothing"))), False),
+        "CIFAR's arrays, enlarged by the device": (cifar, True),
+        "CIFAR's arrays, enlarged by Pillow": (cifar, False),
     }
-    for name, settings in cases.items():
+    for name, (settings, resizes) in cases.items():
         images = [i for split in open_dataset(settings).splits.values() for i in split.images_of()]
         rounds = []
         for _ in range(2):
-            seconds, how = _extracting(settings, inputs.scratch("overlap"))
+            seconds, how = _extracting(settings, resizes, inputs.scratch("overlap"))
             rounds.append((seconds, _decoding(images, how)))
         ours, alone = len(images) / np.min(rounds, axis=0)
         note(f"{name}: extract {ours:.0f}, decoding alone {alone:.0f} images/s")

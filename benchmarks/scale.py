@@ -69,8 +69,7 @@ def _seconds_to_copy(run: Run) -> float:
 
 
 def comparing_on_few_samples(inputs: Inputs) -> None:
-    least, every = _timed(
-        inputs, ["compare --methods deesil", "compare"], 10, 512, train=40, test=10
-    )
+    line = "compare --init-cls 2 --increment 2"
+    least, every = _timed(inputs, [f"{line} --methods deesil", line], 10, 512, train=40, test=10)
     # That baseline needs little beyond the libraries.
     check("memory of all methods, against one", every.peak_bytes / least.peak_bytes, most=2.5)

@@ -5,10 +5,10 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -88,9 +88,17 @@ def _read(path: Path, data: io.BytesIO | None = None) -> _Fitted:
         raise FecamError(f"{error}: restore it from a copy, or fit it again") from error
 
 
+def _with_later_fields(record: Any) -> Any:
+    """An unpickled dataclass, made anew so that the fields that it lacks have their defaults."""
+    if not is_dataclass(record):
+        return record
+    fields = {name: _with_later_fields(value) for name, value in vars(record).items()}
+    return cast(Any, type(record))(**fields)
+
+
 def _from_first_release(state: dict[str, Any]) -> _Fitted:
     """What a pickle of version 0.1 had learned. Its attributes are taken out of `state`."""
-    header = state.pop("_header")
+    header = _with_later_fields(state.pop("_header"))
     images, _ = state.pop("_fingerprints"), state.pop("classes_")
     classifier = replace(
         header.empty_classifier(),

@@ -74,7 +74,7 @@ def test_a_container_gives_the_features_of_its_folders_whole_or_in_shards(
 @pytest.mark.parametrize("form", FORMS)
 def test_an_extraction_resumes_within_a_container(fecam, folders, tiny, form, monkeypatch):
     pack(folders, Path("packed"), form)
-    batches, run = iter(range(3)), encoder.Encoder._run
+    batches, run = iter(range(3)), encoder.Encoder.begin
 
     def stopping(self, pixels):
         if next(batches, None) is None:
@@ -82,7 +82,7 @@ def test_an_extraction_resumes_within_a_container(fecam, folders, tiny, form, mo
         return run(self, pixels)
 
     with monkeypatch.context() as patch:
-        patch.setattr(encoder.Encoder, "_run", stopping)
+        patch.setattr(encoder.Encoder, "begin", stopping)
         fecam(f"extract --dataset packed {tiny} -b 5", status=1)
     assert "Resuming: 15 images already done" in fecam("extract").err
     fecam(f"extract --dataset folders {tiny} --run-dir plain")

@@ -63,6 +63,7 @@ def test_pickled_estimators_predict_learn_and_pickle_again(expected):
     x = pd.DataFrame(expected["estimators"]["x"])
     for model, scores in zip(models, expected["estimators"]["scores"], strict=True):
         assert_allclose(model.decision_function(x), scores, rtol=1e-5)
+        assert_allclose(pickle.loads(pickle.dumps(model)).decision_function(x), scores, rtol=1e-5)
         again = pickle.loads(pickle.dumps(model.partial_fit(x[:3], ["d"] * 3)))
         assert again.classes_.tolist() == list("abcd")
         assert again.feature_names_in_.tolist() == list(x)
