@@ -15,6 +15,7 @@ test: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q fecam_cli
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 # Needs CIFAR-100; see docs/performance.md.

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
@@ -88,17 +88,17 @@ def _read(path: Path, data: io.BytesIO | None = None) -> _Fitted:
         raise FecamError(f"{error}: restore it from a copy, or fit it again") from error
 
 
-def _with_later_fields(record: Any) -> Any:
-    """An unpickled dataclass, made anew so that the fields that it lacks have their defaults."""
+def _renewed(record: Any) -> Any:
+    """An unpickled dataclass with today's fields: those that it lacks have their defaults."""
     if not is_dataclass(record):
         return record
-    fields = {name: _with_later_fields(value) for name, value in vars(record).items()}
-    return cast(Any, type(record))(**fields)
+    known = vars(record).keys() & {each.name for each in fields(record)}
+    return cast(Any, type(record))(**{name: _renewed(getattr(record, name)) for name in known})
 
 
 def _from_first_release(state: dict[str, Any]) -> _Fitted:
     """What a pickle of version 0.1 had learned. Its attributes are taken out of `state`."""
-    header = _with_later_fields(state.pop("_header"))
+    header = _renewed(state.pop("_header"))
     images, _ = state.pop("_fingerprints"), state.pop("classes_")
     classifier = replace(
         header.empty_classifier(),

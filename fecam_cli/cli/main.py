@@ -6,6 +6,8 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -42,10 +44,17 @@ def _stopped(stop: interrupts.Interrupted) -> NoReturn:
     os._exit(stop.status)  # without waiting for threads that are deep in a library
 
 
-def execute(arguments: list[str] | None = None) -> int:
-    """Run one command line, and return its exit status."""
+@cache
+def _parser() -> Callable[..., object]:
+    from typer.main import get_command
+
     from fecam_cli.cli.commands import app
 
+    return get_command(app)
+
+
+def execute(arguments: list[str] | None = None) -> int:
+    """Run one command line, and return its exit status."""
     log.handlers, log.propagate = [NOTES], False
     NOTES.addressed = str
     # Pillow remarks on metadata that fecam does not use, and logs errors that it then raises.
@@ -54,7 +63,7 @@ def execute(arguments: list[str] | None = None) -> int:
     log.setLevel(logging.INFO if machine.rank() == 0 else logging.WARNING)
     try:
         try:
-            app(arguments, prog_name="fecam")
+            _parser()(arguments, prog_name="fecam")
         finally:
             sys.stdout.flush()  # a full disk or a closed pipe shows only now
     except SystemExit as done:
