@@ -86,7 +86,8 @@ def extraction(inputs: Inputs) -> None:
 
 def eight_bits(inputs: Inputs) -> None:
     os.environ["FECAM_GRAPH_DIR"] = str(inputs.scratch("graphs"))
-    for backbone, rival, least in ((VIT, "--no-amp", 2.2), (RESNET, "--amp", 1)):
+    fastest = "--amp" if _has_16_bits() else "--no-amp"  # imitated bfloat16 is no rival
+    for backbone, rival, least in ((VIT, "--no-amp", 2.2), (RESNET, fastest, 1)):
         flags = f"--backbone {backbone} --device cpu"
         few = _write_folders(inputs, "test", [2] * 2)
         first = fecam(f"extract --dataset {few} {flags} --int8", inputs.scratch("int8")).seconds
