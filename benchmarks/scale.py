@@ -44,6 +44,7 @@ def many_test_rows(inputs: Inputs) -> None:
         check(f"memory for ten times the rows, {line}", large.peak_bytes / small.peak_bytes, most=2)
     _, largest = _timed(inputs, lines[:2], 10_000, 64, train=5, test=20)
     check("GB for 10,000 classes and 200,000 rows", largest.peak_bytes / 1e9, most=2)
+    check("its time, for eight times the distances", largest.seconds / many[1].seconds, most=8)
 
 
 def adding_to_many_classes(inputs: Inputs) -> None:

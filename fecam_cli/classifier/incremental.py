@@ -27,6 +27,7 @@ Key = tuple[int, str]  # a task and one of its classes
 Fingerprints = NDArray[np.uint64]
 
 NO_IMAGES = np.empty(0, dtype=np.uint64)
+HELD_BYTES = 64 << 20  # of class models, from one block of rows to the next
 
 
 def loader(value: Value) -> Callable[[], Value]:
@@ -254,6 +255,19 @@ class IncrementalClassifier:
         shared, models = (whole := self.loaded()).class_models(backend)
         by_name = dict(zip(self.names, map(loader, models), strict=True))
         return replace(whole, models=by_name, shared=loader(shared))
+
+    def for_many_blocks(self, backend: Backend = NUMPY) -> Self:
+        """The same classifier, with as many of its models in memory as `HELD_BYTES` allows.
+
+        To read a small model again takes longer than to score a block of rows with it.
+        """
+        shared, models = self.class_models(backend)
+        held, room = dict(self.models), HELD_BYTES
+        for name, model in zip(self.names, models, strict=True):
+            if (room := room - sum(getattr(v, "nbytes", 0) for v in vars(model).values())) < 0:
+                break
+            held[name] = loader(model)
+        return replace(self, models=held, shared=loader(shared))
 
     def distances(
         self, features: Floats, backend: Backend = NUMPY, advance: Advance = lambda _: None

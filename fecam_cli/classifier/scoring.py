@@ -24,7 +24,7 @@ Advance = Callable[[int], None]  # is told of each further number of classes tha
 def row_blocks(rows: int, classes: int, feature_dim: int, backend: Backend = NUMPY) -> list[slice]:
     """Equal blocks of rows whose features and distances take a bounded memory.
 
-    The class models are read again for each block, so one is never too small to repay that.
+    Large class models are read again for each block, so one is never too small to repay that.
     """
     most = max(FLOATS_PER_BLOCK // (classes + 2 * feature_dim), CPU_ROWS)
     count = math.ceil(rows / (8 * most if backend.device else most))

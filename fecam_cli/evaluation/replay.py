@@ -114,7 +114,9 @@ class Evaluation:
         with progress.track("Scoring", work, "class models") as advance:
 
             def rank(step: int, watchers: Sequence[Watcher]) -> Ranking:
-                distances = partial(steps[step].distances, backend=backend, advance=advance)
+                many = len(self._blocks(step, backend)) > 1
+                then = steps[step].for_many_blocks(backend) if many else steps[step]
+                distances = partial(then.distances, backend=backend, advance=advance)
                 return self.rank(step, distances, backend, watchers)
 
             yield from (rank(step, ()) for step in range(len(earlier)))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fecam_cli.settings import METHODS
+from fecam_cli.store import stats
 from tests.material import blobs, distances, write_npz
 
 
@@ -105,9 +106,11 @@ def test_a_report_that_is_there_follows_the_results(fecam, imported):
 
 
 @pytest.mark.parametrize("method", ["fecam", "fecam-pooled --rank 4"])
+@pytest.mark.parametrize("held", [0, 3000, 10**6])
 def test_blocks_of_rows_give_the_result_and_the_distances_of_one(
-    fecam, imported, monkeypatch, method
+    fecam, imported, monkeypatch, method, held
 ):
+    monkeypatch.setattr("fecam_cli.classifier.incremental.HELD_BYTES", held)
     fecam(f"fit --method {method}")
     line = "evaluate --force --json --distances d.npy"
     whole, expected = fecam(line).json, np.load("d.npy")
@@ -116,6 +119,16 @@ def test_blocks_of_rows_give_the_result_and_the_distances_of_one(
     monkeypatch.setattr("fecam_cli.evaluation.replay.FLOATS_PER_PIECE", 50)
     assert fecam(line).json == whole
     np.testing.assert_allclose(np.load("d.npy"), expected, rtol=1e-5)
+
+
+def test_small_class_models_are_read_once_for_all_blocks(fecam, imported, monkeypatch):
+    fecam("fit")
+    reads, read = [], stats.model_from_record
+    monkeypatch.setattr(stats, "model_from_record", lambda record: reads.append(1) or read(record))
+    monkeypatch.setattr("fecam_cli.classifier.scoring.FLOATS_PER_BLOCK", 1)
+    monkeypatch.setattr("fecam_cli.classifier.scoring.CPU_ROWS", 17)
+    fecam("evaluate")
+    assert len(reads) == 10
 
 
 @pytest.mark.parametrize("method", ["fecam", "fecam-pooled"])
