@@ -113,7 +113,7 @@ def with_a_free_network(inputs: Inputs) -> None:
     for name, (settings, resizes) in cases.items():
         images = [i for split in open_dataset(settings).splits.values() for i in split.images_of()]
         rounds = []
-        for _ in range(2):
+        for _ in range(2 if settings is cifar else 8):  # short jobs vary more
             seconds, how = _extracting(settings, resizes, inputs.scratch("overlap"))
             rounds.append((seconds, _decoding(images, how)))
         ours, alone = len(images) / np.min(rounds, axis=0)
