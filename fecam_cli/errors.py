@@ -4,9 +4,20 @@ from collections.abc import Iterable
 
 
 class FecamError(ValueError):
-    """The job cannot go on. The command line prints the message and exits with `status`."""
+    """The job cannot go on. `cause` says why, and `remedy` says what to do about it.
 
-    status = 1
+    Both spell a setting as its flag (--img-size) and a command in backticks (`fecam undo`). Each
+    caller rewords those for its own user: see `fecam_cli.wording`.
+    """
+
+    status = 1  # the exit status of the command line
+
+    def __init__(self, cause: str, remedy: str | None = None) -> None:
+        super().__init__(cause)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.remedy}" if self.remedy else self.cause
 
 
 class UsageError(FecamError):
@@ -24,8 +35,8 @@ class MissingExtraError(FecamError):
 
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(
-            f"{feature} needs the optional '{extra}' extra: "
-            f'run pip install ".[{extra}]" in your clone of fecam'
+            f"{feature} needs the optional '{extra}' extra",
+            f'run pip install ".[{extra}]" in your clone of fecam',
         )
 
 

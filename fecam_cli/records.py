@@ -22,6 +22,11 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def hidden_name(name: str) -> str:
+    """Return the digest by which a run recognizes a class whose name it must not keep."""
+    return digest("forgotten", name)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
     """How an image becomes the network's input."""
@@ -38,11 +43,6 @@ class Preprocessing:
     levels: str | None = None  # which levels of a deep image are black and white
     draft: bool | None = None  # a large JPEG is decoded at a smaller scale
 
-    @property
-    def format_version(self) -> int:
-        """Of any file that records it. A reader of version 1 would pass over the later fields."""
-        return 2 if self.pad or self.bgr or self.levels or self.draft else 1
-
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
@@ -56,6 +56,14 @@ class Task:
         classes = [name for name in self.classes if name not in gone]
         shots = {name: ids for name, ids in self.shots.items() if name not in gone}
         return replace(self, classes=classes, shots=shots)
+
+    def hiding(self, gone: Container[str]) -> Self:
+        """Return a copy that has the `hidden_name` of each of these classes, and none of its shots.
+
+        A network that was trained on a forgotten class still has to be known as such.
+        """
+        classes = [hidden_name(name) if name in gone else name for name in self.classes]
+        return replace(self.without(gone), classes=classes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,11 +100,6 @@ class Network:
     @property
     def is_int8(self) -> bool:
         return self.precision == INT8
-
-    @property
-    def format_version(self) -> int:
-        later = self._variant or self.training.get("augment") == "mild" or self.adapted is not None
-        return 2 if later or self.is_int8 else self.preprocessing.format_version
 
     @property
     def is_unknown(self) -> bool:
@@ -158,15 +161,12 @@ class Source:
         draft = ["draft"] * bool(network.preprocessing.draft)
         return digest(self.samples, *network.definition, network.precision, *draft)
 
-    @property
-    def format_version(self) -> int:
-        return self.network.format_version if self.network else 1
-
-    def without(self, gone: Container[str]) -> Self:
-        """The same record, less the names of these classes."""
-        if not (self.network and (base := self.network.trained_on)):
+    def hiding(self, gone: Container[str]) -> Self:
+        """Return a copy whose network no longer names these classes among those it trained on."""
+        if self.network is None or self.network.trained_on is None:
             return self
-        return replace(self, network=replace(self.network, trained_on=base.without(gone)))
+        trained_on = self.network.trained_on.hiding(gone)
+        return replace(self, network=replace(self.network, trained_on=trained_on))
 
     def describe(self) -> str:
         return f"{self.dataset}, {self.network.describe() if self.network else 'imported'}"

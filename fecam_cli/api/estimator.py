@@ -237,7 +237,9 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         names = _names(values.tolist(), source.label_type)
         lessons = {name: (x[rows == index], NO_IMAGES) for index, name in enumerate(names)}
         header = header.with_formula(given, formula).with_added(lessons)
-        return self._adopt(_Fitted.of(header, classifier.with_formula(formula).learn(lessons)))
+        return self._adopt(
+            _Fitted.of(header, classifier.with_formula(formula).add_features(lessons))
+        )
 
     def forget(self, labels: ArrayLike) -> Self:
         """Become the classifier that never had this class, or these."""
@@ -284,7 +286,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
     def score_samples(self, X: ArrayLike) -> Floats:
         """How familiar each sample is, up to 0. Below −1, it is like none of the classes."""
         state = self._state
-        return -state.calibration().strangeness(self._distances(X, state)[1])
+        return -state.calibration().novelty(self._distances(X, state)[1])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `stats.h5`."""

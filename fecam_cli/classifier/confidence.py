@@ -42,7 +42,7 @@ class Calibration:
         weights = np.exp(-self.sharpness * margins)
         return weights / weights.sum(axis=1, keepdims=True)
 
-    def strangeness(self, distances: Floats) -> Floats:
+    def novelty(self, distances: Floats) -> Floats:
         """The least distance of each sample over the limit: above 1, it is unknown."""
         return distances.min(axis=1).astype(np.float64) / self.limit
 

@@ -57,7 +57,9 @@ class IncrementalClassifier:
     feature_dim: int
     tasks: Sequence[Task] = ()
     summaries: Mapping[Key, Summary] = field(default_factory=dict)  # all that each task brought
-    taught: Mapping[str, Summary] = field(default_factory=dict)  # the part that `learn` brought
+    taught: Mapping[str, Summary] = field(
+        default_factory=dict
+    )  # the part that `add_features` brought
     models: Mapping[str, Callable[[], ClassModel]] = field(default_factory=dict)  # those that hold
     shared: Callable[[], Floats | None] = NOTHING_SHARED  # S, which goes with `models`
 
@@ -124,25 +126,25 @@ class IncrementalClassifier:
         kept = self._changing({name for _, name in new})
         return replace(kept, tasks=[*self.tasks, *tasks], summaries={**self.summaries, **new})
 
-    def learn(self, classes: Mapping[str, tuple[Floats, Fingerprints]]) -> Self:
+    def add_features(self, classes: Mapping[str, tuple[Floats, Fingerprints]]) -> Self:
         """The classifier after these features. New classes make one new task."""
 
         def summarize(name: str, rows: Floats, fingerprints: Fingerprints) -> Summary:
             whole = partial(measure, name, rows, self.space)
             return Summary(partial(_truncated, whole, self.space.rank), fingerprints)
 
-        return self.teach({name: summarize(name, *each) for name, each in classes.items()})
+        return self.add_moments({name: summarize(name, *each) for name, each in classes.items()})
 
-    def take_in(self, other: "IncrementalClassifier") -> Self:
+    def copy_added_from(self, other: "IncrementalClassifier") -> Self:
         """The classifier after all that `other` was taught, in the steps in which it was."""
         other = other.with_formula(self.formula)  # of no higher rank
         steps: dict[int, dict[str, Summary]] = {}
         for name, tasks in other.appearances.items():
             if name in other.taught:
                 steps.setdefault(tasks[0], {})[name] = other.taught[name]
-        return reduce(lambda so_far, step: so_far.teach(step), steps.values(), self)
+        return reduce(lambda so_far, step: so_far.add_moments(step), steps.values(), self)
 
-    def teach(self, classes: Mapping[str, Summary]) -> Self:
+    def add_moments(self, classes: Mapping[str, Summary]) -> Self:
         """Merge samples of known classes into their last task, and make the others a new one."""
         new = {name: each for name, each in classes.items() if name not in self.appearances}
         check_class_count(len(self.appearances) + len(new), "the classifier")
@@ -170,7 +172,7 @@ class IncrementalClassifier:
         if len(fingerprints) == len(whole.fingerprints):
             return self.forget([name])
         if self.is_all_taught(name) or not self.was_taught(name, fingerprints):
-            return self.recast(name, name, less(whole))
+            return self.replace_class(name, name, less(whole))
         assert taught is not None
         key, others = (self.appearances[name][-1], name), {**self.taught, name: less(taught)}
         if not len(others[name].fingerprints):
@@ -184,11 +186,11 @@ class IncrementalClassifier:
         return name in self.taught and len(self.taught[name].fingerprints) == size
 
     def was_taught(self, name: str, fingerprints: Fingerprints) -> bool:
-        """Whether all these images of a class came from `learn`."""
+        """Whether all these images of a class came from `add_features`."""
         known = self.taught[name].fingerprints if name in self.taught else NO_IMAGES
         return bool(np.isin(fingerprints, known).all())
 
-    def recast(self, old: str, new: str, summary: Summary) -> Self:
+    def replace_class(self, old: str, new: str, summary: Summary) -> Self:
         """The classifier with `new`, which counts as taught, in the place of `old`."""
         first = self.appearances[old][0]
         tasks = [task.without([old]) for task in self.tasks]

@@ -177,7 +177,10 @@ def teach(
     A `new_backbone`, adapted on these images, is taken back with them.
     """
     old = held.stats_file.classifier if held.stats_file else header.empty_classifier()
-    classifier, header = old.with_formula(header.formula).learn(lessons), header.with_added(lessons)
+    classifier, header = (
+        old.with_formula(header.formula).add_features(lessons),
+        header.with_added(lessons),
+    )
     images = counted(sum(len(features) for features, _ in lessons.values()), "image")
     step = f"the adding of {images} to {some(lessons)}" if lessons else None
     step = step or ("the lowering of the rank" if classifier.space != old.space else None)

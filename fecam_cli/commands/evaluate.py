@@ -95,9 +95,7 @@ def _on_images(
 
     def answer(piece: Floats) -> None:
         chances = calibration.probabilities(piece)
-        pieces.append(
-            (piece.argmin(axis=1), chances.max(axis=1), calibration.strangeness(piece) > 1)
-        )
+        pieces.append((piece.argmin(axis=1), chances.max(axis=1), calibration.novelty(piece) > 1))
 
     with _saving_distances(distances, names, test) as saving:
         backend = evaluation.backend(settings.device)

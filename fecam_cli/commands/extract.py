@@ -17,7 +17,7 @@ from fecam_cli.run.protocol import plan_as_typed
 from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import FeaturesHeader
-from fecam_cli.store.parts import Job
+from fecam_cli.store.parts import ExtractionJob
 from fecam_cli.store.transaction import sole_writer
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def _prepare(current: Plan) -> "Extraction":
         versions={"torch": str(torch.__version__), "timm": timm.__version__},
     )
     shards = int(settings.shard.split("/")[1]) if settings.shard else machine.world_size()
-    job = Job(header=header.without(gone), shards=shards)
+    job = ExtractionJob(header=header.without(gone), shards=shards)
     return Extraction(job, held.parts, splits, encoder, settings)
 
 
@@ -84,7 +84,7 @@ class _OvertakenError(Exception):
     """Another shard has begun the same extraction meanwhile, in the precision of its hardware."""
 
 
-def _join(first: Plan, job: Job) -> bool:
+def _join(first: Plan, job: ExtractionJob) -> bool:
     """Begin the job or join it, unless another process has done it since the `first` plan."""
     with plan(first.request) as now:
         held, theirs = now.held, now.held.job and now.held.job.header

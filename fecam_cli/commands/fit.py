@@ -45,7 +45,7 @@ def fit(request: Request) -> None:
                 classifier, store.train, goal.tasks[done:], backend, old.taught
             )
         if stage.is_anew:
-            classifier = classifier.take_in(old)
+            classifier = classifier.copy_added_from(old)
 
         loss = stage.verdict.loss
         with held.changing(loss and f"the fit that dropped {loss}") as change:

@@ -25,7 +25,7 @@ def rename(request: Request, typed: str, wanted: str) -> None:
         if new == old:
             log.info("'%s' has that name already", old)
         elif new not in classifier.appearances:
-            renamed = classifier.recast(old, new, classifier.summary(old))
+            renamed = classifier.replace_class(old, new, classifier.summary(old))
             commit(
                 plan.held,
                 renamed,

@@ -49,12 +49,12 @@ def _train(stage: TrainBase) -> CheckpointHeader | None:
         with suppress(*[DamagedFileError] * request.force):
             begun = read_checkpoint(run.training)
 
-    from fecam_cli.training.job import Job  # torch takes seconds to import
+    from fecam_cli.training.job import TrainingJob  # torch takes seconds to import
 
     def keep(header: CheckpointHeader, state: Tensors) -> None:
         write_file(run.training, encode_checkpoint(header, state))
 
-    finished = Job(
+    finished = TrainingJob(
         dataset=dataset,
         task=base,
         samples=samples,

@@ -11,7 +11,7 @@ from fecam_cli.run.request import Request
 log = logging.getLogger(__name__)
 
 
-def _last_step(plan: Plan) -> history.Step:
+def _last_step(plan: Plan) -> history.HistoryStep:
     if step := history.last_step(plan.request.run):
         return step
     raise FecamError(

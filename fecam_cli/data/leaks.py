@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from fecam_cli.errors import FecamError, some
-from fecam_cli.records import Network, Task
+from fecam_cli.records import Network, Task, hidden_name
 from fecam_cli.settings import Settings
 
 
@@ -24,7 +24,7 @@ def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
         for task in tasks[1:]
         if None in (task.domain, seen.domain) or task.domain == seen.domain
         for name in task.classes
-        if name in trained
+        if name in trained or hidden_name(name) in trained
     ]
     if leaked:
         own = Settings.recorded(network.training).only("tasks")
@@ -38,7 +38,7 @@ def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
 def check_split(base: Task, trained: Settings, data: Settings, classes: Collection[str]) -> None:
     """Refuse a split that puts training images of the backbone among the test images."""
     own = Settings(test_fraction=trained.test_fraction, split_seed=trained.split_seed)
-    same_data = base.classes and set(base.classes).issubset(classes)
+    same_data = base.classes and set(base.classes) <= {*classes, *map(hidden_name, classes)}
     if same_data and data.test_fraction and own.over(data) != data:
         raise LeakError(
             "the backbone was trained on another split of these images, so it has seen some of "

@@ -54,7 +54,9 @@ def cross_validate(old: IncrementalClassifier, new: Mapping[str, Floats]) -> dic
         if not held_out:
             continue
         kept = {name: rows[folds[name] != fold] for name, rows in new.items()}
-        model = old.learn({name: (rows, NO_IMAGES) for name, rows in kept.items() if len(rows)})
+        model = old.add_features(
+            {name: (rows, NO_IMAGES) for name, rows in kept.items() if len(rows)}
+        )
         model = model.in_memory()
         names, sharpness = model.names, calibrate(model, model.distances).sharpness
         columns = {name: column for column, name in enumerate(names)}

@@ -14,13 +14,13 @@ from fecam_cli.store.features import FeatureStore
 
 
 @dataclass(frozen=True)
-class Validation:
+class ValidationRows:
     features: Floats
     labels: list[str]
     held_out: Indices | None  # their rows in the training split, unless they have their own
 
 
-def validation_rows(store: FeatureStore, tasks: Sequence[Task], seed: int) -> Validation:
+def validation_rows(store: FeatureStore, tasks: Sequence[Task], seed: int) -> ValidationRows:
     """The data's own validation rows of these tasks' classes, or else some of its training rows."""
     split, rows = store.train, np.empty(0, dtype=np.int64)
     if store.val:
@@ -35,4 +35,4 @@ def validation_rows(store: FeatureStore, tasks: Sequence[Task], seed: int) -> Va
             "no class has a training sample to spare: give the data a validation split"
         )
     labels = [store.header.class_names[label] for label in split.samples.labels[rows]]
-    return Validation(split.features(rows), labels, rows if split is store.train else None)
+    return ValidationRows(split.features(rows), labels, rows if split is store.train else None)

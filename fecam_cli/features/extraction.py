@@ -19,7 +19,7 @@ from fecam_cli.errors import FecamError, counted
 from fecam_cli.features.embedding import Embedded, Encodes, embed, list_skipped
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import BLOCK_ROWS, Features, FeaturesHeader, Skipped, Splits
-from fecam_cli.store.parts import Job, Parts
+from fecam_cli.store.parts import ExtractionJob, Parts
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ ROWS_PER_PART = 32_768
 
 @dataclass(frozen=True)
 class Extraction:
-    job: Job
+    job: ExtractionJob
     parts: Parts
     splits: Mapping[str, Samples]
     encoder: Encodes

@@ -116,6 +116,7 @@ class Result:
     sources: list[str] = field(default_factory=list)  # in `table`, the runs and logs of the row
     published: Published | None = None
     dataset: str = ""
+    folder: str | None = None  # where the labelled images lie, if those were scored
     backbone: str = ""  # the weights really used, or "imported"
     tasks: list[list[str]] = field(default_factory=list)  # each task's class names
     class_order: list[int] = field(default_factory=list)  # their original labels, in that order

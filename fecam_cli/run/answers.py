@@ -46,8 +46,8 @@ class Predictor:
 
     def answers(self, paths: Sequence[str], features: Floats, top: int) -> list[Prediction]:
         matrix, answers = self.distances(features), []
-        strangeness = self.calibration.strangeness(matrix).tolist()
-        for path, own, strange in zip(paths, matrix, strangeness, strict=True):
+        novelty = self.calibration.novelty(matrix).tolist()
+        for path, own, strange in zip(paths, matrix, novelty, strict=True):
             (chance,) = self.calibration.probabilities(own[None])
             order = np.argsort(own, kind="stable")[:top]
             nearest = [Candidate(self.names[k], float(own[k]), float(chance[k])) for k in order]

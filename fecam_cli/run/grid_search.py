@@ -13,7 +13,7 @@ from fecam_cli.classifier.backend import scoring_backend
 from fecam_cli.classifier.formula import Formula, Space, resolve
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.errors import FecamError, UsageError
-from fecam_cli.evaluation.validation import Validation
+from fecam_cli.evaluation.validation import ValidationRows
 from fecam_cli.records import Task
 from fecam_cli.run.protocol import learn_tasks
 from fecam_cli.settings import Settings, flag, show
@@ -69,7 +69,7 @@ def score_grid(
     formulas: Mapping[Formula, Space],
     store: FeatureStore,
     tasks: Sequence[Task],
-    rows: Validation,
+    rows: ValidationRows,
     device: str | None,
 ) -> Iterator[tuple[Formula, GridPoint]]:
     """Score each formula. Those that share a space share one measuring of the moments."""

@@ -19,7 +19,7 @@ _STEP = "step.json"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class HistoryStep:
     description: str  # completes "takes back …"
     kept: list[str]  # paths from the run directory
     absent: list[str]  # those that did not exist yet
@@ -34,10 +34,10 @@ def _folders(run: Run) -> list[Path]:
     return sorted(folders, key=lambda folder: int(folder.name))
 
 
-def last_step(run: Run) -> Step | None:
+def last_step(run: Run) -> HistoryStep | None:
     for folder in _folders(run)[-1:]:
         try:
-            step = msgspec.json.decode((folder / _STEP).read_bytes(), type=Step)
+            step = msgspec.json.decode((folder / _STEP).read_bytes(), type=HistoryStep)
         except msgspec.DecodeError as error:
             raise DamagedFileError(folder, error) from error
         if missing := [name for name in step.kept if not (folder / name).is_file()]:
@@ -66,7 +66,7 @@ def record(
     kept = [file for file in files if file.exists()]
     for file in kept:
         change.link(file, folder / names[file])
-    step = Step(
+    step = HistoryStep(
         description=description,
         kept=[names[file] for file in kept],
         absent=[names[file] for file in names if file not in kept],
@@ -81,7 +81,7 @@ def record(
             change.remove(old)
 
 
-def take_back(run: Run, change: Transaction, step: Step) -> None:
+def take_back(run: Run, change: Transaction, step: HistoryStep) -> None:
     """Put back the files of the last step, and drop it."""
     *earlier, folder = _folders(run)
     for name in step.kept:

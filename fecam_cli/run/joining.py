@@ -50,5 +50,5 @@ def joined(
             new = np.setdiff1d(other.fingerprints, classifier.summary(name).fingerprints)
             lessons[name] = Summary(loader(other.moments().thinned(len(new))), new)
         elif lacks_some:
-            classifier = classifier.recast(name, name, other)
-    return classifier.teach(lessons) if lessons else classifier
+            classifier = classifier.replace_class(name, name, other)
+    return classifier.add_moments(lessons) if lessons else classifier

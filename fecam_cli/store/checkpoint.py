@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,16 @@ from safetensors.numpy import save
 from fecam_cli.errors import counted
 from fecam_cli.records import Network, Preprocessing, Task, digest
 from fecam_cli.store.files import DamagedFileError, check_version
+from fecam_cli.store.migrate import upgrade_header
 
 FORMAT = "fecam-checkpoint"
-VERSION = 2  # the newest; a file has the oldest that can hold it
+VERSION = 3
 
 Tensors = Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Validation:
+class AdapterScores:
     """The accuracy of `fecam-pooled` on images of the base task that adapters do not train on."""
 
     images: int
@@ -42,12 +43,13 @@ class CheckpointHeader:
     preprocessing: Preprocessing
     architecture: str | None = None  # if another stood in for the one that `backbone` names
     base: Network | None = None  # the pretrained network that the training started from
-    validation: Validation | None = None
+    validation: AdapterScores | None = None
     left_frozen: str | None = None  # why there are no adapters, though they were asked for
     steps: int = 0  # optimizer steps taken
     epochs: int = 0  # whole epochs among them
     head_accuracy: float | None = None
-    weights: str = ""  # digest of the tensors, and of the weights that they adapt
+    weights: str = ""  # the network's identity: the checksum that the file was first written with
+    checksum: str = ""  # digest of the tensors, and of the weights that they adapt
 
     @property
     def adapts(self) -> Network | None:
@@ -73,10 +75,10 @@ def _digest_weights(header: CheckpointHeader, tensors: Tensors) -> str:
 def encode_checkpoint(header: CheckpointHeader, tensors: Tensors) -> bytes:
     # safetensors silently scrambles arrays that are not in C order.
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    fields = msgspec.to_builtins(header) | {"weights": _digest_weights(header, tensors)}
-    text = msgspec.json.encode(fields).decode()
-    version = str(2 if header.base else header.preprocessing.format_version)
-    metadata = {"format": FORMAT, "version": version, "header": text, "sum": digest(text)}
+    checksum = _digest_weights(header, tensors)
+    header = replace(header, weights=header.weights or checksum, checksum=checksum)
+    text = msgspec.json.encode(header).decode()
+    metadata = {"format": FORMAT, "version": str(VERSION), "header": text, "sum": digest(text)}
     return save(tensors, metadata)
 
 
@@ -104,7 +106,9 @@ def _header(path: Path, metadata: dict[str, str]) -> CheckpointHeader:
     check_version(path, int(metadata["version"]), VERSION)
     if metadata["sum"] != digest(metadata["header"]) or metadata["version"] == "0":
         raise DamagedFileError(path, "its header fails its checksum")
-    return msgspec.json.decode(metadata["header"], type=CheckpointHeader)
+    fields = msgspec.json.decode(metadata["header"])
+    fields = upgrade_header(FORMAT, int(metadata["version"]), fields)
+    return msgspec.convert(fields, CheckpointHeader)
 
 
 def read_checkpoint_header(path: Path) -> CheckpointHeader:
@@ -116,6 +120,6 @@ def read_checkpoint(path: Path) -> tuple[CheckpointHeader, Tensors]:
     with _opened(path) as file:
         header = _header(path, file.metadata() or {})
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    if _digest_weights(header, tensors) != header.weights:
+    if _digest_weights(header, tensors) != header.checksum:
         raise DamagedFileError(path, "its weights fail their checksum")
     return header, tensors

@@ -20,7 +20,7 @@ from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.transaction import NEXT, Transaction
 
 FORMAT = "fecam-features"
-VERSION = 2  # the newest; a file has the oldest that can hold it
+VERSION = 3
 REQUIRED_SPLITS = ("train", "test")
 PARTS = ".parts"  # the folder of an unfinished extraction
 BLOCK_ROWS = 8192
@@ -60,7 +60,7 @@ class FeaturesHeader:
         return replace(
             self,
             identity=digest(self.source.identity, names),
-            source=self.source.without(gone),
+            source=self.source.hiding(gone),
             class_names=names,
             skipped=[each for each in self.skipped if each.label not in gone],
         )
@@ -78,12 +78,11 @@ def write_store(
     sizes = {split: len(samples) for split, (samples, _) in splits.items()}
     val_size = sizes.pop("val", 0)
     header = replace(header, source=replace(header.source, sizes=sizes), val_size=val_size)
-    version = header.source.format_version
     change.remove(folder / PARTS)
     if "val" not in splits:
         change.remove(folder / "val.h5")
     for split, (samples, blocks) in splits.items():
-        with hdf5.creating(change.stage(folder / f"{split}.h5"), FORMAT, version, header) as file:
+        with hdf5.creating(change.stage(folder / f"{split}.h5"), FORMAT, VERSION, header) as file:
             hdf5.put(file, "class_names", encode(header.class_names))
             for name, dataset in DATASETS.items():
                 if (column := getattr(samples, name)) is not None:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fecam_cli.data.samples import encode
 from fecam_cli.errors import FecamError
 from fecam_cli.store.files import DamagedFileError, check_version
+from fecam_cli.store.migrate import upgrade_header
 
 Header = TypeVar("Header")
 
@@ -124,13 +125,14 @@ class Reader:
     """An open file whose every fault becomes one clear message."""
 
     def __init__(self, path: Path, kind: str, version: int, data: IO[bytes] | None = None) -> None:
-        self.path = path
+        self.path, self.kind = path, kind
         with self.checked():
             self.file = h5py.File(data or path, "r", locking=False, rdcc_nbytes=0)
             found = self.file.attrs.get("format")
             if not isinstance(found, bytes) or found.decode() != kind:
                 raise DamagedFileError(path, f"it is not a {kind} file")
-            check_version(path, int(self.file.attrs["version"]), version)
+            self.version = int(self.file.attrs["version"])
+            check_version(path, self.version, version)
 
     @contextmanager
     def checked(self, owner: str | None = None) -> Iterator[None]:
@@ -145,7 +147,8 @@ class Reader:
 
     def read_header(self, kind: type[Header]) -> Header:
         with self.checked():
-            return msgspec.json.decode(bytes(self.file["header"][0]), type=kind)
+            fields = msgspec.json.decode(bytes(self.file["header"][0]))
+            return msgspec.convert(upgrade_header(self.kind, self.version, fields), kind)
 
     def array(self, name: str) -> NDArray[Any]:
         with self.checked():

@@ -19,11 +19,11 @@ from fecam_cli.store.features import PARTS, Features, FeaturesHeader
 from fecam_cli.store.files import DamagedFileError, explained_writing, remove, replacing
 
 FORMAT = "fecam-part"
-VERSION = 2  # the newest; a job has the oldest that can hold it
+VERSION = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class ExtractionJob:
     """What an unfinished extraction is to make."""
 
     header: FeaturesHeader  # of the store to be
@@ -51,18 +51,18 @@ class Parts:
         self.folder = store / PARTS
         self.job_file = self.folder / "plan.h5"
 
-    def job(self) -> Job | None:
+    def job(self) -> ExtractionJob | None:
         try:
             reader = hdf5.Reader(self.job_file, FORMAT, VERSION)
         except FileNotFoundError:
             return None
         with reader:
-            return reader.read_header(Job)
+            return reader.read_header(ExtractionJob)
 
-    def begin(self, job: Job) -> None:
+    def begin(self, job: ExtractionJob) -> None:
         with (
             replacing(self.job_file) as temporary,
-            hdf5.creating(temporary, FORMAT, job.header.source.format_version, job),
+            hdf5.creating(temporary, FORMAT, VERSION, job),
         ):
             pass
 
@@ -73,25 +73,25 @@ class Parts:
 
     def add(
         self,
-        job: Job,
+        job: ExtractionJob,
         start: int,
         features: Features,
         fingerprints: NDArray[Any],
         faults: list[str],
     ) -> None:
         path = self.folder / f"{job.header.identity}-{start}-{start + len(features)}.h5"
-        with replacing(path) as temporary, hdf5.creating(temporary, FORMAT, 1, {}) as file:
+        with replacing(path) as temporary, hdf5.creating(temporary, FORMAT, VERSION, {}) as file:
             hdf5.put(file, "features", features)
             hdf5.put(file, "least", features.min(axis=1))
             hdf5.put(file, "fingerprints", fingerprints)
             hdf5.put(file, "faults", encode(faults))
 
-    def _done(self, job: Job) -> list[Part]:
+    def _done(self, job: ExtractionJob) -> list[Part]:
         paths = self.folder.glob(f"{job.header.identity}-*.h5")
         parts = [Part(range(*map(int, path.stem.split("-")[1:])), path) for path in paths]
         return sorted(parts, key=lambda part: part.rows.start)
 
-    def missing(self, job: Job, wanted: range | None = None) -> list[range]:
+    def missing(self, job: ExtractionJob, wanted: range | None = None) -> list[range]:
         """The gaps among the `wanted` rows, or among all."""
         wanted = range(job.rows) if wanted is None else wanted
         gaps, reached = [], wanted.start
@@ -100,7 +100,7 @@ class Parts:
             reached = max(reached, part.rows.stop)
         return [gap for gap in [*gaps, range(reached, wanted.stop)] if gap]
 
-    def missing_shards(self, job: Job) -> list[str]:
+    def missing_shards(self, job: ExtractionJob) -> list[str]:
         count, gaps = job.shards, self.missing(job)
         shards = [job.shard(index, count) for index in range(count if count > 1 else 0)]
         return [
@@ -109,12 +109,12 @@ class Parts:
             if any(max(gap.start, shard.start) < min(gap.stop, shard.stop) for gap in gaps)
         ]
 
-    def describe_missing(self, job: Job) -> str:
+    def describe_missing(self, job: ExtractionJob) -> str:
         if shards := self.missing_shards(job):
             return f"missing shards: {', '.join(shards)}"
         return f"{sum(map(len, self.missing(job))):,} of {job.rows:,} images are left"
 
-    def read(self, job: Job, name: str, wanted: range) -> Iterator[NDArray[Any]]:
+    def read(self, job: ExtractionJob, name: str, wanted: range) -> Iterator[NDArray[Any]]:
         """One array's `wanted` rows, in blocks. Parts made with other shard counts may overlap."""
         reached = wanted.start
         for part in self._done(job):
@@ -131,5 +131,5 @@ class Parts:
             yield block[reached - part.rows.start : stop - part.rows.start]
             reached = stop
 
-    def column(self, job: Job, name: str) -> NDArray[Any]:
+    def column(self, job: ExtractionJob, name: str) -> NDArray[Any]:
         return np.concatenate(list(self.read(job, name, range(job.rows))))

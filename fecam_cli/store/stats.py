@@ -27,7 +27,7 @@ from fecam_cli.store import hdf5
 from fecam_cli.store.files import explained_writing
 
 FORMAT = "fecam-stats"
-VERSION = 2  # the newest; a file has the oldest that can hold it
+VERSION = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +57,6 @@ class StatsHeader:
     def identity(self) -> str:
         formula = {k: v for k, v in vars(self.formula).items() if k != "rank" or v}  # as in 0.1
         return digest(msgspec.to_builtins([formula, self.features, self.tasks, self.added]))
-
-    @property
-    def format_version(self) -> int:
-        return 2 if self.space.rank else self.source.format_version
 
     def describe(self) -> str:
         fitted, classes = len(self.tasks), counted(len(self.class_names), "class")
@@ -94,7 +90,7 @@ class StatsHeader:
         """The header after these classes have been forgotten."""
         return replace(
             self,
-            source=self.source.without(gone),
+            source=self.source.hiding(gone),
             pending=[rest for task in self.pending if (rest := task.without(gone)).classes],
             added={name: mark for name, mark in self.added.items() if name not in gone},
             approximate=[name for name in self.approximate if name not in gone],
@@ -238,9 +234,7 @@ def write_stats(
             stack.enter_context(base.checked())
             stack.enter_context(explained_writing(base.path))
         file = stack.enter_context(
-            hdf5.creating(
-                target, FORMAT, header.format_version, header, base.path if base else None
-            )
+            hdf5.creating(target, FORMAT, VERSION, header, base.path if base else None)
         )
         hdf5.put(file, "class_names", encode(numbers))
         written = _put_summaries(file, "moments", summaries, classifier.feature_dim, base)

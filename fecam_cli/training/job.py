@@ -22,7 +22,7 @@ from fecam_cli.features.hardware import Hardware, choose_hardware
 from fecam_cli.features.layers import with_layers
 from fecam_cli.records import GOOGLE_VIT, Preprocessing, Task
 from fecam_cli.settings import Settings
-from fecam_cli.store.checkpoint import CheckpointHeader, Tensors, Validation
+from fecam_cli.store.checkpoint import AdapterScores, CheckpointHeader, Tensors
 from fecam_cli.training import adaptation, batches, distributed
 from fecam_cli.training.probing import Probe
 from fecam_cli.training.start import Start, starting_point
@@ -111,7 +111,7 @@ def _head_accuracy(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class TrainingJob:
     dataset: Dataset
     task: Task
     samples: str  # digest of the task's training samples
@@ -142,7 +142,7 @@ class Job:
             architecture=GOOGLE_VIT if start.base and start.base.name == GOOGLE_VIT else None,
             base=start.base,
         )
-        header = replace(header, given=self.given.given())
+        header = replace(header, given=self.given.given(), weights="")  # they are yet to be trained
         finished = (self._adapt if header.adapts else self._train_all)(start, header, train)
         return finished if machine.rank() == 0 else None
 
@@ -179,7 +179,7 @@ class Job:
         tensors = adaptation.weakened(trainer.weights(), len(train.by_class), len(train))
         adapters.merge(start.module.cpu(), updates_in(tensors))
         accuracy = Probe.of(network, train, settings).accuracy(validation)
-        scores = Validation(images=len(validation), frozen=frozen, adapted=accuracy)
+        scores = AdapterScores(images=len(validation), frozen=frozen, adapted=accuracy)
         header = replace(header, validation=scores)
         outcome = f"{scores.adapted:.1f}% on {images}, against {scores.frozen:.1f}% without them"
         if scores.adapted <= scores.frozen:

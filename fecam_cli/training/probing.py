@@ -53,7 +53,7 @@ class Probe:
         formula, space = resolve(Settings(method="fecam-pooled"), non_negative)
         classifier = IncrementalClassifier(
             formula=formula, space=space, feature_dim=self.encoder.feature_dim
-        ).learn({name: (rows, NO_IMAGES) for name, rows in self.features.items()})
+        ).add_features({name: (rows, NO_IMAGES) for name, rows in self.features.items()})
         samples, features = embed_samples(validation, self.encoder, self.settings)
         answers = classifier.nearest(features)
         return 100 * float((answers == np.array(samples.class_names)[samples.labels]).mean())

@@ -23,11 +23,6 @@ def scores(model):
     return -model.decision_function(QUERIES)
 
 
-def version(path="fecam-run/stats.h5"):
-    with h5py.File(path, locking=False) as file:
-        return file.attrs["version"]
-
-
 @pytest.mark.parametrize("rank", [1, 4, 24, 100])
 @pytest.mark.parametrize("most", [3, 12, 30])
 def test_the_ranked_method_matches_its_description(rank, most):
@@ -68,12 +63,11 @@ def test_stored_moments_give_any_lower_rank_without_their_features(fecam, import
     fecam(f"fit {POOLED} --rank 2 --features fecam-run/features --run-dir direct")
     expected = distances(fecam, "--run-dir direct")
     fecam(f"fit {POOLED}")
-    assert version() == 1
     assert_allclose(distances(fecam, "--rank 2"), expected, rtol=1e-5)
     (imported / "features").rename("elsewhere")
     for rank in (5, 2):
         fecam(f"fit --force --rank {rank}")
-    assert (version(), FeCAM.load(imported / "stats.h5").rank) == (2, 2)
+    assert FeCAM.load(imported / "stats.h5").rank == 2
     assert "needs the features" in fecam("fit --force --rank 3", status=1).err
     (imported.parent / "elsewhere").rename(imported / "features")
     assert_allclose(distances(fecam), expected, rtol=1e-5)
