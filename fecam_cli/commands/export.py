@@ -38,6 +38,8 @@ def export(request: Request, path: Path) -> None:
     with Contents(request) as held:
         stats = held.require_stats()
         held.check_output(path)
+        if path.exists() and not request.force:
+            raise UsageError(f"{path} exists already", "add --force to replace it")
         network, names = require(stats.header.source.network), stats.header.class_names
         if network.name == ONNX:
             raise FecamError(

@@ -53,7 +53,8 @@ class Run:
         names |= {f"{split}.h5" for split in SPLITS}
         folders, real = (self.features, self.history, self.earlier_results), path.resolve()
         inside = any(real.is_relative_to(folder.resolve()) for folder in folders)
-        return inside or not names.isdisjoint((path.name, real.name))
+        is_graph = real.match("network-*.onnx") and real.with_name(self.stats.name).exists()
+        return inside or is_graph or not names.isdisjoint((path.name, real.name))
 
     def command_line(self, command: str) -> str:
         """A command as it is to be typed: with `--run-dir`, if this run needs it."""
