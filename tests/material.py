@@ -160,3 +160,9 @@ def compile_latex(tables, preamble=""):
     assert done.returncode == 0, done.stdout
     assert "Overfull" not in done.stdout, done.stdout
     return done.stdout
+
+
+def files_with(folder, *traces):
+    """The files of a run that hold any of these texts or bytes."""
+    needles = [each.encode() if isinstance(each, str) else each for each in traces]
+    return [path for path, data in snapshot(folder).items() if any(n in data for n in needles)]

@@ -19,6 +19,7 @@ from fecam_cli.data.images import as_shown
 from fecam_cli.data.samples import ImageBytes, Pixels, Sample, Samples
 from fecam_cli.errors import FecamError
 from fecam_cli.run.answers import Follower, Prediction
+from fecam_cli.run.class_names import class_to_teach
 from fecam_cli.run.contents import open_stats
 from fecam_cli.run.directory import Run
 from fecam_cli.run.plan import recovering
@@ -140,7 +141,9 @@ class ImageClassifier:
         request = replace(self._request(), flags=replace(self._settings, adapt=adapt or None))
         with recovering(request):
             if label is not None:
-                return add(request, self._samples(images, _checked(label), request))
+                return add(
+                    request, self._samples(images, class_to_teach(label, self.classes), request)
+                )
             if not (paths := _listed(images)) or not all(
                 isinstance(p, str | os.PathLike) for p in paths
             ):

@@ -437,6 +437,15 @@ def undo(request: "Request") -> None:
 
 
 @command()
+@takes()
+def redo(request: "Request") -> None:
+    """Bring back the step that `undo` took back."""
+    from fecam_cli.commands.undo import undo
+
+    undo(request, redo=True)
+
+
+@command()
 @takes("checkpoint", "answers")
 def export(request: "Request", file: Annotated[Path, typer.Argument(metavar="FILE.onnx")]) -> None:
     """Write the backbone and the classifier as one ONNX graph."""

@@ -5,7 +5,7 @@ from typing import Any
 from typer.core import TyperGroup
 
 JOBS = {
-    "Teach it your photos": ("add", "remove", "rename", "combine", "forget", "undo"),
+    "Teach it your photos": ("add", "remove", "rename", "combine", "forget", "undo", "redo"),
     "Put it to work": ("predict", "serve", "bundle", "export"),
     "Run the four stages": ("train-base", "extract", "fit", "evaluate", "run", "status"),
     "Prepare a run": ("init", "inspect", "fetch", "import"),

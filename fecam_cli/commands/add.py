@@ -13,15 +13,14 @@ from fecam_cli.classifier.backend import fitting_backend
 from fecam_cli.classifier.incremental import Fingerprints, IncrementalClassifier
 from fecam_cli.commands.train_base import train_base
 from fecam_cli.data.catalog import find_images, labelled_images
-from fecam_cli.data.folders import class_name
 from fecam_cli.data.readers import find_reader
 from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
 from fecam_cli.evaluation.cross_validation import Review, cross_validate
 from fecam_cli.features.embedding import Encodes, embed_samples
 from fecam_cli.records import Network, Source
+from fecam_cli.run.class_names import class_to_teach, warn_of_lookalikes
 from fecam_cli.run.contents import Contents
-from fecam_cli.run.editing import warn_of_lookalikes
 from fecam_cli.run.graphs import new_encoder, teaching_encoder
 from fecam_cli.run.networks import network_differences, require, stem_setting
 from fecam_cli.run.plan import Plan, plan_to_write
@@ -77,9 +76,9 @@ def gather(paths: Sequence[Path], label: str | None, request: Request) -> Sample
     request.check_columns(paths)
     settings, samples = request.settings, list[Sample]()
     if label is not None:
-        if not label.strip():
-            raise UsageError("--label is empty: give the class a name")
-        samples = [each._replace(label=class_name(label)) for each in find_images(paths, settings)]
+        with Contents(request) as held:
+            label = class_to_teach(label, held.stats.class_names if held.stats else [])
+        samples = [each._replace(label=label) for each in find_images(paths, settings)]
         files, named = (each.image for each in samples if isinstance(each.image, Path)), set(paths)
         if inner := sorted({f.parent for f in files if named.isdisjoint((f, f.parent))}):
             log.warning("'%s' also takes the images in the folders %s", label, some(inner))

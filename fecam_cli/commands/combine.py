@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.errors import FecamError, some
+from fecam_cli.records import hidden_name
 from fecam_cli.run.directory import Run
 from fecam_cli.run.editing import commit, warn_if_inexact
 from fecam_cli.run.joining import joined, overlapping
@@ -61,7 +62,13 @@ def combine(request: Request, other: Path) -> None:
         old, foreign = ours.classifier, theirs.classifier
         foreign = foreign.with_formula(replace(foreign.formula, rank=old.space.rank))
         foreign.verify()  # its records are copied unread
-        gone = [n for n in foreign.names if n in held.forgotten and n not in old.appearances]
+        erased, their_former = set(held.forgotten.erased), theirs.header.former_names
+        gone = [
+            name
+            for name in foreign.names
+            if not erased.isdisjoint([hidden_name(name), *their_former.get(name, ())])
+            or (held.forgotten.excludes(name) and name not in old.appearances)
+        ]
         if gone:
             log.warning(
                 "leaving out %s, which this run has forgotten: only `add` teaches that", some(gone)
@@ -78,6 +85,9 @@ def combine(request: Request, other: Path) -> None:
         changed = [name for name in classes if new.taught.get(name) is not old.taught.get(name)]
         warn_if_inexact(ours, [name for name in changed if name in old.appearances])
         inexact = {*both, *theirs.header.approximate}.intersection(changed)
-        commit(held, new, f"the combining with {other}", changed, inexact)
+        former = dict(ours.header.former_names)
+        for name in their_former.keys() & changed:
+            former[name] = sorted({*former.get(name, ()), *their_former[name]})
+        commit(held, new, f"the combining with {other}", changed, inexact, former)
     gains = [f"'{name}' ({_size(new, name) - _size(old, name):,})" for name in changed]
     log.info("New images: %s%s", ", ".join(gains[:20]), ", …" * (len(gains) > 20))

@@ -8,7 +8,8 @@ import numpy as np
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.features.embedding import embed_samples
-from fecam_cli.run.editing import class_called, commit, warn_if_inexact
+from fecam_cli.run.class_names import existing_class
+from fecam_cli.run.editing import commit, warn_if_inexact
 from fecam_cli.run.graphs import teaching_encoder
 from fecam_cli.run.networks import require
 from fecam_cli.run.plan import plan_to_write
@@ -21,7 +22,7 @@ def remove(request: Request, label: str, images: Samples) -> None:
     with plan_to_write(request, lambda blank: blank.held.require_stats()) as plan:
         stats = plan.held.require_stats()
         old, network = stats.classifier, require(stats.header.source.network)
-        name = class_called(label, old.names)
+        name = existing_class(label, old.names)
         found, features = embed_samples(
             images, teaching_encoder(request, network), request.settings
         )
@@ -52,8 +53,8 @@ def remove(request: Request, label: str, images: Samples) -> None:
             )
         if name not in new.appearances:
             log.info("'%s' has no image left, so it goes", name)
-        commit(
-            plan.held, new, f"the removing of {counted(len(rows), 'image')} from '{name}'", [name]
-        )
+        step = f"the removing of {counted(len(rows), 'image')} from '{name}'"
+        emptied = {} if name in new.appearances else {name: []}
+        commit(plan.held, new, step, [name], former_names=emptied | stats.header.former_names)
         if network.trained_on and name in network.trained_on.classes:
             log.info("The backbone keeps what it may have learned from those images")

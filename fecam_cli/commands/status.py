@@ -5,8 +5,8 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
-from fecam_cli.run import history
 from fecam_cli.run.contents import Contents
+from fecam_cli.run.history import History
 from fecam_cli.run.plan import plan, remedy
 from fecam_cli.run.request import Request
 from fecam_cli.run.stages import Stage
@@ -43,7 +43,7 @@ def _detail(stage: Stage) -> str:
 
 def _undo(request: Request) -> str | None:
     try:
-        step = history.last_step(request.run)
+        step = History(request.run.history).done.top()
     except DamagedFileError as error:
         log.warning("%s: %s", error, remedy(request, error))
         return None

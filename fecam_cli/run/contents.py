@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 
 from fecam_cli.data.splits import SPLITS
 from fecam_cli.errors import FecamError, UsageError, some
-from fecam_cli.run import history
 from fecam_cli.run.directory import Run
-from fecam_cli.run.forgotten import Forgotten, read_forgotten
+from fecam_cli.run.history import History
 from fecam_cli.run.request import Request, relocated
 from fecam_cli.store.checkpoint import read_checkpoint_header
 from fecam_cli.store.features import (
@@ -24,6 +23,7 @@ from fecam_cli.store.features import (
     write_store,
 )
 from fecam_cli.store.files import DamagedFileError
+from fecam_cli.store.forgotten import Forgotten, read_forgotten
 from fecam_cli.store.parts import Parts
 from fecam_cli.store.stats import StatsFile
 from fecam_cli.store.transaction import Transaction, transaction
@@ -47,6 +47,7 @@ class Contents(ExitStack):
     def __init__(self, request: Request) -> None:
         super().__init__()
         run = self.run = request.run
+        self.history = History(run.history)
         self.damage: dict[Path, DamagedFileError] = {}
         self.backbone = self.moved(self._read(run.backbone, read_checkpoint_header))
         self.training = self.moved(self._read(run.training, read_checkpoint_header))
@@ -112,7 +113,7 @@ class Contents(ExitStack):
         network = self.stats and self.stats.source.network
         if not network or (self.backbone and self.backbone.weights == network.weights):
             return False
-        earlier = map(read_checkpoint_header, history.copies(self.run, self.run.backbone))
+        earlier = map(read_checkpoint_header, self.history.done.copies_of(self.run.backbone))
         return any(header.weights == network.weights for header in earlier)
 
     @cached_property
@@ -141,7 +142,7 @@ class Contents(ExitStack):
         lacking = self._lacking(names) if self.unrecorded else set()
         if len(lacking) == len(names):  # other data altogether
             lacking = set()
-        gone = frozenset(name for name in names if name in lacking or name in self.forgotten)
+        gone = frozenset(name for name in names if name in lacking or self.forgotten.excludes(name))
         if gone and aloud:
             log.warning(
                 "leaving out the data's samples of %s, which %s forgotten: "
@@ -174,8 +175,8 @@ class Contents(ExitStack):
         with transaction(run.root) as change:
             if step:
                 before = self.stats.added.values() if self.stats else ()
-                history.record(
-                    run, change, step, [run.stats, *files], sorted({*before, *marks}), new
+                self.history.record(
+                    change, step, sorted({*before, *marks}), [run.stats, *files], new
                 )
             yield change
             self.close()

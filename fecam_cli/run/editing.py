@@ -1,48 +1,17 @@
 """What the commands that mend a classifier share: naming its classes, and writing it for `undo`."""
 
-import difflib
 import logging
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.data.folders import class_name
-from fecam_cli.errors import FecamError, some
-from fecam_cli.records import digest
+from fecam_cli.errors import some
+from fecam_cli.records import digest, hidden_name
+from fecam_cli.run.class_names import warn_of_lookalikes
 from fecam_cli.run.contents import Contents
 from fecam_cli.store.stats import StatsFile, write_stats
 
 log = logging.getLogger(__name__)
-
-
-def class_called(text: str, names: Sequence[str]) -> str:
-    """The class that was meant, in any spelling of its accents, or as a completed folder."""
-    spellings = {class_name(name): name for name in names} | {name: name for name in names}
-    if found := spellings.get(text) or spellings.get(class_name(text).rstrip("/")):
-        return found
-    close = difflib.get_close_matches(text, set(names))
-    hint = f"did you mean {some(close)}?" if close else f"it has {some(dict.fromkeys(names))}"
-    raise FecamError(f"the classifier has no class '{text}': {hint}")
-
-
-def warn_of_lookalikes(images: Mapping[str, Iterable[int]], changed: Collection[str]) -> None:
-    """Warn of shared images and similar names, which are usually slips.
-
-    `images` has the fingerprints of each class.
-    """
-    first, sharing = dict[int, str](), defaultdict[str, set[str]](set)
-    spellings = defaultdict[str, list[str]](list)
-    for name, own in images.items():
-        spellings[name.casefold().strip()].append(name)
-        for other in {first.setdefault(image, name) for image in own} - {name}:
-            sharing[name].add(other)
-            sharing[other].add(name)
-    for name in filter(images.__contains__, changed):
-        if sharing[name]:
-            log.warning("'%s' has images that are also in %s", name, some(sorted(sharing[name])))
-        if alike := [other for other in spellings[name.casefold().strip()] if other != name]:
-            log.warning("'%s' is kept apart from %s, which looks alike", name, some(alike))
 
 
 def warn_if_inexact(stats: StatsFile, merged: Collection[str]) -> None:
@@ -64,6 +33,7 @@ def commit(
     step: str,
     changed: Collection[str],
     approximate: Collection[str] = (),
+    former_names: dict[str, list[str]] | None = None,
 ) -> None:
     """Write the classifier in which these classes have `changed`, as a step for `undo`.
 
@@ -88,10 +58,12 @@ def commit(
     pending = [rest for task in header.pending if (rest := task.without(leaving)).classes]
     header = replace(header, added=added, pending=pending, edited=True, unrecorded=held.unrecorded)
     inexact = sorted({*header.approximate, *approximate}.intersection(new.names))
-    header = replace(header, approximate=inexact)
+    header = replace(header, approximate=inexact, former_names=former_names or header.former_names)
     with held.changing(step, [run.forgotten] * bool(leaving), added.values()) as change:
         if leaving:
-            change.stage(run.forgotten).write_bytes(held.forgotten.encode_with(leaving))
+            change.stage(run.forgotten).write_bytes(
+                held.forgotten.excluding(map(hidden_name, leaving)).encode()
+            )
         header = write_stats(change.stage(run.stats), header, new)
     log.info("Wrote %s: %s", run.stats, header.describe())
     warn_of_lookalikes({n: new.summary(n).fingerprints.tolist() for n in new.names}, changed)

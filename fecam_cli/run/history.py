@@ -1,91 +1,116 @@
-"""What `undo` takes back: the files as they were before each step that changed what was taught.
+"""The steps that `undo` can take back, and those that `redo` can make again.
 
-Files are never changed in place, so a step is a few hard links.
+A step holds some files of the run as they were before it. Files are never changed in place, so
+those are hard links. `undo` swaps them with the run's present files, which become a step for
+`redo`, and `redo` swaps them back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from fecam_cli.run.directory import Run
 from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.transaction import Transaction
 
 MAX_STEPS = 10
 MAX_BYTES = 2 * 10**9  # the last step is kept whatever its size
-_STEP = "step.json"
+_STEP_FILE = "step.json"
 
 
 @dataclass(frozen=True, kw_only=True)
 class HistoryStep:
     description: str  # completes "takes back …"
-    kept: list[str]  # paths from the run directory
-    absent: list[str]  # those that did not exist yet
-    marks: list[str]  # the digests of what classes had been taught, before and after
+    kept: list[str]  # the files that the step holds, as paths from the run directory
+    absent: list[str]  # the files that did not exist yet
+    marks: list[str]  # the values of `StatsHeader.added`, before and after the step
 
 
-def _folders(run: Run) -> list[Path]:
-    """The folder of each step, oldest first."""
-    folders = [
-        file.parent for file in run.history.glob(f"*/{_STEP}") if file.parent.name.isdecimal()
-    ]
-    return sorted(folders, key=lambda folder: int(folder.name))
+@dataclass(frozen=True)
+class Stack:
+    """Steps in numbered folders. The highest number is the next to be used."""
 
+    folder: Path
 
-def last_step(run: Run) -> HistoryStep | None:
-    for folder in _folders(run)[-1:]:
+    def step_folders(self) -> list[Path]:
+        """Return the folder of each step, oldest first."""
+        folders = [file.parent for file in self.folder.glob(f"*/{_STEP_FILE}")]
+        numbered = [folder for folder in folders if folder.name.isdecimal()]
+        return sorted(numbered, key=lambda folder: int(folder.name))
+
+    def top(self) -> HistoryStep | None:
+        """Return the newest step, if there is any."""
+        folders = self.step_folders()
+        if not folders:
+            return None
+        folder = folders[-1]
         try:
-            step = msgspec.json.decode((folder / _STEP).read_bytes(), type=HistoryStep)
+            step = msgspec.json.decode((folder / _STEP_FILE).read_bytes(), type=HistoryStep)
         except msgspec.DecodeError as error:
             raise DamagedFileError(folder, error) from error
-        if missing := [name for name in step.kept if not (folder / name).is_file()]:
-            raise DamagedFileError(folder, f"it lacks {missing[0]}")
+        for name in step.kept:
+            if not (folder / name).is_file():
+                raise DamagedFileError(folder, f"it lacks {name}")
         return step
-    return None
+
+    def copies_of(self, file: Path) -> list[Path]:
+        """Return the versions that the steps hold of a file that lies at the top of the run."""
+        copies = (folder / file.name for folder in self.step_folders())
+        return [copy for copy in copies if copy.is_file()]
+
+    def push(
+        self,
+        change: Transaction,
+        description: str,
+        marks: list[str],
+        files: Sequence[Path],
+        as_absent: Collection[Path] = (),
+    ) -> None:
+        """Add a step that holds `files` as they are now, and says that `as_absent` are missing."""
+        earlier = self.step_folders()
+        folder = self.folder / str(int(earlier[-1].name) + 1 if earlier else 1)
+        kept, absent = [], []
+        for file in dict.fromkeys([*files, *as_absent]):
+            name = change.relative(file).as_posix()
+            if file.exists() and file not in as_absent:
+                change.link(file, folder / name)
+                kept.append(name)
+            else:
+                absent.append(name)
+        step = HistoryStep(description=description, kept=kept, absent=absent, marks=marks)
+        change.stage(folder / _STEP_FILE).write_bytes(msgspec.json.encode(step))
+
+    def move_top_to(self, other: "Stack", change: Transaction) -> None:
+        """Put the newest step's files back into the run, and keep the present ones in `other`."""
+        step, folder, root = self.top(), self.step_folders()[-1], change.folder
+        assert step is not None
+        present = [root / name for name in step.kept + step.absent]
+        other.push(change, step.description, step.marks, present)
+        for name in step.kept:
+            change.link(folder / name, root / name)
+        for name in step.absent:
+            change.remove(root / name)
+        change.remove(folder)
 
 
-def copies(run: Run, file: Path) -> list[Path]:
-    """The earlier versions of one of the run's files."""
-    return [copy for folder in _folders(run) if (copy := folder / file.name).is_file()]
+class History:
+    def __init__(self, folder: Path) -> None:
+        self.done, self.undone = Stack(folder), Stack(folder / "undone")
 
-
-def record(
-    run: Run,
-    change: Transaction,
-    description: str,
-    files: Sequence[Path],
-    marks: list[str],
-    new: Sequence[Path],
-) -> None:
-    """Keep these files as they are now, and the `new` ones as absent. Old steps may be dropped."""
-    earlier = _folders(run)
-    folder = run.history / str(int(earlier[-1].name) + 1 if earlier else 1)
-    names = {file: change.relative(file).as_posix() for file in (*files, *new)}
-    kept = [file for file in files if file.exists()]
-    for file in kept:
-        change.link(file, folder / names[file])
-    step = HistoryStep(
-        description=description,
-        kept=[names[file] for file in kept],
-        absent=[names[file] for file in names if file not in kept],
-        marks=marks,
-    )
-    change.stage(folder / _STEP).write_bytes(msgspec.json.encode(step))
-
-    size = sum(file.stat().st_size for file in kept)
-    for age, old in enumerate(reversed(earlier), start=1):
-        size += sum(file.stat().st_size for file in old.rglob("*"))
-        if age >= MAX_STEPS or size > MAX_BYTES:
-            change.remove(old)
-
-
-def take_back(run: Run, change: Transaction, step: HistoryStep) -> None:
-    """Put back the files of the last step, and drop it."""
-    *earlier, folder = _folders(run)
-    for name in step.kept:
-        change.link(folder / name, run.root / name)
-    for name in step.absent:
-        change.remove(run.root / name)
-    change.remove(folder if earlier else run.history)
+    def record(
+        self,
+        change: Transaction,
+        description: str,
+        marks: list[str],
+        files: Sequence[Path],
+        as_absent: Collection[Path] = (),
+    ) -> None:
+        """Add a step for `undo`. That ends `redo`, and drops the oldest steps beyond the limits."""
+        self.done.push(change, description, marks, files, as_absent)
+        change.remove(self.undone.folder)
+        size = sum(file.stat().st_size for file in files if file.exists())
+        for age, folder in enumerate(reversed(self.done.step_folders()), start=1):
+            size += sum(file.stat().st_size for file in folder.rglob("*"))
+            if age >= MAX_STEPS or size > MAX_BYTES:
+                change.remove(folder)

@@ -1,11 +1,11 @@
 """Checkpoints of `train-base`: safetensors files with a header and a checksum."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -55,6 +55,18 @@ class CheckpointHeader:
     def adapts(self) -> Network | None:
         """The network that the tensors belong to, if they are only adapters."""
         return self.base if self.settings.get("adapt") else None
+
+    @property
+    def is_of_photos(self) -> bool:
+        """Whether `add` made it, from photos that belong to no data set."""
+        return self.adapts is not None and "dataset" not in self.settings
+
+    def hiding(self, gone: Container[str]) -> Self:
+        """Return a copy that no longer names these classes among those that it was trained on."""
+        base = self.base
+        if base and base.trained_on:
+            base = replace(base, trained_on=base.trained_on.hiding(gone))
+        return replace(self, base=base, trained_on=self.trained_on.hiding(gone))
 
     def describe(self) -> str:
         name, classes = self.settings["backbone"], counted(len(self.trained_on.classes), "class")

@@ -1,37 +1,52 @@
-"""The classes that must not return from the data: by a digest, so that their names are gone."""
+"""`forgotten.json`: the classes that must not come back, each by its `hidden_name`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
-from fecam_cli.records import digest
+from fecam_cli.records import hidden_name
 from fecam_cli.store.files import DamagedFileError, check_version
+from fecam_cli.store.migrate import upgrade_header
 
-VERSION = 1
+FORMAT = "fecam-forgotten"
+VERSION = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Forgotten:
     version: int = VERSION
-    digests: list[str]
+    # No stage takes these classes from a data set: they were forgotten, renamed or lost images.
+    digests: list[str] = field(default_factory=list)
+    # Those of them that were forgotten. `combine` does not take them from another run either.
+    erased: list[str] = field(default_factory=list)
 
-    def __contains__(self, name: str) -> bool:
-        return digest("forgotten", name) in self.digests
+    def excludes(self, name: str) -> bool:
+        """Return whether a data set's images of this class must stay out of the run."""
+        return hidden_name(name) in self.digests
 
-    def encode_with(self, names: Iterable[str]) -> bytes:
-        """The file that has these classes too."""
-        digests = {*self.digests, *(digest("forgotten", name) for name in names)}
-        return msgspec.json.encode(Forgotten(digests=sorted(digests)))
+    def excluding(self, hidden_names: Iterable[str]) -> Self:
+        """Return a copy that also keeps these classes from coming back from a data set."""
+        return replace(self, digests=sorted({*self.digests, *hidden_names}))
+
+    def erasing(self, hidden_names: Iterable[str]) -> Self:
+        """Return a copy that also keeps these classes from coming back from anywhere but `add`."""
+        erased = sorted({*self.erased, *hidden_names})
+        return replace(self.excluding(erased), erased=erased)
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(replace(self, version=VERSION))
 
 
 def read_forgotten(path: Path) -> Forgotten:
+    """Read the file. A run that has none has forgotten nothing."""
     if not path.exists():
-        return Forgotten(digests=[])
+        return Forgotten()
     try:
-        forgotten = msgspec.json.decode(path.read_bytes(), type=Forgotten)
-    except msgspec.DecodeError as error:
+        fields = msgspec.json.decode(path.read_bytes(), type=dict)
+        check_version(path, fields["version"], VERSION)
+        return msgspec.convert(upgrade_header(FORMAT, fields["version"], fields), Forgotten)
+    except (msgspec.DecodeError, KeyError, TypeError) as error:
         raise DamagedFileError(path, error) from error
-    check_version(path, forgotten.version, VERSION)
-    return forgotten

@@ -13,6 +13,6 @@ def upgrade_header(kind: str, version: int, fields: Fields) -> Fields:
     """Return the fields that the header of this kind of file has in the newest version."""
     if kind == "fecam-checkpoint" and version < 3:
         return fields | {"checksum": fields["weights"]}  # one digest served as both
-    if kind == "fecam-forgotten" and version < 2:
+    if kind == "fecam-forgotten" and version < 3:
         return fields | {"erased": fields["digests"]}  # any of them may have come from `forget`
     return fields

@@ -42,6 +42,9 @@ class StatsHeader:
     pending: list[Task] = field(default_factory=list)  # those that `fit` has yet to bring in
     added: dict[str, str] = field(default_factory=dict)  # a digest of what each class was taught
     approximate: list[str] = field(default_factory=list)  # merged though they shared some images
+    # The `hidden_name` of each name that a class had before. A class that has lost all its images
+    # keeps an entry, so that `forget` still knows of it.
+    former_names: dict[str, list[str]] = field(default_factory=dict)
     from_file: list[str] = field(default_factory=list)  # those of `given` that fecam.toml gave
     edited: bool = False  # `add` or `forget` has changed the tasks since they were planned
     # Classes were forgotten, and the run has no record of which. Version 0.1 does not say.
@@ -52,6 +55,12 @@ class StatsHeader:
     def class_names(self) -> list[str]:
         """The classes in the order learned."""
         return list(dict.fromkeys(name for task in self.tasks for name in task.classes))
+
+    @property
+    def planned_names(self) -> list[str]:
+        """The classes that are learned, and those of the pending tasks."""
+        tasks = self.tasks + self.pending
+        return list(dict.fromkeys(name for task in tasks for name in task.classes))
 
     @property
     def identity(self) -> str:
@@ -94,6 +103,7 @@ class StatsHeader:
             pending=[rest for task in self.pending if (rest := task.without(gone)).classes],
             added={name: mark for name, mark in self.added.items() if name not in gone},
             approximate=[name for name in self.approximate if name not in gone],
+            former_names={k: names for k, names in self.former_names.items() if k not in gone},
             edited=True,
         )
 

@@ -137,9 +137,7 @@ def test_forgetting_leaves_no_trace_in_the_run(fecam, photos, tiny):
 def test_forgetting_says_what_a_trained_backbone_keeps(fecam, photos):
     fecam("run --dataset photos --backbone test_resnet --epochs 1 --class-order natural --no-amp")
     assert "was trained on 'ant'" in fecam("forget ant").err
-    assert [path for path, data in snapshot("fecam-run").items() if b'"ant' in data] == [
-        "fecam-run/backbone.safetensors"
-    ]
+    assert not [path for path, data in snapshot("fecam-run").items() if b'"ant' in data]
     assert fecam("predict photos/cat --json").json[0]["label"] == "cat"
 
 

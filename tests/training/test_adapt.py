@@ -227,7 +227,7 @@ def test_only_the_first_add_adapts_and_undo_takes_that_back(fecam, stripes, tiny
 
     fecam("undo")
     fecam("undo")
-    assert snapshot("fecam-run") == {}
+    assert not [path for path in snapshot("fecam-run") if "undo-history" not in path]
     fecam(f"add stripes {tiny}")
     assert "another --run-dir" in fecam("add --label c5 later --adapt", status=2).err
     assert "nothing is trained" in fecam("add --label c5 later --epochs 2", status=2).err

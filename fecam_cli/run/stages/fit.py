@@ -7,7 +7,6 @@ from pathlib import Path
 
 from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.records import Source
-from fecam_cli.run import history
 from fecam_cli.run.protocol import ChosenFormula, choose_formula, choose_tasks, named_task_changes
 from fecam_cli.run.request import differences
 from fecam_cli.run.stages import Stage, Verdict
@@ -121,6 +120,7 @@ class Fit(Stage):
             pending=tasks,
             added=kept.added if kept else {},
             approximate=kept.approximate if kept else [],
+            former_names=old.former_names if old else {},
             from_file=self.request.from_file("tasks"),
             edited=bool(kept or unrecorded or self.held.forgotten.digests),
             unrecorded=bool(unrecorded),
@@ -190,7 +190,7 @@ class Fit(Stage):
 
     @property
     def command(self) -> str | None:
-        step = not self.held.stats and history.last_step(self.run)
+        step = not self.held.stats and self.held.history.done.top()
         if step and step.kept == [self.output.name]:  # it has all that was taught but the last step
             return "fecam undo"
         return super().command

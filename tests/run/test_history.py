@@ -1,0 +1,59 @@
+"""`undo` names what it takes back, and `redo` takes that back."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.layouts import write_class_folders
+from tests.material import snapshot
+
+
+def present_files():
+    return {k: v for k, v in snapshot("fecam-run").items() if "undo-history" not in k}
+
+
+def test_an_undo_that_removes_the_classifier_is_taken_back(fecam, photos, tiny):
+    fecam(f"add photos {tiny}")
+    before = present_files()
+    fecam("add photos")
+    notes = fecam("undo").err
+    assert "the adding of 60 " in notes
+    assert "`fecam redo`" in notes
+    assert present_files() == {}
+    fecam("redo")
+    assert present_files() == before
+
+
+def test_undo_and_redo_walk_through_every_kind_of_step(fecam, photos, tiny):
+    write_class_folders(Path("spare"), ["gnu", "hen"], 3, seed=1)
+    fecam(f"add --label hen spare/hen {tiny} --run-dir other")
+    fecam(f"run --dataset photos {tiny}")
+    states = [present_files()]
+    for line in (
+        "add --label gnu spare/gnu",
+        "remove --label gnu spare/gnu/000.png",
+        "rename cat lion",
+        "combine other",
+        "extract --img-size 16 --force",
+        "fit --force",
+    ):
+        fecam(line)
+        states.append(present_files())
+    for _ in range(2):
+        for state in states[-2::-1]:
+            fecam("undo")
+            assert present_files() == state
+        fecam("undo", status=1)
+        for state in states[1:]:
+            fecam("redo")
+            assert present_files() == state
+        fecam("redo", status=1)
+
+
+@pytest.mark.parametrize(("line", "status"), [("rename dog wolf", 1), ("add photos", 0)])
+def test_only_a_new_step_ends_redo(fecam, photos, tiny, line, status):
+    fecam(f"add photos {tiny}")
+    fecam("rename cat lion")
+    fecam("undo")
+    fecam(line)
+    fecam("redo", status)
