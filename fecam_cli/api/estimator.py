@@ -1,5 +1,6 @@
 """FeCAM as a scikit-learn classifier, on the mathematics and the file format of the commands."""
 
+import inspect
 import io
 import os
 import threading
@@ -142,6 +143,12 @@ class FeCAM(ClassifierMixin, BaseEstimator):
     means_ : (classes, features) the mean of each. In the "vit" recipe, of its rows at unit length.
     n_features_in_ : the width of the features.
     feature_names_in_ : their names, if the first features had any.
+
+    Notes
+    -----
+    A subclass may fix these parameters in its `__init__`, and may have others of its own. As
+    everywhere in scikit-learn, `set_params` does not run `__init__` again: a parameter that is
+    derived from another is to be set in `fit`.
     """
 
     _fitted: _Fitted
@@ -167,6 +174,20 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         self.normalize = normalize
         self.merge = merge
         self.rank = rank
+
+    def _parameters(self) -> dict[str, Any]:
+        """Return the values of FeCAM's own parameters.
+
+        `get_params` would not do, as it follows the signature of a subclass.
+        """
+        return {name: getattr(self, name, default) for name, default in _defaults().items()}
+
+    def __sklearn_clone__(self) -> Self:
+        """Return an unfitted copy, which also has what a subclass passed on as `**kwargs`."""
+        copy = super().__sklearn_clone__()
+        if inspect.getfullargspec(type(self).__init__).varkw:
+            vars(copy).update(self._parameters() | copy.get_params(deep=False))
+        return copy
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -204,13 +225,13 @@ class FeCAM(ClassifierMixin, BaseEstimator):
             return self._learn(X, y, getattr(self, "_fitted", None))
 
     def _learn(self, X: ArrayLike, y: ArrayLike, old: _Fitted | None) -> Self:
-        checker = self if old else type(self)()  # a failed fit must leave no attribute behind
+        checker = self if old else FeCAM()  # a failed fit must leave no attribute behind
         x, labels = validate_data(checker, X, y, reset=not old, dtype=_FLOATS)
         if not isinstance(labels[0], str | np.integer):  # it would warn of one-sample classes
             check_classification_targets(labels)
         check_feature_dim(x.shape[1], "X")
         try:
-            given = Settings(**{k: np.asarray(v).item() for k, v in self.get_params().items()})
+            given = Settings(**{k: np.asarray(v).item() for k, v in self._parameters().items()})
         except FecamError as error:  # here they are parameters, not flags
             raise FecamError(str(error).removeprefix("--")) from None
         values, rows = np.unique(labels, return_inverse=True)
@@ -295,10 +316,17 @@ class FeCAM(ClassifierMixin, BaseEstimator):
             write_stats(temporary, state.header, state.classifier)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a `stats.h5`, whether `save` or a command wrote it."""
+    def load(cls, path: str | os.PathLike[str], **own_params: Any) -> Self:
+        """Read a `stats.h5`, whether `save` or a command wrote it.
+
+        FeCAM's parameters come from the file. It has none of a subclass's: give those as keywords.
+        """
         fitted = _read(Path(path))
-        return cls(**Settings.recorded(fitted.header.given).given("classifier"))._adopt(fitted)
+        recorded = _defaults() | Settings.recorded(fitted.header.given).given("classifier")
+        accepted = inspect.signature(cls).parameters
+        model = cls(**{name: recorded[name] for name in recorded if name in accepted}, **own_params)
+        vars(model).update(recorded)
+        return model._adopt(fitted)
 
     def __getstate__(self) -> dict[str, Any]:
         """The attributes, with what was learned as a `stats.h5`, which later releases can read."""
@@ -315,4 +343,9 @@ class FeCAM(ClassifierMixin, BaseEstimator):
             state["_fitted"] = fitted._replace(header=replace(fitted.header, feature_names=names))
         elif "_fitted" in state:
             state["_fitted"] = _read(Path("the pickle"), io.BytesIO(state["_fitted"]))
-        super().__setstate__({"rank": None} | state)
+        super().__setstate__({"rank": None} | state)  # the first release had no `rank`
+
+
+def _defaults() -> dict[str, Any]:
+    """Return the default of each parameter of `FeCAM`."""
+    return {name: each.default for name, each in inspect.signature(FeCAM).parameters.items()}

@@ -1,9 +1,12 @@
+import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -125,3 +128,80 @@ def test_a_thread_predicts_with_a_whole_model_while_another_learns():
     for scores in [*seen, model.decision_function(QUERIES)]:
         assert_allclose(scores, wholes[scores.shape[1]].decision_function(QUERIES), rtol=1e-4)
     assert len(model.classes_) == 10
+
+
+class Fixed(FeCAM):
+    def __init__(self):
+        super().__init__(gamma1=10)
+
+
+class WithOwnParameter(FeCAM):
+    def __init__(self, seed, gamma1=10):  # `seed` is also the name of a setting
+        super().__init__(gamma1=gamma1)
+        self.seed = seed
+
+
+class PassingOn(FeCAM):
+    def __init__(self, note="", **kwargs):
+        super().__init__(**kwargs)
+        self.note = note
+
+
+class WithoutSuper(FeCAM):
+    def __init__(self, gamma1=10):
+        self.gamma1 = gamma1
+
+
+def unpickled(model):
+    """A copy by pickle, which looks a class up by the name of its module."""
+    return pickle.loads(pickle.dumps(model))
+
+
+@pytest.mark.parametrize(
+    ("kind", "own", "passed_on"),
+    [
+        (Fixed, {}, {}),
+        (WithOwnParameter, {"seed": ["any", "value"]}, {}),
+        (PassingOn, {"note": "mine"}, {"gamma1": 10}),
+        (WithoutSuper, {}, {}),
+    ],
+)
+def test_a_subclass_keeps_its_settings_however_it_is_copied(tmp_path, kind, own, passed_on):
+    expected = FeCAM(gamma1=10).fit(X, Y).decision_function(QUERIES)
+    begun = kind(**own, **passed_on).partial_fit(X[Y < 6], Y[Y < 6])
+    begun.save(tmp_path / "stats.h5")
+    copies = [unpickled(begun), kind.load(tmp_path / "stats.h5", **own), begun]
+    models = [each.partial_fit(X[Y >= 6], Y[Y >= 6]) for each in copies]
+    models += [clone(each).fit(X, Y) for each in copies]
+    for model in models:
+        assert type(model) is kind
+        assert model.get_params() == begun.get_params()
+        assert_allclose(model.decision_function(QUERIES), expected, rtol=1e-5)
+
+
+def test_a_subclass_goes_on_with_the_settings_of_the_file_that_it_loads(tmp_path):
+    FeCAM().fit(X[Y < 6], Y[Y < 6]).save(tmp_path / "stats.h5")
+    loaded = Fixed.load(tmp_path / "stats.h5").partial_fit(X[Y >= 6], Y[Y >= 6])
+    assert_allclose(loaded.decision_function(QUERIES), FeCAM().fit(X, Y).decision_function(QUERIES))
+
+
+def test_a_grid_search_varies_the_parameters_of_a_subclass():
+    grid = {"gamma1": [3, 1000]}
+    theirs = GridSearchCV(WithOwnParameter(0), grid | {"seed": [1]}, error_score="raise").fit(X, Y)
+    ours = GridSearchCV(FeCAM(), grid).fit(X, Y)
+    scores = theirs.cv_results_["mean_test_score"]
+    assert scores.tolist() == ours.cv_results_["mean_test_score"].tolist()
+    assert scores[0] != scores[1]
+
+
+def test_a_subclass_is_compared_with_its_own_settings(fecam, imported, monkeypatch):
+    monkeypatch.syspath_prepend("nowhere")  # which puts sys.path back afterwards
+    Path("mine.py").write_text(
+        "from fecam_cli import FeCAM\n"
+        "class A(FeCAM):\n"
+        "    def __init__(self, seed=0):\n"
+        "        super().__init__(gamma1=1000)\n"
+    )
+    default, mine = fecam("compare --methods fecam,mine:A --json").json
+    (flagged,) = fecam("compare --methods fecam --gamma1 1000 --json").json
+    assert mine["steps"] == flagged["steps"] != default["steps"]
