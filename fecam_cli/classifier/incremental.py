@@ -180,6 +180,13 @@ class IncrementalClassifier:
         summaries = {**self.summaries, key: less(self.summaries[key])}
         return replace(self._changing([name]), summaries=summaries, taught=others)
 
+    def is_truncated(self, name: str) -> bool:
+        """Return whether `--rank` has cut anything from the scatter of a class.
+
+        A change to a class is exact if this is false both before and after it.
+        """
+        return self.space.rank is not None and self.summary(name).moments().is_truncated
+
     def is_all_taught(self, name: str) -> bool:
         """Whether no sample of a class came with a task of a data set."""
         size = len(self.summary(name).fingerprints)

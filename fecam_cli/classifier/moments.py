@@ -14,6 +14,7 @@ from fecam_cli.errors import FecamError
 
 ROUNDING = 1e-24  # a variance this far below the squared mean is float64's rounding
 LEFT_OVER = 1e-9  # of a scatter, below which a direction is what subtracting left of another
+NEGLIGIBLE_CUT = 1e-5  # of a scatter, below which a residual is the rounding of float32 rows
 LARGEST = 1e15  # beyond this, a squared distance would overflow float32
 
 
@@ -59,6 +60,14 @@ class Moments:
             np.zeros((0, self.feature_dim)) if self.scatter_factor is None else self.scatter_factor
         )
         return rows.astype(np.float64, copy=False)
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether `truncated` has cut directions in which the samples really vary."""
+        if self.residual is None:
+            return False
+        total = self.variances().sum() * self.degrees_of_freedom
+        return bool(self.residual.sum() > NEGLIGIBLE_CUT * total)
 
     def packed(self) -> Floats:
         if self.scatter is not None:

@@ -8,9 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fecam_cli import FeCAM
-from fecam_cli.classifier.formula import Space
+from fecam_cli.classifier.formula import Space, resolve
+from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.moments import measure, merge_exactly, merge_halves
 from fecam_cli.errors import FecamError
+from fecam_cli.settings import Settings
 from tests import literal
 from tests.material import blobs, distances
 
@@ -51,6 +53,42 @@ def test_adding_to_known_classes_comes_close():
     for part in np.array_split(np.arange(len(X)), 3):
         model.partial_fit(X[part], Y[part])
     assert_allclose(scores(model), scores(FeCAM("fecam-pooled", rank=12).fit(X, Y)), rtol=0.05)
+
+
+def taught(rank, *batches):
+    """A classifier whose class "a" has learned these batches of rows of X, beside a class "b"."""
+    formula, space = resolve(Settings(method="fecam-pooled", rank=rank), non_negative=True)
+    model = IncrementalClassifier(formula=formula, space=space, feature_dim=X.shape[1])
+    for name, rows in [("b", range(200, 204)), *(("a", rows) for rows in batches)]:
+        model = model.add_features({name: (X[rows], np.array(rows, np.uint64))}).loaded()
+    return model
+
+
+@pytest.mark.parametrize(
+    ("rank", "batches"),
+    [
+        (None, [range(30)]),
+        (7, [range(8)]),  # eight samples vary in seven directions
+        (16, [range(4), range(4, 12)]),  # merged as a matrix, and factored again
+        (32, [range(30)]),  # more directions than the features have
+    ],
+)
+@pytest.mark.parametrize("left", [1, 2, 5])
+def test_removing_from_a_class_that_is_not_truncated_is_exact(rank, batches, left):
+    whole, gone = taught(rank, *batches), np.arange(left, batches[-1].stop)
+    rest = whole.unlearn("a", X[gone], gone.astype(np.uint64))
+    assert not whole.is_truncated("a")
+    assert not rest.is_truncated("a")
+    expected = taught(rank, range(left)).distances(QUERIES)
+    assert_allclose(rest.distances(QUERIES), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("batches", [[range(8)], [range(4), range(4, 8)], [range(30)]])
+def test_a_class_with_more_directions_than_the_rank_is_truncated(batches):
+    model = taught(6, *batches)
+    assert model.is_truncated("a")
+    assert not model.is_truncated("b")
+    assert model.unlearn("a", X[:3], np.arange(3, dtype=np.uint64)).is_truncated("a")
 
 
 def test_the_rank_of_a_model_cannot_rise():
