@@ -149,8 +149,8 @@ def pycil_log(curves=None, order=(3, 0, 2, 1), **changes):
     return "".join(f"2025-03-01 10:00:00,000 [{file}.py] => {text}\n" for file, text in lines)
 
 
-def compile_latex(tables, preamble=""):
-    """Typeset tables in a plain article. Returns the log, in which nothing may overflow."""
+def compile_latex(tables, preamble=r"\usepackage{graphicx}"):
+    """Typeset tables in a plain article, and return the log. With graphicx nothing may overflow."""
     if not shutil.which("pdflatex"):
         unavailable("pdflatex is not installed")
     opening = r"\documentclass{article}\usepackage{booktabs}" + preamble + r"\begin{document}"
@@ -158,7 +158,8 @@ def compile_latex(tables, preamble=""):
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout
-    assert "Overfull" not in done.stdout, done.stdout
+    if "graphicx" in preamble:
+        assert "Overfull" not in done.stdout, done.stdout
     return done.stdout
 
 

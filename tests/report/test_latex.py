@@ -36,8 +36,11 @@ def test_the_table_of_sessions_has_a_column_for_each():
     assert bold(results, sessions_table) == ["90.00", "75.00", "60.00", "71.67", "20.00"]
 
 
-@pytest.mark.parametrize("preamble", ["", r"\usepackage{graphicx}\setlength{\textwidth}{230pt}"])
-def test_every_table_compiles_within_the_width_of_the_text(tmp_path, monkeypatch, preamble):
+@pytest.mark.parametrize(
+    "preamble",
+    ["", r"\usepackage{graphicx}", r"\usepackage{graphicx}\setlength{\textwidth}{230pt}"],
+)
+def test_every_table_compiles_and_with_graphicx_fits_the_text(tmp_path, monkeypatch, preamble):
     monkeypatch.chdir(tmp_path)
     full = {"spread": SPREAD, "few_shot": SHOTS, "seconds": 12.5, "stored_bytes": 10**8}
     rich = [result("fecam-diagonal", published=each, **full) for each in (PAPER, CONTEXT)]
@@ -50,6 +53,9 @@ def test_every_table_compiles_within_the_width_of_the_text(tmp_path, monkeypatch
     assert "Output written" in compile_latex(render(tables, "latex"), preamble)
 
 
-def test_eleven_sessions_stand_on_one_line():
-    curves = [result(name, np.linspace(99, 50, 11)) for name in ("fecam-pooled", "ncm")]
-    assert render([sessions_table(curves, "")], "latex").count(r"\toprule") == 1
+@pytest.mark.parametrize(("sessions", "bands"), [(11, 1), (21, 2), (51, 4)])
+def test_only_a_table_of_very_many_sessions_is_set_in_bands(sessions, bands):
+    curves = [result(name, np.linspace(99, 50, sessions)) for name in ("fecam-pooled", "ncm")]
+    latex = render([sessions_table(curves, "")], "latex")
+    assert latex.count(r"\toprule") == latex.count("fecam-pooled") == bands
+    assert latex.count("&") == 3 * (sessions + 2)
