@@ -143,8 +143,9 @@ def weakening() -> Rows:
 def _neighbours(field: str, factors: tuple[float, ...], measure: Callable[..., float]) -> Rows:
     for name, factor in product(("fecam-pooled", "fecam", "fecam-common", "ncm"), factors):
         method = method_named(name)
-        value = factor * getattr(method.trust, field)
-        with patch.object(method, "trust", method.trust._replace(**{field: value})):
+        constants = method.calibration_constants
+        value = factor * getattr(constants, field)
+        with patch.object(method, "calibration_constants", constants._replace(**{field: value})):
             yield f"{name}, {field} {value:.3g}", lambda case, name=name: case.mean(name, measure)
 
 
@@ -161,7 +162,7 @@ def unknown() -> Rows:
     def errors(model: FeCAM, arrays: Arrays, foreign: Features) -> float:
         return trust.unknown_share(model, arrays[2]) + 100 - trust.unknown_share(model, foreign)
 
-    return _neighbours("reach", (0.9, 1, 1.1), errors)
+    return _neighbours("unknown_threshold", (0.9, 1, 1.1), errors)
 
 
 def suspects() -> Rows:

@@ -10,16 +10,19 @@ MAX_CLASSES = 50_000  # ImageNet-21k has 21,843
 
 
 def check_feature_dim(feature_dim: int, origin: object) -> None:
+    """Refuse features that are too wide. The error says that `origin` has them."""
     if feature_dim > MAX_FEATURE_DIM:
         raise FecamError(
             f"{origin} has features of width {feature_dim:,}, above the limit of "
-            f"{MAX_FEATURE_DIM:,}: pool them or reduce them with PCA first"
+            f"{MAX_FEATURE_DIM:,}",
+            "pool them or reduce them with PCA first",
         )
 
 
 def check_class_count(count: int, origin: object) -> None:
+    """Refuse more classes than the limit. The error says that `origin` has them."""
     if count > MAX_CLASSES:
         raise FecamError(
-            f"{origin} has {count:,} classes, above the limit of {MAX_CLASSES:,}: "
-            "check that its labels are classes and not sample names"
+            f"{origin} has {count:,} classes, above the limit of {MAX_CLASSES:,}",
+            "check that its labels are classes and not sample names",
         )

@@ -20,53 +20,60 @@ Outcome = TypeVar("Outcome")
 CGROUPS = Path("/sys/fs/cgroup")
 
 
-def _variable(name: str, default: int) -> int:
+def _number_from_environment(name: str, default: int) -> int:
+    """Return the whole number in an environment variable, or `default` if it has none."""
     value = os.environ.get(name, "")
     return int(value) if value.isdecimal() else default
 
 
 def rank() -> int:
-    return _variable("RANK", 0) if world_size() > 1 else 0
+    """Return this process's number among all of torchrun's; 0 without torchrun."""
+    return _number_from_environment("RANK", 0) if world_size() > 1 else 0
 
 
 def local_rank() -> int:
-    return _variable("LOCAL_RANK", 0)
+    """Return this process's number among torchrun's on this node."""
+    return _number_from_environment("LOCAL_RANK", 0)
 
 
 def local_world_size() -> int:
-    return max(1, _variable("LOCAL_WORLD_SIZE", 1))
+    """Return how many processes torchrun has started on this node."""
+    return max(1, _number_from_environment("LOCAL_WORLD_SIZE", 1))
 
 
 def world_size() -> int:
-    return _variable("WORLD_SIZE", 1) if "LOCAL_RANK" in os.environ else 1
+    """Return how many processes torchrun has started in all; 1 without torchrun."""
+    return _number_from_environment("WORLD_SIZE", 1) if "LOCAL_RANK" in os.environ else 1
 
 
 def cpus() -> int:
-    """This process's share of the CPUs that its affinity, its container and SLURM allow."""
-    count = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    count = min(count, _variable("SLURM_CPUS_PER_TASK", count))
+    """Return this process's share of the CPUs that its affinity, container and SLURM allow."""
+    count = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        count = len(os.sched_getaffinity(0))
+    count = min(count, _number_from_environment("SLURM_CPUS_PER_TASK", count))
+    # Version 2 of cgroups has the quota and the period in one file, and version 1 in two.
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
-            quota, period = map(int, " ".join((CGROUPS / f).read_text() for f in files).split())
+            text = " ".join((CGROUPS / file).read_text() for file in files)
+            quota, period = map(int, text.split())
             if quota > 0:
                 count = min(count, math.ceil(quota / period))
     return max(1, count // local_world_size())
 
 
 def cpu_has(*features: str) -> bool:
-    """Whether the CPU has any of these features, as far as the system says."""
+    """Return whether the CPU has any of these features, as far as the system says."""
     with suppress(OSError):
         return not set(features).isdisjoint(Path("/proc/cpuinfo").read_text().split())
     return False
 
 
 def threads() -> int:
-    """Threads for arithmetic. torchrun's own OMP_NUM_THREADS=1 is not the user's wish."""
-    if world_size() > 1:
+    """Return how many threads to use for arithmetic."""
+    if world_size() > 1:  # torchrun's own OMP_NUM_THREADS=1 is not the user's wish
         return cpus()
-    return max(1, min(cpus(), _variable("OMP_NUM_THREADS", cpus())))
+    return max(1, min(cpus(), _number_from_environment("OMP_NUM_THREADS", cpus())))
 
 
 def limit_threads() -> None:
@@ -76,7 +83,7 @@ def limit_threads() -> None:
 
 def keep_freed_memory() -> None:
     """Stop glibc from returning each large array to the system, only to fault it in again."""
-    trim_threshold, mmap_threshold = -1, -3
+    trim_threshold, mmap_threshold = -1, -3  # the numbers of these options in malloc.h
     with suppress(AttributeError, OSError, TypeError):  # another C library
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 1 << 30)
@@ -86,7 +93,10 @@ def keep_freed_memory() -> None:
 def in_threads(
     function: Callable[[Item], Outcome], items: Iterable[Item], workers: int, ahead: int = 0
 ) -> Iterator[Outcome]:
-    """Like `map`, but working a bounded number of items ahead of the reader."""
+    """Yield `function` of each item in order, computed on `workers` threads, or here if 0.
+
+    The threads work `ahead` items ahead of the reader, or two each if that is more.
+    """
     if workers == 0:
         yield from map(function, items)
         return
@@ -104,7 +114,11 @@ def in_threads(
 
 
 def one_behind(jobs: Iterable[Callable[[], Outcome]]) -> Iterator[Outcome]:
-    """The outcome of each job, asked for once the next has begun, or has failed to."""
+    """Yield the outcome of each job, but wait for it only once the next job has begun.
+
+    Taking a job from `jobs` begins it, and calling it waits for its outcome. If a job fails to
+    begin, the outcome of the one before is still yielded.
+    """
     stream = iter(jobs)
     waiting = next(stream, None)
     while waiting:
@@ -118,7 +132,8 @@ def one_behind(jobs: Iterable[Callable[[], Outcome]]) -> Iterator[Outcome]:
 
 
 def as_they_come(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
-    """Groups of up to `most` items of a slow source. An item never waits for a later one."""
+    """Yield the items of a slow source in groups of up to `most`, never waiting to fill one."""
+    # Items are wrapped in tuples, to tell them from the end (None) and from an error.
     waiting: Queue[tuple[Item] | Exception | None] = Queue(2 * most)
 
     def read() -> None:
@@ -131,12 +146,15 @@ def as_they_come(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
 
     Thread(target=read, daemon=True).start()
     group: list[Item] = []
-    while isinstance(found := waiting.get(), tuple):
-        group += found
+    while True:
+        message = waiting.get()
+        if not isinstance(message, tuple):
+            break
+        group.append(message[0])
         if len(group) == most or waiting.empty():
             yield group
             group = []
     if group:
         yield group
-    if found:
-        raise found
+    if message is not None:
+        raise message

@@ -13,6 +13,8 @@ Figures = dict[str, float | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
+    """One published experiment: the settings that repeat it, and the figures to compare with."""
+
     benchmark: str
     settings: Settings
     sizes: tuple[int, int]  # training and test images in the real data set
@@ -88,11 +90,13 @@ _WITH_VIT = {
 }
 
 
-def _column(table: dict[str, Any], index: int, suffix: str = "") -> Figures:
+def _figures_in_column(table: dict[str, Any], index: int, suffix: str = "") -> Figures:
+    """Return each method's figure in one column of a table, with `suffix` after its name."""
     return {method + suffix: row[index] for method, row in table.items()}
 
 
-def _many_shot() -> dict[str, Preset]:
+def _many_shot_presets() -> dict[str, Preset]:
+    """Return the nine ResNet-18 presets: three data sets, with 5, 10 and 20 later tasks."""
     datasets = [
         ("CIFAR-100", _CIFAR, 100, (50_000, 10_000), "small", 79.2),
         ("TinyImageNet", _TINY, 200, (100_000, 10_000), "small", 66.1),
@@ -103,17 +107,18 @@ def _many_shot() -> dict[str, Preset]:
         for tasks in (5, 10, 20):
             base = 40 if (classes, tasks) == (100, 20) else classes // 2
             protocol = Settings(init_cls=base, increment=(classes - base) // tasks, seed=1993)
+            column = len(presets)  # they are made in the order of the table's columns
             presets[f"{data.dataset}-t{tasks}"] = Preset(
                 benchmark=f"{title}, T = {tasks}, ResNet-18",
                 settings=protocol.over(data).over(_SCRATCH),
                 sizes=sizes,
                 figure="average_accuracy",
-                published=_column(_MANY_SHOT, len(presets)),
+                published=_figures_in_column(_MANY_SHOT, column),
                 implied={"class_order": "shuffled", "stem": stem, "batch_size": 128},
                 upper_bound=bound,
             )
     for index, name in enumerate(("cifar100-t5", "imagenet-subset-t5")):
-        exemplars = _column(_WITH_EXEMPLARS, index, " (keeps exemplars)")
+        exemplars = _figures_in_column(_WITH_EXEMPLARS, index, " (keeps exemplars)")
         presets[name] = replace(
             presets[name],
             published=presets[name].published | exemplars,
@@ -122,19 +127,25 @@ def _many_shot() -> dict[str, Preset]:
     return presets
 
 
-def _vit(index: int, title: str, sizes: tuple[int, int], **settings: Any) -> Preset:
+def _vit_preset(
+    column: int, title: str, sizes: tuple[int, int], caveat: str | None = None, **settings: Any
+) -> Preset:
+    """Return a ViT-B/16 preset, whose figures are in that column of `_WITH_VIT`."""
     return Preset(
         benchmark=f"{title}, ViT-B/16",
-        caveat=settings.pop("caveat", None),
+        caveat=caveat,
         settings=Settings(**settings).over(_VIT),
         sizes=sizes,
         figure="last_accuracy",
-        published=_column(_WITH_VIT, index),
+        published=_figures_in_column(_WITH_VIT, column),
         implied={"img_size": 224, "class_order": settings.get("class_order")},
     )
 
 
-def _few_shot(title: str, sizes: tuple[int, int], figure: float, settings: Settings) -> Preset:
+def _few_shot_preset(
+    title: str, sizes: tuple[int, int], figure: float, settings: Settings
+) -> Preset:
+    """Return a five-shot preset, for which `figure` is FeCAM's published average accuracy."""
     return Preset(
         benchmark=f"{title}, 5 shots, ResNet-18",
         settings=settings.over(_FEW_SHOT),
@@ -145,9 +156,9 @@ def _few_shot(title: str, sizes: tuple[int, int], figure: float, settings: Setti
     )
 
 
-_SIXTY = Settings(init_cls=60, increment=5)
-PRESETS = _many_shot() | {
-    "cifar100-vit": _vit(
+_SIXTY_BASE_CLASSES = Settings(init_cls=60, increment=5)
+PRESETS = _many_shot_presets() | {
+    "cifar100-vit": _vit_preset(
         0,
         "CIFAR-100, 10 x 10",
         (50_000, 10_000),
@@ -174,7 +185,7 @@ PRESETS = _many_shot() | {
         implied={"img_size": 224, "class_order": "shuffled"},
         caveat="its adapters and their training are fecam's, and not those of McDonnell et al.",
     ),
-    "imagenet-r-vit": _vit(
+    "imagenet-r-vit": _vit_preset(
         1,
         "ImageNet-R, 10 x 20",
         (24_000, 6_000),
@@ -187,7 +198,7 @@ PRESETS = _many_shot() | {
         gamma2=10,
         caveat="the paper's split followed its authors' file system, and cannot be repeated",
     ),
-    "core50-vit": _vit(
+    "core50-vit": _vit_preset(
         2,
         "CORe50, 8 domains",
         (119_894, 44_972),
@@ -196,14 +207,16 @@ PRESETS = _many_shot() | {
         merge="halves",
         resize="256",
     ),
-    "cifar100-fewshot": _few_shot("CIFAR-100", (50_000, 10_000), 64.8, _SIXTY.over(_CIFAR)),
-    "miniimagenet-fewshot": _few_shot(
+    "cifar100-fewshot": _few_shot_preset(
+        "CIFAR-100", (50_000, 10_000), 64.8, _SIXTY_BASE_CLASSES.over(_CIFAR)
+    ),
+    "miniimagenet-fewshot": _few_shot_preset(
         "miniImageNet",
         (50_000, 10_000),
         66.9,
-        replace(_SIXTY, dataset="miniimagenet", img_size=84, resize="92x92"),
+        replace(_SIXTY_BASE_CLASSES, dataset="miniimagenet", img_size=84, resize="92x92"),
     ),
-    "cub200-fewshot": _few_shot(
+    "cub200-fewshot": _few_shot_preset(
         "CUB-200-2011",
         (5_994, 5_794),
         66.8,
@@ -213,8 +226,11 @@ PRESETS = _many_shot() | {
 
 
 def find_preset(name: str) -> Preset:
+    """Return the preset with this name, or raise an error that suggests similar ones."""
     if name not in PRESETS:
         close = difflib.get_close_matches(name, PRESETS)
         hint = f"did you mean {some(close)}? " if close else ""
-        raise UsageError(f"there is no preset '{name}': {hint}`fecam init --list` shows them all")
+        raise UsageError(
+            f"there is no preset '{name}'", f"{hint}`fecam init --list` shows them all"
+        )
     return PRESETS[name]

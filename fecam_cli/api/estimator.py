@@ -35,16 +35,17 @@ _LABEL_TYPES: dict[str, tuple[Callable[[Any], object], Callable[[str], object]]]
     "str": (str, str),
     "int": (int, int),
     "float": (float, float),
-    "bool": (bool, "True".__eq__),
+    "bool": (bool, lambda text: text == "True"),
 }
-_FLOATS = [np.float64, np.float32]
-_CHANGING = threading.RLock()  # so that two threads that change one model lose nothing
+_FLOAT_TYPES = [np.float64, np.float32]
+_UPDATE_LOCK = threading.RLock()  # so that two threads that change one model lose nothing
 
 
-def _names(labels: list[Any], label_type: str) -> list[str]:
-    """Labels as the text that files hold, from which `_LABEL_TYPES` gives them back."""
+def _labels_to_names(labels: list[Any], label_type: str) -> list[str]:
+    """Return labels as the text that files hold. They must all be of `label_type`, or equal it."""
     with suppress(KeyError, TypeError, ValueError):
-        converted = [_LABEL_TYPES[label_type][0](label) for label in labels]
+        convert, _ = _LABEL_TYPES[label_type]
+        converted = [convert(label) for label in labels]
         if converted == labels:
             return [str(label) for label in converted]
     raise FecamError(
@@ -53,7 +54,16 @@ def _names(labels: list[Any], label_type: str) -> list[str]:
     )
 
 
-class _Fitted(NamedTuple):
+def _names_to_labels(names: list[str], label_type: str) -> NDArray[Any]:
+    """Return the labels that `_labels_to_names` made these names from."""
+    _, parse = _LABEL_TYPES[label_type]
+    labels: list[Any] = [parse(name) for name in names]
+    if label_type == "int" and max(labels) >= 2**63:  # NumPy would turn these into floats
+        return np.array(labels, np.uint64 if min(labels) >= 0 else object)
+    return np.array(labels)
+
+
+class _FittedState(NamedTuple):
     """All that was learned. It is replaced as a whole, so a thread never sees half a change."""
 
     header: StatsHeader
@@ -63,43 +73,46 @@ class _Fitted(NamedTuple):
     calibration: Callable[[], Calibration]  # is measured when it is first needed
 
     @staticmethod
-    def of(header: StatsHeader, classifier: IncrementalClassifier) -> "_Fitted":
-        values: list[Any] = list(map(_LABEL_TYPES[header.source.label_type][1], classifier.names))
-        large = header.source.label_type == "int" and max(values) >= 2**63  # not to become floats
-        labels = np.array(values, (np.uint64 if min(values) >= 0 else object) if large else None)
+    def of(header: StatsHeader, classifier: IncrementalClassifier) -> "_FittedState":
+        """Return the state that has this classifier, with all of it loaded into memory."""
+        labels = _names_to_labels(classifier.names, header.source.label_type)
         columns = np.argsort(labels)
         header = replace(header, tasks=list(classifier.tasks), space=classifier.space)
         whole = classifier.in_memory()
         calibration = cache(partial(calibrate, whole, whole.distances))
-        return _Fitted(header, whole, labels[columns], columns, calibration)
+        return _FittedState(header, whole, labels[columns], columns, calibration)
 
     def name(self, label: object) -> str:
-        """The classifier's name for one of its labels."""
+        """Return the classifier's name for one of its labels."""
         labels = self.classes.tolist()
-        if (label := np.asarray(label).item()) not in labels:
-            raise FecamError(f"there is no class {label!r}: the classes are {some(labels)}")
+        label = np.asarray(label).item()
+        if label not in labels:
+            raise FecamError(f"there is no class {label!r}", f"the classes are {some(labels)}")
         return self.classifier.names[self.columns[labels.index(label)]]
 
 
-def _read(path: Path, data: io.BytesIO | None = None) -> _Fitted:
+def _read_state(path: Path, data: io.BytesIO | None = None) -> _FittedState:
+    """Read a `stats.h5` from `path`, or from `data`, which errors then call `path`."""
     try:
         with StatsFile(path, data) as stats:
-            return _Fitted.of(stats.header, stats.classifier)
+            return _FittedState.of(stats.header, stats.classifier)
     except DamagedFileError as error:
-        raise FecamError(f"{error}: restore it from a copy, or fit it again") from error
+        raise FecamError(error, "restore it from a copy, or fit it again") from error
 
 
-def _renewed(record: Any) -> Any:
-    """An unpickled dataclass with today's fields: those that it lacks have their defaults."""
+def _with_current_fields(record: Any) -> Any:
+    """Rebuild an unpickled dataclass, so that the fields that it lacks get their defaults."""
     if not is_dataclass(record):
         return record
     known = vars(record).keys() & {each.name for each in fields(record)}
-    return cast(Any, type(record))(**{name: _renewed(getattr(record, name)) for name in known})
+    return cast(Any, type(record))(
+        **{name: _with_current_fields(getattr(record, name)) for name in known}
+    )
 
 
-def _from_first_release(state: dict[str, Any]) -> _Fitted:
-    """What a pickle of version 0.1 had learned. Its attributes are taken out of `state`."""
-    header = _renewed(state.pop("_header"))
+def _from_first_release(state: dict[str, Any]) -> _FittedState:
+    """Return what a pickle of version 0.1 had learned, and take its attributes out of `state`."""
+    header = _with_current_fields(state.pop("_header"))
     images, _ = state.pop("_fingerprints"), state.pop("classes_")
     classifier = replace(
         header.empty_classifier(),
@@ -111,9 +124,8 @@ def _from_first_release(state: dict[str, Any]) -> _Fitted:
         models={n: loader(model_from_record(vars(m))) for n, m in state.pop("_models").items()},
         shared=loader(state.pop("_shared")),
     )
-    return _Fitted.of(
-        header, replace(classifier, taught={n: classifier.summary(n) for n in header.added})
-    )
+    taught = {name: classifier.summary(name) for name in header.added}
+    return _FittedState.of(header, replace(classifier, taught=taught))
 
 
 class FeCAM(ClassifierMixin, BaseEstimator):
@@ -151,7 +163,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
     derived from another is to be set in `fit`.
     """
 
-    _fitted: _Fitted
+    _fitted: _FittedState
     n_features_in_: int
 
     def __init__(
@@ -193,7 +205,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         return hasattr(self, "_fitted")
 
     @property
-    def _state(self) -> _Fitted:
+    def _state(self) -> _FittedState:
         check_is_fitted(self)
         return self._fitted
 
@@ -203,16 +215,18 @@ class FeCAM(ClassifierMixin, BaseEstimator):
 
     @property
     def means_(self) -> Floats:
-        _, classifier, _, columns, _ = self._state
-        return np.stack([classifier.summary(n).moments().mean for n in classifier.names])[columns]
+        state = self._state
+        means = [state.classifier.summary(name).moments().mean for name in state.classifier.names]
+        return np.stack(means)[state.columns]
 
     def get_precision(self, label: object) -> Floats:
-        """The matrix in the distance to one class: its shrunk, normalized covariance, inverted."""
+        """Return the matrix in the distance to one class: the inverse of `get_covariance`."""
         state = self._state
-        return state.classifier.models[state.name(label)]().precision(state.classifier.shared())
+        model = state.classifier.models[state.name(label)]()
+        return model.precision(state.classifier.shared())
 
     def get_covariance(self, label: object) -> Floats:
-        """One class's shrunk, normalized covariance: the inverse of `get_precision`."""
+        """Return one class's shrunk, normalized covariance."""
         return np.linalg.pinv(self.get_precision(label), hermitian=True)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -221,58 +235,68 @@ class FeCAM(ClassifierMixin, BaseEstimator):
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Learn new classes, or more of known ones. `classes` need not be announced."""
-        with _CHANGING:
+        with _UPDATE_LOCK:
             return self._learn(X, y, getattr(self, "_fitted", None))
 
-    def _learn(self, X: ArrayLike, y: ArrayLike, old: _Fitted | None) -> Self:
+    def _settings(self) -> Settings:
+        """Return the parameters as checked settings."""
+        # A grid search may have set them to NumPy scalars.
+        plain = {name: np.asarray(value).item() for name, value in self._parameters().items()}
+        try:
+            return Settings(**plain)
+        except FecamError as error:  # here they are parameters, not flags
+            raise FecamError(str(error).removeprefix("--")) from None
+
+    def _learn(self, X: ArrayLike, y: ArrayLike, old: _FittedState | None) -> Self:
+        """Learn these samples on top of the state `old`, or from nothing."""
         checker = self if old else FeCAM()  # a failed fit must leave no attribute behind
-        x, labels = validate_data(checker, X, y, reset=not old, dtype=_FLOATS)
+        x, labels = validate_data(checker, X, y, reset=not old, dtype=_FLOAT_TYPES)
         if not isinstance(labels[0], str | np.integer):  # it would warn of one-sample classes
             check_classification_targets(labels)
         check_feature_dim(x.shape[1], "X")
-        try:
-            given = Settings(**{k: np.asarray(v).item() for k, v in self._parameters().items()})
-        except FecamError as error:  # here they are parameters, not flags
-            raise FecamError(str(error).removeprefix("--")) from None
-        values, rows = np.unique(labels, return_inverse=True)
-        label_type = type(np.asarray(values[0]).item()).__name__
-        own = Source(
-            dataset="arrays",
-            width=x.shape[1],
-            non_negative=bool(x.min() >= 0),
-            label_type=label_type,
-        )
-        source = old.header.source if old else own
-        formula, space = resolve(given, source.non_negative)
-        if old and not formula.can_use(old.header.space):
-            raise FecamError(
-                "`recipe` and `tukey` cannot change between calls, nor can `rank` rise: use `fit`"
+        given = self._settings()
+        classes, class_of_row = np.unique(labels, return_inverse=True)
+
+        if old:
+            header, classifier = old.header, old.classifier
+            formula, _ = resolve(given, header.source.non_negative)
+            if not formula.can_use(header.space):
+                raise FecamError(
+                    "`recipe` and `tukey` cannot change between calls, nor can `rank` rise",
+                    "use `fit`",
+                )
+        else:
+            source = Source(
+                dataset="arrays",
+                width=x.shape[1],
+                non_negative=bool(x.min() >= 0),
+                label_type=type(np.asarray(classes[0]).item()).__name__,
             )
-        columns = list(getattr(checker, "feature_names_in_", ())) or None
-        header = (
-            old.header
-            if old
-            else StatsHeader(formula=formula, space=space, source=source, feature_names=columns)
-        )
-        classifier = old.classifier if old else header.empty_classifier()
-        names = _names(values.tolist(), source.label_type)
-        lessons = {name: (x[rows == index], NO_IMAGES) for index, name in enumerate(names)}
-        header = header.with_formula(given, formula).with_added(lessons)
-        return self._adopt(
-            _Fitted.of(header, classifier.with_formula(formula).add_features(lessons))
-        )
+            formula, space = resolve(given, source.non_negative)
+            columns = list(getattr(checker, "feature_names_in_", ())) or None
+            header = StatsHeader(formula=formula, space=space, source=source, feature_names=columns)
+            classifier = header.empty_classifier()
+
+        names = _labels_to_names(classes.tolist(), header.source.label_type)
+        features_by_class = {
+            name: (x[class_of_row == index], NO_IMAGES) for index, name in enumerate(names)
+        }
+        header = header.with_formula(given, formula).with_added(features_by_class)
+        classifier = classifier.with_formula(formula).add_features(features_by_class)
+        return self._set_state(_FittedState.of(header, classifier))
 
     def forget(self, labels: ArrayLike) -> Self:
-        """Become the classifier that never had this class, or these."""
-        with _CHANGING:
+        """Forget one class or several, as if they had never been learned."""
+        with _UPDATE_LOCK:
             state = self._state
             gone = frozenset(map(state.name, np.array(labels, dtype=object).ravel()))
             if len(gone) == len(state.classes):
-                raise FecamError("a classifier needs a class: use `fit` to start anew")
+                raise FecamError("a classifier needs a class", "use `fit` to start anew")
             header = replace(state.header.without(gone), unrecorded=bool(state.header.features))
-            return self._adopt(_Fitted.of(header, state.classifier.forget(gone)))
+            return self._set_state(_FittedState.of(header, state.classifier.forget(gone)))
 
-    def _adopt(self, fitted: _Fitted) -> Self:
+    def _set_state(self, fitted: _FittedState) -> Self:
+        """Take `fitted` as what was learned, and set scikit-learn's attributes from it."""
         self.n_features_in_ = fitted.header.source.width
         if names := fitted.header.feature_names:
             self.feature_names_in_ = np.array(names, dtype=object)
@@ -281,14 +305,16 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         self._fitted = fitted
         return self
 
-    def _distances(self, X: ArrayLike, state: _Fitted | None = None) -> tuple[NDArray[Any], Floats]:
-        """The classes, and the distance from each row to each of them."""
+    def _distances(
+        self, X: ArrayLike, state: _FittedState | None = None
+    ) -> tuple[NDArray[Any], Floats]:
+        """Return the classes, and the distance from each row to each of them."""
         state = state or self._state
-        x = validate_data(self, X, reset=False, dtype=_FLOATS)
+        x = validate_data(self, X, reset=False, dtype=_FLOAT_TYPES)
         return state.classes, state.classifier.distances(x)[:, state.columns]
 
     def decision_function(self, X: ArrayLike) -> NDArray[np.floating[Any]]:
-        """Minus the squared distance to each of `classes_`.
+        """Return minus the squared distance to each of `classes_`.
 
         For two classes, as scikit-learn expects, one value that is positive for the second.
         """
@@ -296,16 +322,17 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Return the label of each sample's nearest class."""
         classes, distances = self._distances(X)
         return classes[distances.argmin(axis=1)]
 
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """The probability of each of `classes_`, if the sample is of one of them."""
+        """Return the probability of each of `classes_`, if the sample is of one of them."""
         state = self._state
         return state.calibration().probabilities(self._distances(X, state)[1])
 
     def score_samples(self, X: ArrayLike) -> Floats:
-        """How familiar each sample is, up to 0. Below −1, it is like none of the classes."""
+        """Return how familiar each sample is, up to 0. Below −1, it is like no class."""
         state = self._state
         return -state.calibration().novelty(self._distances(X, state)[1])
 
@@ -321,28 +348,30 @@ class FeCAM(ClassifierMixin, BaseEstimator):
 
         FeCAM's parameters come from the file. It has none of a subclass's: give those as keywords.
         """
-        fitted = _read(Path(path))
+        fitted = _read_state(Path(path))
         recorded = _defaults() | Settings.recorded(fitted.header.given).given("classifier")
         accepted = inspect.signature(cls).parameters
         model = cls(**{name: recorded[name] for name in recorded if name in accepted}, **own_params)
         vars(model).update(recorded)
-        return model._adopt(fitted)
+        return model._set_state(fitted)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The attributes, with what was learned as a `stats.h5`, which later releases can read."""
+        """Return the attributes, with what was learned as a `stats.h5` for any later release."""
         state = dict(super().__getstate__())
         if fitted := state.get("_fitted"):
-            write_stats(file := io.BytesIO(), fitted.header, fitted.classifier)
+            file = io.BytesIO()
+            write_stats(file, fitted.header, fitted.classifier)
             state["_fitted"] = file.getvalue()
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore the attributes from a pickle of this release or of any earlier one."""
         if "_header" in state:
             fitted = _from_first_release(state)
             names = list(state.get("feature_names_in_", ())) or None
             state["_fitted"] = fitted._replace(header=replace(fitted.header, feature_names=names))
         elif "_fitted" in state:
-            state["_fitted"] = _read(Path("the pickle"), io.BytesIO(state["_fitted"]))
+            state["_fitted"] = _read_state(Path("the pickle"), io.BytesIO(state["_fitted"]))
         super().__setstate__({"rank": None} | state)  # the first release had no `rank`
 
 

@@ -31,23 +31,24 @@ CPU_BYTES_IN_FLIGHT = 64 << 20  # likewise, of one matrix for each thread
 
 
 def namespace(array: Array) -> Any:
+    """Return the library that `array` belongs to: NumPy or torch."""
     return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
 
 
 def like(values: NDArray[Any], other: Array) -> Array:
-    """`values` where `other` lives."""
+    """Return `values` in the library and on the device of `other`."""
     if isinstance(other, np.ndarray):
         return values
     return namespace(other).as_tensor(values, device=other.device)
 
 
 def stacked(arrays: list[Floats]) -> Floats:
-    """`np.stack`, without a copy for the single class that a CPU takes."""
+    """Stack arrays as `np.stack` does, but make no copy of the single class that a CPU takes."""
     return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
 
 
 def padded(arrays: Sequence[Floats]) -> Floats:
-    """`np.stack`, after filling each array with zeros to the greatest length, or to 1."""
+    """Stack arrays of unequal length, filled with zeros to the greatest length, or to 1."""
     stack = np.zeros((len(arrays), max(1, *map(len, arrays)), *arrays[0].shape[1:]))
     for target, array in zip(stack, arrays, strict=True):
         target[: len(array)] = array
@@ -55,6 +56,7 @@ def padded(arrays: Sequence[Floats]) -> Floats:
 
 
 def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Yield the items in lists of `size`. The last list may be shorter."""
     stream = iter(items)
     while group := list(islice(stream, size)):
         yield group
@@ -62,6 +64,7 @@ def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 @cache
 def _blas() -> ThreadpoolController:
+    """Return the controller of BLAS's threads. It is cached, as finding the libraries is slow."""
     return ThreadpoolController()
 
 
@@ -84,9 +87,12 @@ def _blas_threads(count: int) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Backend:
+    """The place where arrays are computed on: NumPy, or one torch device."""
+
     device: str | None = None  # a torch device, or none for NumPy
 
     def put(self, values: NDArray[Any]) -> Array:
+        """Return a NumPy array as an array of this backend."""
         if self.device is None:
             return values
         import torch
@@ -94,17 +100,21 @@ class Backend:
         return torch.tensor(values, device=self.device)
 
     def get(self, array: Array) -> NDArray[Any]:
+        """Return an array of this backend as a NumPy array."""
         return array if self.device is None else array.cpu().numpy()
 
     def group_size(self, feature_dim: int) -> int:
-        """How many classes to stack."""
-        return 1 if self.device is None else max(1, GPU_BYTES_PER_GROUP // (8 * feature_dim**2))
+        """Return how many classes to stack into one array."""
+        if self.device is None:
+            return 1
+        return max(1, GPU_BYTES_PER_GROUP // (8 * feature_dim**2))
 
     def map(
         self, function: Callable[[Item], Outcome], items: Iterable[Item], feature_dim: int
     ) -> Iterator[Outcome]:
-        fitting = max(2, CPU_BYTES_IN_FLIGHT // (8 * feature_dim**2))
-        workers = 0 if self.device else min(machine.threads(), fitting)
+        """Yield `function` of each item, in order. A CPU uses as many threads as memory allows."""
+        matrices_that_fit = max(2, CPU_BYTES_IN_FLIGHT // (8 * feature_dim**2))
+        workers = 0 if self.device else min(machine.threads(), matrices_that_fit)
         with _blas_threads(max(1, machine.threads() // max(1, workers))):
             for outcome in machine.in_threads(function, items, workers):
                 interrupts.check()
@@ -115,16 +125,18 @@ NUMPY = Backend()
 
 
 def fitting_backend(device: str | None, rows: int, classes: int, feature_dim: int) -> Backend:
+    """Return the backend on which to fit this many rows and classes."""
     float64_flops = rows * feature_dim**2 + classes * feature_dim**3
     return _choose_backend(device, 2 * float64_flops)
 
 
 def scoring_backend(device: str | None, rows: int, classes: int, feature_dim: int) -> Backend:
+    """Return the backend on which to score this many rows against these classes."""
     return _choose_backend(device, rows * classes * feature_dim**2)
 
 
 def _choose_backend(device: str | None, flops: float) -> Backend:
-    """The backend for `--device`. Left to choose, take a GPU only if that repays loading torch."""
+    """Return the backend for `--device`. By default, a GPU must repay the loading of torch."""
     asked = device is not None and device.startswith("cuda")
     worthwhile = (
         device in (None, "auto")

@@ -4,7 +4,7 @@ import numpy as np
 
 from fecam_cli.classifier.backend import Array, like, namespace
 
-DIRECT_WIDTH = 32
+DIRECT_WIDTH = 32  # up to which LAPACK factors a matrix, and halving stops
 SMALLEST_PIVOT = 1e-10  # relative to its variance; below this, an inverse is rounding noise
 
 
@@ -13,12 +13,16 @@ def _diagonal(matrices: Array) -> Array:
 
 
 def shrinkage_terms(trace: Array, total: Array, feature_dim: int) -> tuple[Array, Array]:
-    """V1 and V2: the means of a covariance's diagonal and of its other entries."""
-    return trace / feature_dim, (total - trace) / (feature_dim * (feature_dim - 1) or 1)
+    """Return V1 and V2, the means of a covariance's diagonal and of its other entries.
+
+    `trace` is the sum of the diagonal, and `total` the sum of all entries.
+    """
+    off_diagonal_entries = max(1, feature_dim * (feature_dim - 1))
+    return trace / feature_dim, (total - trace) / off_diagonal_entries
 
 
 def shrink(covariance: Array, gamma1: float, gamma2: float) -> Array:
-    """Equation 8: Σ + γ1·V1·I + γ2·V2·(11ᵀ − I)."""
+    """Shrink a covariance by equation 8: Σ + γ1·V1·I + γ2·V2·(11ᵀ − I)."""
     feature_dim = covariance.shape[-1]
     v1, v2 = shrinkage_terms(_diagonal(covariance).sum(-1), covariance.sum((-2, -1)), feature_dim)
     shrunk = covariance + gamma2 * v2[..., None, None]
@@ -28,7 +32,10 @@ def shrink(covariance: Array, gamma1: float, gamma2: float) -> Array:
 
 
 def correlation(covariance: Array) -> Array:
-    """Equation 7: Σ(i, j) / √(Σ(i, i)·Σ(j, j)). A dimension with no variance stays at 0."""
+    """Normalize a covariance by equation 7: Σ(i, j) / √(Σ(i, i)·Σ(j, j)).
+
+    A dimension with no variance stays at 0.
+    """
     variances = _diagonal(covariance)
     scales = namespace(covariance).where(variances > 0, variances, 1.0) ** -0.5
     scaled = covariance * scales[..., :, None]
@@ -38,10 +45,11 @@ def correlation(covariance: Array) -> Array:
 
 def _invert_cholesky(matrix: Array, out: Array) -> None:
     """Write the inverse Cholesky factor into `out`, by halving: products outrun LAPACK."""
-    linalg, half = namespace(matrix).linalg, matrix.shape[-1] // 2
+    xp = namespace(matrix)
     if matrix.shape[-1] <= DIRECT_WIDTH:
-        out[...] = namespace(matrix).tril(linalg.inv(linalg.cholesky(matrix)))
+        out[...] = xp.tril(xp.linalg.inv(xp.linalg.cholesky(matrix)))
         return
+    half = matrix.shape[-1] // 2
     top, bottom = out[..., :half, :half], out[..., half:, half:]
     _invert_cholesky(matrix[..., :half, :half], top)
     below = matrix[..., half:, :half] @ top.mT
@@ -50,23 +58,30 @@ def _invert_cholesky(matrix: Array, out: Array) -> None:
 
 
 def whitening(covariance: Array) -> Array | None:
-    """The lower triangular F with FᵀF = Σ⁻¹, or none unless every Σ is positive definite."""
+    """Return the lower triangular F with FᵀF = Σ⁻¹, or None if any Σ is not positive definite."""
     xp = namespace(covariance)
     factor = xp.zeros_like(covariance)
     try:
         _invert_cholesky(covariance, factor)
     except xp.linalg.LinAlgError:
         return None
-    sound = (_diagonal(factor) ** 2 * _diagonal(covariance) < 1 / SMALLEST_PIVOT).all()
-    return factor if sound else None
+    is_well_conditioned = (
+        _diagonal(factor) ** 2 * _diagonal(covariance) < 1 / SMALLEST_PIVOT
+    ).all()
+    return factor if is_well_conditioned else None
 
 
 def unit_determinant(factor: Array) -> Array:
-    """The whitening factor of Σ / det(Σ)^(1/D), from that of Σ."""
+    """Return the whitening factor of Σ / det(Σ)^(1/D), given that of Σ."""
     xp = namespace(factor)
     return factor / xp.exp(xp.log(_diagonal(factor)).mean(-1))[..., None, None]
 
 
 def normalized_whitening(covariance: Array, normalize: str) -> Array | None:
-    factor = whitening(correlation(covariance) if normalize == "correlation" else covariance)
-    return unit_determinant(factor) if factor is not None and normalize == "determinant" else factor
+    """Return the `whitening` of a covariance that is normalized as `--normalize` says."""
+    if normalize == "correlation":
+        return whitening(correlation(covariance))
+    factor = whitening(covariance)
+    if factor is not None and normalize == "determinant":
+        return unit_determinant(factor)
+    return factor

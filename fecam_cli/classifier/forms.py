@@ -18,20 +18,21 @@ Kernel = Callable[[Array], Array]  # from points to distances (points, classes)
 SharingKernel = Callable[[Array, Array], Array]
 Constant = Callable[[Floats], Array]  # puts an array into a traced graph
 
-PANEL = 64
+PANEL = 64  # rows of a triangular factor in one product
 
 
 @dataclass(frozen=True, kw_only=True)
 class FullFactor:
-    """P = FᵀF."""
+    """A class model whose precision is P = FᵀF, for a full triangular factor F."""
 
     prototype: Floats  # (D,)
     factor: Floats  # F: lower triangular, packed, float32
 
     shared: ClassVar[None] = None  # it has no share of S
-    load: ClassVar[float] = 1 / 8  # the share of one CPU kernel that a class fills
+    kernel_share: ClassVar[float] = 1 / 8  # the share of one CPU kernel that a class fills
 
     def precision(self, shared: Floats | None) -> Floats:
+        """Return the precision matrix P, (D, D)."""
         factor = unpack_lower(self.factor).astype(np.float64)
         return factor.T @ factor
 
@@ -39,15 +40,17 @@ class FullFactor:
     def kernel(
         cls, models: Sequence[Self], shared: Floats | None, origin: Floats, backend: Backend
     ) -> SharingKernel:
-        """‖F(x − μ)‖² in half the flops of a full product, for points (1, x − origin).
+        """Return a function from points (1, x − origin) to their distances ‖F(x − μ)‖².
 
-        Rows k to k + 64 of a triangular F read only the first k + 64 coordinates. That panel of
-        all the classes makes one product, and the points' leading 1 subtracts Fμ on the way.
+        It takes half the flops of a full product. Rows k to k + 64 of a triangular F read only the
+        first k + 64 coordinates. That panel of all the classes makes one product, and the points'
+        leading 1 subtracts Fμ on the way.
         """
         dtype = origin.dtype
         factors = unpack_lower(backend.put(np.stack([m.factor for m in models], dtype=dtype)))
         offsets = backend.put(np.stack([origin - m.prototype for m in models], dtype=dtype))
-        xp, biases = namespace(factors), factors @ offsets[:, :, None]
+        xp = namespace(factors)
+        biases = factors @ offsets[:, :, None]  # F(origin − μ): (classes, D, 1)
         panels = [
             xp.concatenate([biases[:, k : k + PANEL], factors[:, k : k + PANEL, : k + PANEL]], 2)
             for k in range(0, len(origin), PANEL)
@@ -65,15 +68,23 @@ class FullFactor:
 
     @classmethod
     def graph(cls, models: Sequence[Self], shared: Floats | None, constant: Constant) -> Kernel:
-        """The distances in plain float32 steps that ONNX has."""
+        """Return a function from points to distances, in plain float32 steps that ONNX has."""
         prototypes = constant(np.stack([m.prototype for m in models])[:, None])
         factors = constant(np.stack([unpack_lower(m.factor).T for m in models]))
-        return lambda points: (((points - prototypes) @ factors) ** 2).sum(2).T
+
+        def graph(points: Array) -> Array:
+            whitened = (points - prototypes) @ factors  # (classes, points, D)
+            return (whitened**2).sum(2).T
+
+        return graph
 
 
 @dataclass(frozen=True, kw_only=True)
 class LowRank:
-    """P = diag(diagonal) + shared·SᵀS + directionsᵀ·diag(weights)·directions, or some of these."""
+    """A class model whose precision is a sum of up to three cheap terms.
+
+    P = diag(diagonal) + shared·SᵀS + directionsᵀ·diag(weights)·directions
+    """
 
     prototype: Floats  # (D,)
     diagonal: Floats | None = None  # (D,)
@@ -82,18 +93,23 @@ class LowRank:
     weights: Floats | None = None  # (rank,)
 
     @property
-    def load(self) -> float:
-        """The share of one CPU kernel that the class fills."""
-        return max(8, 0 if self.weights is None else len(self.weights)) / 1024
+    def kernel_share(self) -> float:
+        """The share of one CPU kernel that the class fills. A kernel takes 1,024 directions."""
+        rank = 0 if self.weights is None else len(self.weights)
+        return max(8, rank) / 1024
 
     def _parts(self) -> tuple[Floats, float, Floats, Floats]:
-        """The diagonal, the share, the directions and their weights, zero or empty if absent."""
+        """Return the diagonal, the weight of S, the directions and their weights.
+
+        One that the model lacks is zero or empty.
+        """
         diagonal = np.zeros_like(self.prototype) if self.diagonal is None else self.diagonal
         if self.directions is None or self.weights is None:
             return diagonal, self.shared or 0.0, np.zeros((0, len(diagonal))), np.zeros(0)
         return diagonal, self.shared or 0.0, self.directions, self.weights
 
     def precision(self, shared: Floats | None) -> Floats:
+        """Return the precision matrix P, (D, D)."""
         diagonal, share, directions, weights = self._parts()
         own = np.diag(diagonal) + directions.T * weights @ directions
         return own if shared is None else own + share * shared.T @ shared
@@ -102,28 +118,28 @@ class LowRank:
     def kernel(
         cls, models: Sequence[Self], shared: Floats | None, origin: Floats, backend: Backend
     ) -> SharingKernel:
-        """xᵀPx − 2xᵀPμ + μᵀPμ for points (1, x − origin), in float64 as the terms nearly cancel.
+        """Return a function from points (1, x − origin) to their distances xᵀPx − 2xᵀPμ + μᵀPμ.
 
-        Beside S, a class's directions are a small correction, so they take the points' precision.
+        The terms nearly cancel, so they are taken in float64. Beside S, a class's directions are a
+        small correction, so they take the points' precision.
         """
         dtype = np.float64 if shared is None else origin.dtype
         diagonals, shares, directions, weights = zip(*(m._parts() for m in models), strict=True)
         centres = np.stack([model.prototype - origin for model in models])
-        pulls = diagonals * centres  # Pμ, less the directions' part
+        p_mu = diagonals * centres  # Pμ, less the directions' part
         if shared is not None:
-            pulls += np.array(shares)[:, None] * (centres @ shared.T @ shared)
-        owners = np.repeat(np.arange(len(models)), [len(each) for each in weights])
+            p_mu += np.array(shares)[:, None] * (centres @ shared.T @ shared)
+        # (classes, 1 + D): gives μᵀPμ − 2xᵀPμ
+        linear = backend.put(np.column_stack([np.vecdot(p_mu, centres), -2 * p_mu]))
         rows = np.concatenate(directions)
-        linear, projection, mixing, diagonal, share = map(
-            backend.put,
-            (
-                np.column_stack([np.vecdot(pulls, centres), -2 * pulls]),
-                np.column_stack([-np.vecdot(rows, centres[owners]), rows]).astype(dtype),
-                (np.concatenate(weights)[:, None] * np.eye(len(models))[owners]).astype(dtype),
-                np.array(diagonals),
-                np.array(shares),
-            ),
-        )
+        owners = np.repeat(np.arange(len(models)), [len(each) for each in weights])  # of each row
+        # (directions, 1 + D): gives x − μ along each direction
+        offsets = -np.vecdot(rows, centres[owners])
+        projection = backend.put(np.column_stack([offsets, rows]).astype(dtype))
+        # (directions, classes): weighs the square of each, and adds it to its class
+        membership = np.eye(len(models))[owners]
+        mixing = backend.put((np.concatenate(weights)[:, None] * membership).astype(dtype))
+        diagonal, share = backend.put(np.array(diagonals)), backend.put(np.array(shares))
         any_diagonal = np.any(diagonals)
 
         def kernel(points: Array, shared_norms: Array) -> Array:
@@ -142,11 +158,13 @@ class LowRank:
 
     @classmethod
     def graph(cls, models: Sequence[Self], shared: Floats | None, constant: Constant) -> Kernel:
-        """The distances in plain float32 steps that ONNX has."""
+        """Return a function from points to distances, in plain float32 steps that ONNX has."""
         diagonals, shares, directions, weights = zip(*(m._parts() for m in models), strict=True)
         prototypes = constant(np.stack([m.prototype for m in models])[:, None])
-        diagonal, share = constant(np.stack(diagonals)[:, None]), constant(np.c_[list(shares)])
-        projection, weight = constant(padded(directions).mT), constant(padded(weights)[:, None])
+        diagonal = constant(np.stack(diagonals)[:, None])  # (classes, 1, D)
+        share = constant(np.array(shares)[:, None])  # (classes, 1)
+        projection = constant(padded(directions).mT)  # (classes, D, rank)
+        weight = constant(padded(weights)[:, None])  # (classes, 1, rank)
         whitening = None if shared is None else constant(shared.T)
 
         def graph(points: Array) -> Array:
@@ -163,5 +181,6 @@ ClassModel = FullFactor | LowRank
 
 
 def model_from_record(record: Mapping[str, Any]) -> ClassModel:
+    """Return the class model that a record of `stats.h5` holds, in the form that it has."""
     fields = {name: value for name, value in record.items() if value is not None}
     return FullFactor(**fields) if "factor" in fields else LowRank(**fields)

@@ -10,15 +10,17 @@ from fecam_cli.settings import Settings, show
 
 @dataclass(frozen=True, kw_only=True)
 class Space:
-    """What the moments are taken of: T(x), or T(u(x)) where `unit`."""
+    """The transform under which moments are taken: T(x), or T(u(x)) where `unit`."""
 
-    power: float | None
-    unit: bool
+    power: float | None  # of Tukey's transform T
+    unit: bool  # features are scaled to unit length first
     rank: int | None = None  # the most directions that a class's scatter keeps
 
 
 @dataclass(frozen=True, kw_only=True)
 class Formula:
+    """All the settings that decide how moments become distances."""
+
     method: str = "fecam"
     recipe: str
     power: float | None  # of Tukey's transform T
@@ -31,6 +33,7 @@ class Formula:
 
     @property
     def space(self) -> Space:
+        """The space in which this formula needs its moments."""
         return Space(power=self.power, unit=self.scaling == "before", rank=self.rank)
 
     @property
@@ -39,14 +42,16 @@ class Formula:
         return self.scaling == "after" or method_named(self.method).on_sphere
 
     def can_use(self, space: Space) -> bool:
-        """Whether moments taken in `space` serve. The mean does not depend on the power."""
-        if method_named(self.method).needs_scatter:
-            enough = space.rank is None or (self.rank or math.inf) <= space.rank
-            return enough and replace(space, rank=self.rank) == self.space
-        return space.unit == self.space.unit
+        """Return whether this formula can be fitted from moments that were taken in `space`."""
+        if space.unit != self.space.unit:
+            return False
+        if not method_named(self.method).needs_scatter:
+            return True  # the mean depends on neither the power nor the rank
+        has_enough_rank = space.rank is None or (self.rank or math.inf) <= space.rank
+        return has_enough_rank and space.power == self.power
 
     def settings(self) -> dict[str, Any]:
-        """The settings that have an effect on this method."""
+        """Return the settings that have an effect on this method, by name."""
         values = {
             "method": self.method,
             "recipe": self.recipe,
@@ -61,17 +66,20 @@ class Formula:
         return {name: value for name, value in values.items() if name not in ignored}
 
     def describe(self) -> str:
-        values = self.settings()
-        shrinkage = f"γ {self.gamma1:g}, {self.gamma2:g}" if "gamma2" in values else None
-        parts = [
-            f"recipe {self.recipe}",
-            f"Tukey {values['tukey']}",
-            shrinkage or ("gamma1" in values and f"γ {self.gamma1:g}"),
-            "normalize" in values and f"normalize {self.normalize}",
-            self.merge != "exact" and f"merge {self.merge}",
-            self.rank and f"rank {self.rank}",
-        ]
-        return "; ".join(part for part in parts if part)
+        """Return the settings in a line for researchers, such as "recipe vit; Tukey off"."""
+        used = self.settings()
+        parts = [f"recipe {self.recipe}", f"Tukey {used['tukey']}"]
+        if "gamma2" in used:
+            parts.append(f"γ {self.gamma1:g}, {self.gamma2:g}")
+        elif "gamma1" in used:
+            parts.append(f"γ {self.gamma1:g}")
+        if "normalize" in used:
+            parts.append(f"normalize {self.normalize}")
+        if self.merge != "exact":
+            parts.append(f"merge {self.merge}")
+        if self.rank:
+            parts.append(f"rank {self.rank}")
+        return "; ".join(parts)
 
 
 RECIPES = {
@@ -82,10 +90,14 @@ RECIPES = {
 
 
 def resolve(settings: Settings, non_negative: bool) -> tuple[Formula, Space]:
-    """The formula that these settings mean, and the space in which to take its moments."""
+    """Return the formula that these settings mean, and the space in which to take its moments.
+
+    `non_negative` says that no feature is negative, which decides the default recipe.
+    """
     recipe = RECIPES[settings.recipe or ("resnet" if non_negative else "vit")]
-    method = method_named(settings.method or "fecam")
-    formula = method.defaults(replace(recipe, method=settings.method or "fecam"))
+    method_name = settings.method or "fecam"
+    method = method_named(method_name)
+    formula = method.defaults(replace(recipe, method=method_name))
     overrides = {
         name: value
         for name, value in settings.given("classifier").items()
@@ -93,7 +105,7 @@ def resolve(settings: Settings, non_negative: bool) -> tuple[Formula, Space]:
     }
     if settings.tukey:
         overrides["power"] = None if settings.tukey == "off" else float(settings.tukey)
-    overrides["rank"] = overrides.get("rank") or None
+    overrides["rank"] = overrides.get("rank") or None  # 0 keeps all directions
     formula = replace(formula, **overrides)
     if non_negative and not (method.needs_scatter or settings.tukey):
         return formula, recipe.space  # so that a later change of method needs no features

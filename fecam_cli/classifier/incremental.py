@@ -27,24 +27,24 @@ Key = tuple[int, str]  # a task and one of its classes
 Fingerprints = NDArray[np.uint64]
 
 NO_IMAGES = np.empty(0, dtype=np.uint64)
-HELD_BYTES = 64 << 20  # of class models, from one block of rows to the next
+MODEL_CACHE_BYTES = 64 << 20  # of class models, from one block of rows to the next
 
 
 def loader(value: Value) -> Callable[[], Value]:
-    """A loader for a value that is in memory."""
+    """Return a function that gives `value`, for a place that expects to load it on demand."""
     return lambda: value
 
 
 NOTHING_SHARED = loader(None)
 
 
-def _truncated(load: Callable[[], Moments], rank: int | None) -> Moments:
+def _load_truncated(load: Callable[[], Moments], rank: int | None) -> Moments:
     return load().truncated(rank)
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """What is kept of some samples of one class."""
+    """What is kept of some samples of one class: their moments, and which images they were."""
 
     moments: Callable[[], Moments]
     fingerprints: Fingerprints = field(default_factory=NO_IMAGES.copy)  # of their images
@@ -52,20 +52,25 @@ class Summary:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class IncrementalClassifier:
+    """An immutable classifier. Each method that changes it returns a new one.
+
+    A class's samples are "taught" if they came from `add_features` or `add_moments`, and not from
+    a task of a data set. S is the whitening matrix that some methods share among all classes.
+    """
+
     formula: Formula
     space: Space  # of the moments
     feature_dim: int
     tasks: Sequence[Task] = ()
     summaries: Mapping[Key, Summary] = field(default_factory=dict)  # all that each task brought
-    taught: Mapping[str, Summary] = field(
-        default_factory=dict
-    )  # the part that `add_features` brought
-    models: Mapping[str, Callable[[], ClassModel]] = field(default_factory=dict)  # those that hold
+    taught: Mapping[str, Summary] = field(default_factory=dict)  # the taught part of each class
+    # The cached class models. Those that are missing are derived from the moments when needed.
+    models: Mapping[str, Callable[[], ClassModel]] = field(default_factory=dict)
     shared: Callable[[], Floats | None] = NOTHING_SHARED  # S, which goes with `models`
 
     @cached_property
     def appearances(self) -> dict[str, list[int]]:
-        """The tasks that bring each class, with the classes in the order learned."""
+        """The numbers of the tasks that bring each class, with the classes in the order learned."""
         found: dict[str, list[int]] = {}
         for index, task in enumerate(self.tasks):
             for name in task.classes:
@@ -74,45 +79,53 @@ class IncrementalClassifier:
 
     @property
     def names(self) -> list[str]:
+        """The names of the classes in the order learned, which is that of the distances."""
         return list(self.appearances)
 
     def summary(self, name: str) -> Summary:
-        """All of a class's samples, over all tasks."""
+        """Return the summary of all of a class's samples, merged over its tasks."""
         return reduce(self._merged, (self.summaries[task, name] for task in self.appearances[name]))
 
     def _merged(self, first: Summary, second: Summary) -> Summary:
+        """Return the summary of both sets of samples. Its moments are merged when loaded."""
         merge = MERGES[self.formula.merge]
         return Summary(
             lambda: merge(first.moments(), second.moments()).truncated(self.space.rank),
             np.concatenate([first.fingerprints, second.fingerprints]),
         )
 
-    def _changing(self, names: Collection[str]) -> Self:
-        """The same, less the models that a change to these classes outdates."""
-        local = method_named(self.formula.method).local
-        kept = {n: m for n, m in self.models.items() if local and n not in names}
-        return replace(self, models=kept, shared=NOTHING_SHARED) if names else self
+    def _without_models_of(self, names: Collection[str]) -> Self:
+        """Return a copy without the cached models that depend on `names`."""
+        if not names:
+            return self
+        kept = {}
+        if method_named(self.formula.method).independent_classes:
+            kept = {name: model for name, model in self.models.items() if name not in names}
+        return replace(self, models=kept, shared=NOTHING_SHARED)
 
     def with_formula(self, formula: Formula) -> Self:
-        """The classifier of another method or other settings, on the same moments."""
+        """Return the classifier of another method or other settings, on the same moments.
+
+        A lower rank truncates the moments.
+        """
         if formula == self.formula:
             return self
         other = replace(self, formula=formula, models={})
         if formula.rank in (None, self.space.rank):
             return other
         return replace(other, space=formula.space)._with_summaries(
-            replace(each, moments=partial(_truncated, each.moments, formula.rank))
-            for each in self._distinct
+            replace(each, moments=partial(_load_truncated, each.moments, formula.rank))
+            for each in self._distinct_summaries
         )
 
     @property
-    def _distinct(self) -> list[Summary]:
-        """Each summary once: what a class was taught may be all that its task brought."""
+    def _distinct_summaries(self) -> list[Summary]:
+        """Each summary once. One object may be in both `summaries` and `taught`."""
         return list(dict.fromkeys([*self.summaries.values(), *self.taught.values()]))
 
     def _with_summaries(self, summaries: Iterable[Summary]) -> Self:
-        """The classifier with these in place of `_distinct`."""
-        new = dict(zip(self._distinct, summaries, strict=True))
+        """Return a copy that has these summaries in place of `_distinct_summaries`, in order."""
+        new = dict(zip(self._distinct_summaries, summaries, strict=True))
         return replace(
             self,
             summaries={key: new[each] for key, each in self.summaries.items()},
@@ -120,65 +133,82 @@ class IncrementalClassifier:
         )
 
     def with_tasks(self, tasks: Sequence[Task], summarize: Callable[[Task, str], Summary]) -> Self:
-        """The classifier after further tasks. `summarize` gives what a task brings of a class."""
-        numbered = enumerate(tasks, start=len(self.tasks))
-        new = {(i, name): summarize(task, name) for i, task in numbered for name in task.classes}
-        kept = self._changing({name for _, name in new})
-        return replace(kept, tasks=[*self.tasks, *tasks], summaries={**self.summaries, **new})
+        """Return a copy with further tasks. `summarize` gives what a task brings of a class."""
+        new = {}
+        for index, task in enumerate(tasks, start=len(self.tasks)):
+            for name in task.classes:
+                new[index, name] = summarize(task, name)
+        return replace(
+            self._without_models_of({name for _, name in new}),
+            tasks=[*self.tasks, *tasks],
+            summaries={**self.summaries, **new},
+        )
 
     def add_features(self, classes: Mapping[str, tuple[Floats, Fingerprints]]) -> Self:
-        """The classifier after these features. New classes make one new task."""
+        """Return a copy that was taught these features. New classes make one new task."""
 
         def summarize(name: str, rows: Floats, fingerprints: Fingerprints) -> Summary:
             whole = partial(measure, name, rows, self.space)
-            return Summary(partial(_truncated, whole, self.space.rank), fingerprints)
+            return Summary(partial(_load_truncated, whole, self.space.rank), fingerprints)
 
         return self.add_moments({name: summarize(name, *each) for name, each in classes.items()})
 
     def copy_added_from(self, other: "IncrementalClassifier") -> Self:
-        """The classifier after all that `other` was taught, in the steps in which it was."""
+        """Return a copy that was also taught all that `other` was, in the same steps."""
         other = other.with_formula(self.formula)  # of no higher rank
-        steps: dict[int, dict[str, Summary]] = {}
+        by_first_task: dict[int, dict[str, Summary]] = {}
         for name, tasks in other.appearances.items():
             if name in other.taught:
-                steps.setdefault(tasks[0], {})[name] = other.taught[name]
-        return reduce(lambda so_far, step: so_far.add_moments(step), steps.values(), self)
+                by_first_task.setdefault(tasks[0], {})[name] = other.taught[name]
+        classifier = self
+        for classes in by_first_task.values():
+            classifier = classifier.add_moments(classes)
+        return classifier
 
     def add_moments(self, classes: Mapping[str, Summary]) -> Self:
-        """Merge samples of known classes into their last task, and make the others a new one."""
+        """Return a copy that was taught these summaries.
+
+        Samples of a known class are merged into its last task. The other classes make a new task.
+        """
         new = {name: each for name, each in classes.items() if name not in self.appearances}
         check_class_count(len(self.appearances) + len(new), "the classifier")
         summaries, taught = dict(self.summaries), {**self.taught, **classes}
         for name in classes.keys() - new.keys():
-            key, before = (self.appearances[name][-1], name), self.taught.get(name)
+            key = (self.appearances[name][-1], name)
+            before = self.taught.get(name)
             summaries[key] = self._merged(summaries[key], classes[name])
             if before is self.summaries[key]:  # the task has nothing but what was taught
                 taught[name] = summaries[key]
             elif before:
                 taught[name] = self._merged(before, classes[name])
-        known = replace(self._changing(classes), summaries=summaries, taught=taught)
-        return known.with_tasks([Task(classes=list(new))] if new else [], lambda _, n: new[n])
+        known = replace(self._without_models_of(classes), summaries=summaries, taught=taught)
+        new_tasks = [Task(classes=list(new))] if new else []
+        return known.with_tasks(new_tasks, lambda _, name: new[name])
 
     def unlearn(self, name: str, features: Floats, fingerprints: Fingerprints) -> Self:
-        """The classifier that never had these samples of a class. A class with none left goes."""
+        """Return a copy without these samples of a class. A class with none left is forgotten."""
 
-        def less(summary: Summary) -> Summary:
-            part = partial(measure, name, features, self.space)
-            left = summary.fingerprints[~np.isin(summary.fingerprints, fingerprints)]
-            rank = self.space.rank
-            return Summary(lambda: subtract(summary.moments(), part()).truncated(rank), left)
+        def without_samples(summary: Summary) -> Summary:
+            def moments() -> Moments:
+                removed = measure(name, features, self.space)
+                return subtract(summary.moments(), removed).truncated(self.space.rank)
 
-        whole, taught = self.summary(name), self.taught.get(name)
+            is_removed = np.isin(summary.fingerprints, fingerprints)
+            return Summary(moments, summary.fingerprints[~is_removed])
+
+        whole = self.summary(name)
         if len(fingerprints) == len(whole.fingerprints):
             return self.forget([name])
         if self.is_all_taught(name) or not self.was_taught(name, fingerprints):
-            return self.replace_class(name, name, less(whole))
-        assert taught is not None
-        key, others = (self.appearances[name][-1], name), {**self.taught, name: less(taught)}
-        if not len(others[name].fingerprints):
-            del others[name]
-        summaries = {**self.summaries, key: less(self.summaries[key])}
-        return replace(self._changing([name]), summaries=summaries, taught=others)
+            return self.replace_class(name, name, without_samples(whole))
+
+        # Only taught samples go, so the class keeps its place in the tasks of its data set.
+        taught = {**self.taught, name: without_samples(self.taught[name])}
+        if not len(taught[name].fingerprints):
+            del taught[name]
+        key = (self.appearances[name][-1], name)
+        summaries = {**self.summaries, key: without_samples(self.summaries[key])}
+        return replace(self._without_models_of([name]), summaries=summaries, taught=taught)
 
     def is_truncated(self, name: str) -> bool:
         """Return whether `--rank` has cut anything from the scatter of a class.
@@ -188,50 +218,55 @@ class IncrementalClassifier:
         return self.space.rank is not None and self.summary(name).moments().is_truncated
 
     def is_all_taught(self, name: str) -> bool:
-        """Whether no sample of a class came with a task of a data set."""
+        """Return whether no sample of a class came with a task of a data set."""
         size = len(self.summary(name).fingerprints)
         return name in self.taught and len(self.taught[name].fingerprints) == size
 
     def was_taught(self, name: str, fingerprints: Fingerprints) -> bool:
-        """Whether all these images of a class came from `add_features`."""
+        """Return whether all these images of a class were taught, and are not a data set's."""
         known = self.taught[name].fingerprints if name in self.taught else NO_IMAGES
         return bool(np.isin(fingerprints, known).all())
 
     def replace_class(self, old: str, new: str, summary: Summary) -> Self:
-        """The classifier with `new`, which counts as taught, in the place of `old`."""
+        """Return a copy with the class `new` in place of `old`. All of `new` counts as taught."""
         first = self.appearances[old][0]
         tasks = [task.without([old]) for task in self.tasks]
         classes = [new if name == old else name for name in self.tasks[first].classes]
         tasks[first] = replace(tasks[first], classes=classes)
-        taught = {name: each for name, each in self.taught.items() if name != old} | {new: summary}
-        summaries = {**self.summaries, (first, new): summary}
-        return replace(
-            self._changing([old]), tasks=tasks, summaries=summaries, taught=taught
-        ).forget(())
+        taught = {name: each for name, each in self.taught.items() if name != old}
+        replaced = replace(
+            self._without_models_of([old]),
+            tasks=tasks,
+            summaries={**self.summaries, (first, new): summary},
+            taught=taught | {new: summary},
+        )
+        return replaced.forget(())  # which drops the summaries of `old`, and any emptied task
 
     def forget(self, names: Collection[str]) -> Self:
-        """The classifier that never had these classes. A task with no class left goes too."""
-        tasks = {index: task.without(names) for index, task in enumerate(self.tasks)}
-        left = [(index, task) for index, task in tasks.items() if task.classes]
+        """Return a copy that never had these classes. A task with no class left goes too."""
+        tasks: list[Task] = []
+        summaries = {}
+        for old_index, task in enumerate(self.tasks):
+            remaining = task.without(names)
+            for name in remaining.classes:
+                summaries[len(tasks), name] = self.summaries[old_index, name]
+            if remaining.classes:
+                tasks.append(remaining)
+        taught = {name: each for name, each in self.taught.items() if name not in names}
         return replace(
-            self._changing(names),
-            tasks=[task for _, task in left],
-            summaries={
-                (place, name): self.summaries[index, name]
-                for place, (index, task) in enumerate(left)
-                for name in task.classes
-            },
-            taught={name: each for name, each in self.taught.items() if name not in names},
+            self._without_models_of(names), tasks=tasks, summaries=summaries, taught=taught
         )
 
     def until(self, task: int) -> Self:
-        """The classifier as it was after one of its tasks."""
+        """Return the classifier as it was after the task with this number."""
         later = {name for each in self.tasks[task + 1 :] for name in each.classes}
         summaries = {key: each for key, each in self.summaries.items() if key[0] <= task}
-        return replace(self._changing(later), tasks=self.tasks[: task + 1], summaries=summaries)
+        return replace(
+            self._without_models_of(later), tasks=self.tasks[: task + 1], summaries=summaries
+        )
 
     def derive(self, backend: Backend = NUMPY) -> tuple[Floats | None, Iterator[ClassModel]]:
-        """S, and a stream of the models that `models` lacks, in the order of `names`."""
+        """Return S, and a stream that fits each model that is not cached, in `names` order."""
         stale = [name for name in self.names if name not in self.models]
         if not stale:
             return self.shared(), iter(())
@@ -242,67 +277,76 @@ class IncrementalClassifier:
         return method.shared, (model for group in fitted for model in group)
 
     def class_models(self, backend: Backend = NUMPY) -> tuple[Floats | None, Iterator[ClassModel]]:
-        """S, and a stream of every class's model."""
+        """Return S, and a stream of every class's model, whether cached or derived."""
         shared, derived = self.derive(backend)
-        return shared, (self.models[n]() if n in self.models else next(derived) for n in self.names)
+        models = (
+            self.models[name]() if name in self.models else next(derived) for name in self.names
+        )
+        return shared, models
 
     def verify(self) -> None:
         """Load everything once, so that any damage to a file is found."""
-        for load in [*(each.moments for each in self._distinct), *self.models.values()]:
-            load()
+        for summary in self._distinct_summaries:
+            summary.moments()
+        for load_model in self.models.values():
+            load_model()
 
     def loaded(self) -> Self:
-        """The same classifier, with all its moments in memory."""
+        """Return a copy with all its moments in memory."""
 
         def load(summary: Summary) -> Summary:
             return replace(summary, moments=loader(summary.moments()))
 
-        return self._with_summaries(NUMPY.map(load, self._distinct, self.feature_dim))
+        return self._with_summaries(NUMPY.map(load, self._distinct_summaries, self.feature_dim))
 
     def in_memory(self, backend: Backend = NUMPY) -> Self:
-        """The same classifier, with all its moments loaded and all its models derived."""
-        shared, models = (whole := self.loaded()).class_models(backend)
+        """Return a copy with all its moments in memory, and all its models derived and cached."""
+        whole = self.loaded()
+        shared, models = whole.class_models(backend)
         by_name = dict(zip(self.names, map(loader, models), strict=True))
         return replace(whole, models=by_name, shared=loader(shared))
 
     def for_many_blocks(self, backend: Backend = NUMPY) -> Self:
-        """The same classifier, with as many of its models in memory as `HELD_BYTES` allows.
+        """Return a copy with as many of its models in memory as `MODEL_CACHE_BYTES` allows.
 
         To read a small model again takes longer than to score a block of rows with it.
         """
         shared, models = self.class_models(backend)
-        held, room = dict(self.models), HELD_BYTES
+        cached = dict(self.models)
+        cached_bytes = 0
         for name, model in zip(self.names, models, strict=True):
-            if (room := room - sum(getattr(v, "nbytes", 0) for v in vars(model).values())) < 0:
+            cached_bytes += sum(getattr(value, "nbytes", 0) for value in vars(model).values())
+            if cached_bytes > MODEL_CACHE_BYTES:
                 break
-            held[name] = loader(model)
-        return replace(self, models=held, shared=loader(shared))
+            cached[name] = loader(model)
+        return replace(self, models=cached, shared=loader(shared))
 
     def distances(
         self, features: Floats, backend: Backend = NUMPY, advance: Advance = lambda _: None
     ) -> Floats:
-        """The squared distance from each row of features to each of `names`."""
+        """Return the squared distance from each row of features to each of `names`."""
         shared, models = self.class_models(backend)
         classes = len(self.appearances)
         return squared_distances(features, self.formula, models, shared, classes, backend, advance)
 
     def nearest(self, features: Floats, backend: Backend = NUMPY) -> NDArray[np.str_]:
-        """The name of each row's nearest class."""
+        """Return the name of each row's nearest class."""
         blocks = row_blocks(len(features), len(self.appearances), self.feature_dim, backend)
         columns = [self.distances(features[rows], backend).argmin(axis=1) for rows in blocks]
         return np.array(self.names)[np.concatenate(columns)]
 
     def scorer(self) -> Scorer:
-        """`distances` with all models in memory, for many small batches."""
+        """Return a function like `distances` that keeps all models ready, for small batches."""
         shared, models = self.class_models()
         return Scorer(self.formula, list(models), shared)
 
     def replay(self) -> list[Self]:
-        """The classifier to score after each task.
+        """Return the classifier to score after each task.
 
         Where old classes never change, that is this one, with its later columns left unread.
         """
         returning = any(len(tasks) > 1 for tasks in self.appearances.values())
-        if method_named(self.formula.method).local and not returning:
+        if method_named(self.formula.method).independent_classes and not returning:
             return [self] * len(self.tasks)
-        return [*map(self.until, range(len(self.tasks) - 1)), self]
+        earlier = [self.until(task) for task in range(len(self.tasks) - 1)]
+        return [*earlier, self]

@@ -22,26 +22,51 @@ Advance = Callable[[int], None]  # is told of each further number of classes tha
 
 
 def row_blocks(rows: int, classes: int, feature_dim: int, backend: Backend = NUMPY) -> list[slice]:
-    """Equal blocks of rows whose features and distances take a bounded memory.
+    """Cut rows into equal blocks whose features and distances take a bounded memory.
 
     Large class models are read again for each block, so one is never too small to repay that.
     """
-    most = max(FLOATS_PER_BLOCK // (classes + 2 * feature_dim), CPU_ROWS)
-    count = math.ceil(rows / (8 * most if backend.device else most))
+    most_rows = max(FLOATS_PER_BLOCK // (classes + 2 * feature_dim), CPU_ROWS)
+    if backend.device:
+        most_rows *= 8
+    count = math.ceil(rows / most_rows)
     return [slice(rows * k // count, rows * (k + 1) // count) for k in range(count)]
 
 
 def by_form(models: Iterable[ClassModel], capacity: float) -> Iterator[dict[int, Any]]:
-    """Groups of models of one form, by column. A group is closed when its loads fill `capacity`."""
-    groups, loads = defaultdict[type, dict[int, Any]](dict), defaultdict[type, float](float)
+    """Yield groups of models of one form, each as a dict from column to model.
+
+    A group is closed when the `kernel_share`s of its models add up to `capacity`.
+    """
+    groups: dict[type, dict[int, Any]] = defaultdict(dict)
+    filled: dict[type, float] = defaultdict(float)
     for column, model in enumerate(models):
         form = type(model)
         groups[form][column] = model
-        loads[form] += model.load
-        if loads[form] >= capacity:
-            del loads[form]
+        filled[form] += model.kernel_share
+        if filled[form] >= capacity:
+            del filled[form]
             yield groups.pop(form)
     yield from groups.values()
+
+
+def _product_blocks(rows: int, backend: Backend) -> list[slice]:
+    """Cut rows into an even number of equal blocks, which threads can share evenly."""
+    most_rows = GPU_ROWS if backend.device else CPU_ROWS
+    count = 2 * math.ceil(rows / (2 * most_rows))
+    size = math.ceil(rows / count)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def _points(features: Floats, formula: Formula, origin: Floats, blocks: list[slice]) -> Floats:
+    """Return the rows (1, x − origin) that kernels take, with x the embedded features."""
+    points = np.ones((len(features), 1 + len(origin)), dtype=origin.dtype)
+
+    def fill(rows: slice) -> None:
+        points[rows, 1:] = embed(features[rows], formula) - origin
+
+    list(NUMPY.map(fill, blocks, len(origin)))
+    return points
 
 
 def squared_distances(
@@ -53,27 +78,19 @@ def squared_distances(
     backend: Backend,
     advance: Advance,
 ) -> Floats:
-    """The distances (samples, classes) to a stream of models, in the features' precision."""
+    """Return the distances (samples, classes) to a stream of models, in the features' dtype."""
     count, feature_dim = features.shape
     dtype = np.float64 if features.dtype == np.float64 else np.float32
-    pairs = math.ceil(count / (2 * (GPU_ROWS if backend.device else CPU_ROWS)))
-    step = math.ceil(count / (2 * pairs))  # equal blocks, which threads can share evenly
-    blocks = [slice(start, start + step) for start in range(0, count, step)]
+    blocks = _product_blocks(count, backend)
     models = iter(models)
     first = next(models)
     origin: Floats = first.prototype.astype(dtype)  # an origin among the data keeps its digits
-
-    host = np.ones((count, 1 + feature_dim), dtype=dtype)
-
-    def place(rows: slice) -> None:
-        host[rows, 1:] = embed(features[rows], formula) - origin
-
-    list(NUMPY.map(place, blocks, feature_dim))
-    points, result = backend.put(host), np.empty((count, classes), dtype=dtype)
+    points = backend.put(_points(features, formula, origin, blocks))
+    result = np.empty((count, classes), dtype=dtype)
 
     @cache
     def shared_norms() -> Array:
-        """‖S(x − origin)‖² of each point."""
+        """Return ‖S(x − origin)‖² of each point."""
         xp, whitening = namespace(points), backend.put(np.asarray(shared))
 
         def norms(rows: slice) -> Array:
@@ -83,13 +100,17 @@ def squared_distances(
         return xp.concatenate(list(backend.map(norms, blocks, feature_dim)))
 
     def jobs() -> Iterator[tuple[SharingKernel, Array, list[int], slice]]:
-        for group in by_form(chain([first], models), max(1, backend.group_size(feature_dim) / 8)):
+        """Yield the work of each group of classes on each block of rows."""
+        capacity = max(1, backend.group_size(feature_dim) / 8)
+        for group in by_form(chain([first], models), capacity):
             members = list(group.values())
             kernel = members[0].kernel(members, shared, origin, backend)
             norms = shared_norms() if any(m.shared for m in members) else 0 * points[:, 0]
-            yield from ((kernel, norms, list(group), rows) for rows in blocks)
+            for rows in blocks:
+                yield kernel, norms, list(group), rows
 
     def work(job: tuple[SharingKernel, Array, list[int], slice]) -> int:
+        """Write a job's distances into `result`, and return how many classes that finishes."""
         kernel, norms, columns, rows = job
         with np.errstate(all="ignore"):
             result[rows, columns] = backend.get(kernel(points[rows], norms[rows]))
@@ -99,13 +120,13 @@ def squared_distances(
         advance(done)
     if not np.isfinite(result.max()):
         raise FecamError(
-            "some distances are too large for float32: scale the features down, or raise --gamma1"
+            "some distances are too large for float32", "scale the features down, or raise --gamma1"
         )
     return result
 
 
 class Scorer:
-    """The same distances on the CPU, from models that are unpacked once, for many small batches.
+    """Squared distances on the CPU from models that are unpacked once, for many small batches.
 
     It may be called from several threads.
     """
@@ -117,15 +138,17 @@ class Scorer:
         self.kernels = []
         for group in by_form(models, 1):
             members = list(group.values())
-            self.kernels.append(
-                (list(group), members[0].kernel(members, shared, self.origin, NUMPY))
-            )
+            kernel = members[0].kernel(members, shared, self.origin, NUMPY)
+            self.kernels.append((list(group), kernel))
 
     def __call__(self, features: Floats) -> Floats:
+        """Return the distances (samples, classes) in float32."""
         points = np.ones((len(features), 1 + len(self.origin)), np.float32)
         points[:, 1:] = embed(features, self.formula) - self.origin
-        whitened = points[:, :0] if self.shared is None else points[:, 1:] @ self.shared.T
-        result, norms = np.empty((len(points), self.classes), np.float32), (whitened**2).sum(axis=1)
+        norms = np.zeros(len(points), np.float32)
+        if self.shared is not None:
+            norms = ((points[:, 1:] @ self.shared.T) ** 2).sum(axis=1)
+        result = np.empty((len(points), self.classes), np.float32)
         for columns, kernel in self.kernels:
             result[:, columns] = kernel(points, norms)
         return result

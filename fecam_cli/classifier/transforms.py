@@ -8,9 +8,9 @@ from fecam_cli.errors import FecamError
 
 
 def tukey(x: Floats, power: float | None) -> Floats:
-    """Equation 9: T(x) = x^λ, or log x for λ = 0. No power leaves x alone.
+    """Apply Tukey's transform, equation 9: T(x) = x^λ, or log x for λ = 0.
 
-    A stray negative value keeps its sign under a positive power.
+    No power leaves x alone. A stray negative value keeps its sign under a positive power.
     """
     if power is None:
         return x
@@ -21,46 +21,59 @@ def tukey(x: Floats, power: float | None) -> Floats:
 
 
 def inverse_tukey(t: Floats, power: float | None) -> Floats:
-    """An x with T(x) = t, or with T(x) just above 0 where T gives nothing less."""
+    """Return an x with T(x) = t."""
+    if power is None:
+        return t
     if power == 0:
         return np.exp(t)
-    return tukey(t.clip(min=1e-6) if power and power < 0 else t, power and 1 / power)
+    if power < 0:
+        t = t.clip(min=1e-6)  # such a transform gives only positive values
+    return tukey(t, 1 / power)
 
 
 def unit(x: Floats) -> Floats:
-    """u(x) = x / ‖x‖ for each row. A row of zeros stays."""
+    """Scale each row to unit length: u(x) = x / ‖x‖. A row of zeros stays."""
     lengths = np.sqrt(np.vecdot(x, x))[..., None]
     return x / np.where(lengths > 0, lengths, 1)
 
 
 def check_tukey(x: Floats, power: float | None, owner: str) -> None:
-    """Refuse features on which T is not defined."""
-    least = x.min(initial=1) if power is not None else 1
+    """Refuse features on which Tukey's transform is not defined. Errors name their `owner`."""
+    if power is None:
+        return
+    least = x.min(initial=1)
     if least < 0:
         raise FecamError(
-            f"{owner} has negative features, for which Tukey's transform is not defined: "
-            "set --tukey off, or --recipe vit"
+            f"{owner} has negative features, for which Tukey's transform is not defined",
+            "set --tukey off, or --recipe vit",
         )
-    if least == 0 and power is not None and power <= 0:
+    if least == 0 and power <= 0:
         raise FecamError(
             f"{owner} has features that are 0, for which Tukey's transform with power {power:g} "
-            "is not defined: set --tukey above 0, or off"
+            "is not defined",
+            "set --tukey above 0, or off",
         )
 
 
-def _finish(x: Floats, formula: Formula) -> Floats:
+def _transform(x: Floats, formula: Formula) -> Floats:
+    """Apply Tukey's transform, and then any scaling to unit length that the formula has."""
     x = tukey(x, formula.power)
     return unit(x) if formula.ends_on_sphere else x
 
 
 def embed(features: Floats, formula: Formula) -> Floats:
-    """Rows of features, as the points whose distances are taken."""
+    """Return rows of features as the points whose distances are taken."""
     x = features.astype(np.float64)
     if formula.power is not None and formula.power <= 0:
         check_tukey(x, formula.power, "a sample to be classified")
-    return _finish(unit(x) if formula.scaling == "before" else x, formula)
+    if formula.scaling == "before":
+        x = unit(x)
+    return _transform(x, formula)
 
 
 def prototype(mean: Floats, formula: Formula) -> Floats:
-    """T of the mean, not the mean of T. A mean of unit vectors is not scaled again."""
-    return _finish(mean, formula)
+    """Return a class's prototype: T of its mean, not the mean of T.
+
+    A mean of unit vectors is not scaled again before T.
+    """
+    return _transform(mean, formula)

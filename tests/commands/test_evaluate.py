@@ -110,7 +110,7 @@ def test_a_report_that_is_there_follows_the_results(fecam, imported):
 def test_blocks_of_rows_give_the_result_and_the_distances_of_one(
     fecam, imported, monkeypatch, method, held
 ):
-    monkeypatch.setattr("fecam_cli.classifier.incremental.HELD_BYTES", held)
+    monkeypatch.setattr("fecam_cli.classifier.incremental.MODEL_CACHE_BYTES", held)
     fecam(f"fit --method {method}")
     line = "evaluate --force --json --distances d.npy"
     whole, expected = fecam(line).json, np.load("d.npy")

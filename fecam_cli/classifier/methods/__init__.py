@@ -16,26 +16,28 @@ if TYPE_CHECKING:
 Group = Sequence[tuple[str, "Moments"]]  # classes by name
 
 
-class Trust(NamedTuple):
-    """How a method's distances, in yardsticks, become a confidence and a limit for the unknown."""
+class CalibrationConstants(NamedTuple):
+    """A method's empirical constants for `calibrate`. Distances are in its yardsticks."""
 
     sharpness: float  # of the softmax, for classes of one sample
     sharpness_growth: float  # the power of the class size with which it grows
-    reach: float  # the limit, for classes of one sample
-    reach_growth: float = 0.04
+    unknown_threshold: float  # the distance beyond which a sample is unknown, for such classes
+    threshold_growth: float = 0.04  # the power of the class size with which it grows
     usual_spread: float | None = None  # of a sample's distances; less makes the softmax sharper
     overfits: bool = False  # its training samples lie far nearer to all classes than new ones do
 
 
 class Method(ABC):
-    """One fit of one classifier. A subclass takes what its classes share in `__init__`."""
+    """A way to fit class models. A subclass computes what all classes share in `__init__`."""
 
     ignores: tuple[str, ...] = ("rank",)  # the classifier's settings that have no effect on it
-    local = True  # a class's model depends on that class alone, so new classes leave it as it is
-    needs_scatter = True
+    independent_classes = True  # a class's model depends on that class alone
+    needs_scatter = True  # and not only the means
     on_sphere = False  # points are scaled to unit length, whatever the recipe
     keeps_moments = False  # it fits old classes again when new ones come
-    trust = Trust(sharpness=9.5, sharpness_growth=0.17, reach=0.92)
+    calibration_constants = CalibrationConstants(
+        sharpness=9.5, sharpness_growth=0.17, unknown_threshold=0.92
+    )
 
     def __init__(self, classifier: "IncrementalClassifier", backend: Backend) -> None:
         self.formula, self.backend = classifier.formula, backend
@@ -43,19 +45,19 @@ class Method(ABC):
 
     @staticmethod
     def defaults(recipe: "Formula") -> "Formula":
-        """The recipe, with any defaults that are this method's own."""
+        """Return the recipe with any defaults that are this method's own."""
         return recipe
 
     @staticmethod
     def warnings(formula: "Formula", counts: Mapping[str, int], feature_dim: int) -> list[str]:
-        """What a user should know about classes with these numbers of samples."""
+        """Return the warnings for a user whose classes have these numbers of samples."""
         return []
 
     @abstractmethod
     def fit(self, group: Group) -> Sequence["ClassModel"]:
-        """The model of each class. A GPU is given many classes at once, and a CPU thread one."""
+        """Return the model of each class. A GPU is given many at once, and a CPU thread one."""
 
 
 def method_named(name: str) -> type[Method]:
-    """The `METHOD` of the module with that name."""
+    """Return the class of the method that `--method` calls `name`."""
     return import_module(f"{__name__}.{name.replace('-', '_')}").METHOD

@@ -15,18 +15,23 @@ from fecam_cli.classifier.transforms import prototype
 from fecam_cli.classifier.triangles import pack, unpack_symmetric
 from fecam_cli.errors import FecamError, some
 
-UNEQUAL = 5  # the ratio of class sizes from which small classes start to lose
+UNEQUAL_SIZES = 5  # the ratio of class sizes from which small classes start to lose
 
 
-def indefinite(owner: str, formula: Formula) -> FecamError:
+def indefinite_error(owner: str, formula: Formula) -> FecamError:
+    """Return the error for a covariance of `owner` that cannot be inverted after shrinkage."""
     return FecamError(
-        f"{owner} has a covariance that is not positive definite after shrinkage with "
-        f"γ = {formula.gamma1:g}, {formula.gamma2:g}: set --gamma2 0, or raise --gamma1"
+        f"{owner} has a covariance that is not positive definite after shrinkage with γ = "
+        f"{formula.gamma1:g}, {formula.gamma2:g}",
+        "set --gamma2 0, or raise --gamma1",
     )
 
 
 def pseudo_inverse(matrix: Floats, normalize: str) -> tuple[Floats, Floats]:
-    """The normalized matrix's directions that have any variance, and one over each variance."""
+    """Normalize a singular covariance, and return its pseudo-inverse as directions and weights.
+
+    The directions (rank, D) are those that have any variance. A weight is one over that variance.
+    """
     if normalize == "correlation":
         matrix = covariance.correlation(matrix)
     values, vectors = np.linalg.eigh(matrix)
@@ -35,31 +40,37 @@ def pseudo_inverse(matrix: Floats, normalize: str) -> tuple[Floats, Floats]:
     return vectors.T[kept], scale / values[kept]
 
 
-def _without_variance(name: str, moments: Moments, formula: Formula) -> ClassModel:
-    """The model for V1 = 0, where the normalized covariance is the identity."""
+def _model_without_variance(name: str, moments: Moments, formula: Formula) -> ClassModel:
+    """Return the model of a class whose samples are all alike: the Euclidean distance."""
     if formula.normalize == "none":
         raise FecamError(
-            f"class '{name}' has no variance (one sample, or identical ones), so its distance "
-            "has no scale: set --normalize correlation, or use --method fecam-pooled"
+            f"class '{name}' has no variance (one sample, or identical ones), so its distance has "
+            "no scale",
+            "set --normalize correlation, or use --method fecam-pooled",
         )
     return euclidean(moments, formula)
 
 
-def _low_rank(name: str, moments: Moments, formula: Formula) -> ClassModel | None:
-    """The model in O(D·rank²), from Σs = ridge·I + UᵀSU; none unless ridge > 0."""
-    rows, feature_dim = moments.scatter_rows / moments.degrees_of_freedom**0.5, moments.feature_dim
+def _low_rank_model(name: str, moments: Moments, formula: Formula) -> ClassModel | None:
+    """Return the model of a class with few samples, in O(D·rank²).
+
+    It writes the shrunk covariance as ridge·I + UᵀSU, and returns None unless the ridge is above 0.
+    """
+    feature_dim = moments.feature_dim
+    rows = moments.scatter_rows / moments.degrees_of_freedom**0.5  # U
     variances = (rows**2).sum(axis=0)
     v1, v2 = covariance.shrinkage_terms(variances.sum(), (rows.sum(axis=1) ** 2).sum(), feature_dim)
     ridge = formula.gamma1 * v1 - formula.gamma2 * v2
     if ridge <= 1e-6 * v1:
         return None
-    signs = np.ones(len(rows))
-    if formula.gamma2:
-        rows, signs = np.vstack([rows, np.ones(feature_dim)]), np.append(signs, formula.gamma2 * v2)
+    row_weights = np.ones(len(rows))  # the diagonal of S
+    if formula.gamma2:  # γ2·V2·11ᵀ is one more row
+        rows = np.vstack([rows, np.ones(feature_dim)])
+        row_weights = np.append(row_weights, formula.gamma2 * v2)
     basis, triangle = np.linalg.qr(rows.T)
-    values, vectors = np.linalg.eigh((triangle * signs) @ triangle.T)
+    values, vectors = np.linalg.eigh((triangle * row_weights) @ triangle.T)
     if ridge + values[0] <= covariance.SMALLEST_PIVOT * v1:
-        raise indefinite(f"class '{name}'", formula)
+        raise indefinite_error(f"class '{name}'", formula)
 
     scales = np.ones(feature_dim)  # the normalized covariance is Σs(i, j) / √(scales(i)·scales(j))
     if formula.normalize == "correlation":
@@ -74,7 +85,8 @@ def _low_rank(name: str, moments: Moments, formula: Formula) -> ClassModel | Non
     )
 
 
-def _dense(group: Group, formula: Formula, backend: Backend) -> list[ClassModel]:
+def _dense_models(group: Group, formula: Formula, backend: Backend) -> list[ClassModel]:
+    """Return the models of these classes, by factoring their full covariances as one stack."""
     stack = backend.put(
         stacked([moments.packed() / moments.degrees_of_freedom for _, moments in group])
     )
@@ -85,11 +97,11 @@ def _dense(group: Group, formula: Formula, backend: Backend) -> list[ClassModel]
             FullFactor(prototype=prototype(moments.mean, formula), factor=factor.astype(np.float32))
             for (_, moments), factor in zip(group, backend.get(pack(factors)), strict=True)
         ]
-    if len(group) > 1:  # find the class at fault
-        return [_dense([named], formula, backend)[0] for named in group]
+    if len(group) > 1:  # some covariance is singular: find out which
+        return [_dense_models([named], formula, backend)[0] for named in group]
     name, moments = group[0]
     if formula.gamma2:
-        raise indefinite(f"class '{name}'", formula)
+        raise indefinite_error(f"class '{name}'", formula)
     directions, weights = pseudo_inverse(backend.get(shrunk[0]), formula.normalize)
     centre = prototype(moments.mean, formula)
     return [LowRank(prototype=centre, directions=directions, weights=weights)]
@@ -98,37 +110,45 @@ def _dense(group: Group, formula: Formula, backend: Backend) -> list[ClassModel]
 def single_sample_warnings(
     formula: Formula, counts: Mapping[str, int], feature_dim: int
 ) -> list[str]:
-    lone = [name for name, count in counts.items() if count == 1]
+    """Return a warning that names the classes with only one sample, if there are any."""
+    single = [name for name, count in counts.items() if count == 1]
+    if not single:
+        return []
     return [
-        f"{some(lone)}: one sample gives no covariance, so the distance is Euclidean. "
-        "--method fecam-pooled suits such classes better"
-    ] * bool(lone)
+        f"{some(single)}: one sample cannot show how a class varies, so it will be recognized "
+        "poorly. --method fecam-pooled suits such classes better"
+    ]
 
 
 class Fecam(Method):
     @staticmethod
     def warnings(formula: Formula, counts: Mapping[str, int], feature_dim: int) -> list[str]:
+        warnings = single_sample_warnings(formula, counts, feature_dim)
         largest = max(counts.values())
-        starved = [
+        too_small = [
             name
             for name, count in counts.items()
-            if UNEQUAL * count <= largest and 4 * count * formula.gamma1 < feature_dim
+            if UNEQUAL_SIZES * count <= largest and 4 * count * formula.gamma1 < feature_dim
         ]
-        return single_sample_warnings(formula, counts, feature_dim) + [
-            f"class sizes run from {min(counts.values())} to {largest}, and with --gamma1 "
-            f"{formula.gamma1:g} the large classes will take the test samples of the small ones "
-            f"({some(starved, 3)}). Use --method fecam-pooled, or --gamma1 100"
-        ] * bool(starved)
+        if too_small:
+            warnings.append(
+                f"class sizes run from {min(counts.values())} to {largest}, and with --gamma1 "
+                f"{formula.gamma1:g} samples of the small classes ({some(too_small, 3)}) will be "
+                "taken for the large ones. Use --method fecam-pooled, or --gamma1 100"
+            )
+        return warnings
 
     def fit(self, group: Group) -> list[ClassModel]:
         models: dict[str, ClassModel] = {}
         for name, moments in group:
-            if moments.scatter is None and moments.scatter_factor is None:
-                models[name] = _without_variance(name, moments, self.formula)
-            elif moments.scatter is None and (model := _low_rank(name, moments, self.formula)):
+            if moments.scatter is not None:
+                continue
+            if moments.scatter_factor is None:
+                models[name] = _model_without_variance(name, moments, self.formula)
+            elif model := _low_rank_model(name, moments, self.formula):
                 models[name] = model
         if rest := {name: moments for name, moments in group if name not in models}:
-            dense = _dense(list(rest.items()), self.formula, self.backend)
+            dense = _dense_models(list(rest.items()), self.formula, self.backend)
             models.update(zip(rest, dense, strict=True))
         return [models[name] for name, _ in group]
 

@@ -10,16 +10,17 @@ from fecam_cli.classifier.backend import Backend, Floats
 from fecam_cli.classifier.forms import LowRank
 from fecam_cli.classifier.formula import Formula
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.classifier.methods import Group, Method, Trust
-from fecam_cli.classifier.methods.fecam import indefinite, pseudo_inverse
+from fecam_cli.classifier.methods import CalibrationConstants, Group, Method
+from fecam_cli.classifier.methods.fecam import indefinite_error, pseudo_inverse
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.transforms import prototype
 from fecam_cli.classifier.triangles import unpack_symmetric
 
 
 def total_covariance(classes: Iterable[Moments], feature_dim: int) -> Floats:
-    """The covariance of all these classes' samples together, not within classes."""
-    packed, counts, centers = np.zeros(feature_dim * (feature_dim + 1) // 2), [], []
+    """Return the covariance of all these classes' samples together, not that within classes."""
+    packed = np.zeros(feature_dim * (feature_dim + 1) // 2)
+    counts, centers = [], []
     for moments in classes:
         packed += moments.packed()
         counts.append(moments.count)
@@ -29,32 +30,41 @@ def total_covariance(classes: Iterable[Moments], feature_dim: int) -> Floats:
 
 
 def common_whitening(classifier: IncrementalClassifier) -> Floats:
-    """S with SᵀS the inverse of Σ(1:t) = r·Σ(1:t−1) + (1 − r)·Σ(t), r = old / all classes."""
+    """Return the matrix S for which SᵀS is the inverse of the common covariance.
+
+    After task t that is Σ(1:t) = r·Σ(1:t−1) + (1 − r)·Σ(t), where r is the share of old classes.
+    """
     formula, feature_dim = classifier.formula, classifier.feature_dim
     common, seen = np.zeros((feature_dim, feature_dim)), 0
     for task, names in enumerate(each.classes for each in classifier.tasks):
         classes = (classifier.summaries[task, name].moments() for name in names)
         term = total_covariance(classes, feature_dim)
-        left_alone = task == 0 and formula.recipe == "resnet"
-        if not left_alone or covariance.whitening(term) is None:
+        authors_skip_shrinkage = task == 0 and formula.recipe == "resnet"
+        if not authors_skip_shrinkage or covariance.whitening(term) is None:
             term = covariance.shrink(term, formula.gamma1, formula.gamma2)
-        old = seen / (seen + len(names))
-        common, seen = old * common + (1 - old) * term, seen + len(names)
+        old_share = seen / (seen + len(names))
+        common = old_share * common + (1 - old_share) * term
+        seen += len(names)
 
     if not common.any():
         return np.eye(feature_dim)
-    if (factor := covariance.normalized_whitening(common, formula.normalize)) is not None:
+    factor = covariance.normalized_whitening(common, formula.normalize)
+    if factor is not None:
         return factor
     if formula.gamma2:
-        raise indefinite("the set of all classes", formula)
+        raise indefinite_error("the set of all classes", formula)
     directions, weights = pseudo_inverse(common, formula.normalize)
     return np.sqrt(weights)[:, None] * directions
 
 
 class Common(Method):
-    local = False
-    trust = Trust(
-        sharpness=30.0, sharpness_growth=0.3, reach=1.9, reach_growth=-0.17, overfits=True
+    independent_classes = False
+    calibration_constants = CalibrationConstants(
+        sharpness=30.0,
+        sharpness_growth=0.3,
+        unknown_threshold=1.9,
+        threshold_growth=-0.17,
+        overfits=True,
     )
 
     def __init__(self, classifier: IncrementalClassifier, backend: Backend) -> None:

@@ -17,6 +17,7 @@ class Diagonal(Method):
         return [self._model(moments) for _, moments in group]
 
     def _model(self, moments: Moments) -> LowRank:
+        """Return the model of one class, whose precision is a diagonal."""
         variances = moments.variances()
         variances = variances + self.formula.gamma1 * variances.mean()
         if not variances.any():

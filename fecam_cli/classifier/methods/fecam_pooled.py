@@ -1,9 +1,12 @@
 """`fecam-pooled`: every class borrows the covariance of all, and its prototype is evened out.
 
-docs/method.md gives the reasons for each step. The constants were chosen on validation rows.
+A transformed feature t is classified as z = t/‖t‖, on the unit sphere. A is the covariance that all
+classes share, and a class's own covariance C is A plus a little of its scatter. docs/method.md
+gives the reasons for each step. The constants were chosen on validation rows.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +14,7 @@ from fecam_cli.classifier.backend import NUMPY, Backend, Floats, stacked
 from fecam_cli.classifier.covariance import whitening
 from fecam_cli.classifier.forms import ClassModel, FullFactor, LowRank
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.classifier.methods import Group, Method, Trust
+from fecam_cli.classifier.methods import CalibrationConstants, Group, Method
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.triangles import pack, unpack_symmetric
 
@@ -35,31 +38,39 @@ class Prior:
     separation: float  # the share of the variance under A that lies between classes
 
 
-def _on_sphere(moments: Moments) -> tuple[Floats, float, Floats]:
-    """The mean of z = t/‖t‖, then 1/e, and the unit vector along t̄ that Π projects out.
+class _OnSphere(NamedTuple):
+    mean: Floats  # of z
+    scale: float  # 1/e, by which the scatter shrinks
+    axis: Floats  # the unit vector along t̄, which Π projects out
+
+
+def _on_sphere(moments: Moments) -> _OnSphere:
+    """Return a class's mean on the unit sphere, and what moves its scatter there.
 
     To first order, z has the mean t̄/√e and the scatter ΠSΠ/e, where e = E‖t‖².
     """
-    length = float(moments.center @ moments.center)
-    energy = length + moments.variances().sum() * moments.degrees_of_freedom / moments.count
+    center = moments.center
+    squared_length = float(center @ center)
+    energy = squared_length + moments.variances().sum() * moments.degrees_of_freedom / moments.count
     if not energy:
-        return moments.center, 0.0, moments.center
-    axis = moments.center / length**0.5 if length > NO_VARIANCE * energy else 0 * moments.center
-    return moments.center / energy**0.5, 1 / energy, axis
+        return _OnSphere(center, 0.0, center)
+    has_direction = squared_length > NO_VARIANCE * energy
+    axis = center / squared_length**0.5 if has_direction else np.zeros_like(center)
+    return _OnSphere(center / energy**0.5, 1 / energy, axis)
 
 
 def _scatter_rows(moments: Moments, weight: float) -> Floats:
-    """Rows whose scatter is `weight` times that of z, for a class with few samples."""
+    """Return the class's `scatter_rows` on the sphere, scaled to `weight` times their scatter."""
     _, scale, axis = _on_sphere(moments)
-    return (weight * scale) ** 0.5 * (
-        moments.scatter_rows - np.outer(moments.scatter_rows @ axis, axis)
-    )
+    rows = moments.scatter_rows
+    return (weight * scale) ** 0.5 * (rows - np.outer(rows @ axis, axis))
 
 
-def _projection(moments: Moments, weight: float) -> tuple[Floats, Floats, Floats]:
-    """S, a and b, such that S − abᵀ − baᵀ is `weight` times the scatter of z, less `_scatter_rows`.
+def _projected_scatter(moments: Moments, weight: float) -> tuple[Floats, Floats, Floats]:
+    """Return `weight` times the part of the scatter of z that `_scatter_rows` does not hold.
 
-    S is a matrix for a class with many samples, and a diagonal for any other.
+    It comes as S, a and b, and equals S − abᵀ − baᵀ. S is a matrix for a class with many samples,
+    and a diagonal for any other.
     """
     _, scale, axis = _on_sphere(moments)
     if moments.scatter is not None:
@@ -71,39 +82,47 @@ def _projection(moments: Moments, weight: float) -> tuple[Floats, Floats, Floats
     return scatter, axis, along - (axis @ along) / 2 * axis
 
 
-def _covariance(moments: Moments, prior: Prior) -> Floats:
-    """C, for a class with many samples."""
-    own, a, b = _projection(moments, _own_weight(moments))
+def _class_covariance(moments: Moments, prior: Prior) -> Floats:
+    """Return the covariance C of a class with many samples."""
+    own, a, b = _projected_scatter(moments, _own_weight(moments))
     own -= np.stack([a, b]).T @ np.stack([b, a])
     own += prior.covariance
     return own
 
 
 def _pooled_scatter(classifier: IncrementalClassifier) -> tuple[Floats, Floats, int]:
-    """The sum of the classes' scatters of z, each class's mean of z, and the number of samples."""
+    """Return the sum of the classes' scatters of z, their means of z, and their total count."""
 
     def project(moments: Moments) -> tuple[Moments, Floats, tuple[Floats, Floats, Floats]]:
-        return moments, _scatter_rows(moments, 1), _projection(moments, 1)
+        return moments, _scatter_rows(moments, 1), _projected_scatter(moments, 1)
 
-    feature_dim, samples, vectors = classifier.feature_dim, 0, []
+    feature_dim = classifier.feature_dim
     pooled, diagonal = np.zeros((feature_dim, feature_dim)), np.zeros(feature_dim)
+    waiting = np.zeros((0, feature_dim))  # the rows of many classes make one product
+    vectors = []  # each class's mean, a and b
+    samples = 0
     # In sorted order, so that any order of learning gives the same bits.
     classes = (classifier.summary(name).moments() for name in sorted(classifier.names))
-    waiting = np.zeros((0, feature_dim))  # the rows of many classes make one product
     for moments, rows, (scatter, a, b) in NUMPY.map(project, classes, feature_dim):
         samples += moments.count
-        vectors.append((_on_sphere(moments)[0], a, b))
-        (diagonal if scatter.ndim == 1 else pooled)[...] += scatter
-        if len(waiting := np.concatenate([waiting, rows])) >= ROWS_PER_PRODUCT:
+        vectors.append((_on_sphere(moments).mean, a, b))
+        if scatter.ndim == 1:
+            diagonal += scatter
+        else:
+            pooled += scatter
+        waiting = np.concatenate([waiting, rows])
+        if len(waiting) >= ROWS_PER_PRODUCT:
             pooled += waiting.T @ waiting
             waiting = waiting[:0]
     means, a, b = np.stack(vectors, axis=1)
+    # One product adds the last rows, and every class's −abᵀ − baᵀ.
     pooled += np.concatenate([waiting, -a, -b]).T @ np.concatenate([waiting, b, a])
     pooled[np.diag_indices(feature_dim)] += diagonal
     return pooled, means, samples
 
 
 def learn_prior(classifier: IncrementalClassifier) -> Prior:
+    """Return the centre and the covariance that all of a classifier's classes share."""
     pooled, means, samples = _pooled_scatter(classifier)
     feature_dim, degrees_of_freedom = classifier.feature_dim, max(samples - 1, 1)
     between = means - means.mean(axis=0)
@@ -118,49 +137,69 @@ def learn_prior(classifier: IncrementalClassifier) -> Prior:
     centre = means.sum(axis=0) / (len(means) + 1)  # the origin counts as one more class
     spread = float((((means - centre) @ factor.T) ** 2).sum() / len(means))
     noise = feature_dim - ridge * float((factor**2).sum())  # the trace of A⁻¹·pooled
-    return Prior(centre, covariance, factor, spread, spread / (spread + noise) if varies else 0.0)
+    separation = spread / (spread + noise) if varies else 0.0
+    return Prior(centre, covariance, factor, spread, separation)
 
 
 def _own_weight(moments: Moments) -> float:
+    """Return the weight with which a class's own scatter enters its covariance C."""
     return OWN_WEIGHT / (moments.count + OWN_SAMPLES)
 
 
-def _place(
+def _prototype_and_scale(
     prior: Prior, count: int, offset: Floats, squared_radius: float, log_volume: float
 ) -> tuple[Floats, float]:
-    """The prototype and the factor on C⁻¹, given offsetᵀC⁻¹offset and log(det C / det A)."""
+    """Return a class's evened-out prototype, and the factor on its distances.
+
+    `offset` is its mean less the centre, `squared_radius` is offsetᵀC⁻¹offset, and `log_volume`
+    is log(det C / det A).
+    """
     stretch = (prior.spread / squared_radius) ** (EVENNESS / 2) if squared_radius > 0 else 0.0
     allowance = 1 + ALLOWANCE * prior.separation / np.cbrt(count)
-    return prior.centre + stretch * offset, float(
-        np.exp(VOLUME * log_volume / len(offset)) / allowance
+    scale = np.exp(VOLUME * log_volume / len(offset)) / allowance
+    return prior.centre + stretch * offset, float(scale)
+
+
+def _low_rank_model(moments: Moments, prior: Prior) -> ClassModel:
+    """Return the model of a class with few directions: C = A + RᵀR, by Woodbury's identity."""
+    offset = _on_sphere(moments).mean - prior.centre
+    rows = _scatter_rows(moments, _own_weight(moments))  # R
+    whitened = np.vstack([offset, rows]) @ prior.whitening.T
+    white_offset, white_rows = whitened[0], whitened[1:]
+    values, vectors = np.linalg.eigh(white_rows @ white_rows.T)
+    directions = vectors.T @ white_rows @ prior.whitening
+    weights = -1 / (1 + values)
+    squared_radius = white_offset @ white_offset + weights @ (directions @ offset) ** 2
+    log_volume = np.log1p(values).sum()
+    prototype, scale = _prototype_and_scale(
+        prior, moments.count, offset, squared_radius, log_volume
+    )
+    if not len(values):
+        return LowRank(prototype=prototype, shared=scale)
+    return LowRank(
+        prototype=prototype, shared=scale, directions=directions, weights=scale * weights
     )
 
 
-def _few(moments: Moments, prior: Prior) -> ClassModel:
-    """The model of a class with few directions: C = A + RᵀR, inverted by Woodbury's identity."""
-    offset = _on_sphere(moments)[0] - prior.centre
-    whitened = np.vstack([offset, _scatter_rows(moments, _own_weight(moments))]) @ prior.whitening.T
-    values, vectors = np.linalg.eigh(whitened[1:] @ whitened[1:].T)
-    directions, weights = vectors.T @ whitened[1:] @ prior.whitening, -1 / (1 + values)
-    squared_radius = whitened[0] @ whitened[0] + weights @ (directions @ offset) ** 2
-    prototype, scale = _place(prior, moments.count, offset, squared_radius, np.log1p(values).sum())
-    model = LowRank(prototype=prototype, shared=scale)
-    return replace(model, directions=directions, weights=scale * weights) if len(values) else model
-
-
-def _many(moments: Moments, factor: Floats, prior: Prior) -> ClassModel:
-    offset = _on_sphere(moments)[0] - prior.centre
+def _full_model(moments: Moments, factor: Floats, prior: Prior) -> ClassModel:
+    """Return the model of a class with many samples, given the whitening `factor` of its C."""
+    offset = _on_sphere(moments).mean - prior.centre
+    squared_radius = ((factor @ offset) ** 2).sum()
     log_volume = 2 * np.log(prior.whitening.diagonal() / factor.diagonal()).sum()
-    prototype, scale = _place(
-        prior, moments.count, offset, ((factor @ offset) ** 2).sum(), log_volume
+    prototype, scale = _prototype_and_scale(
+        prior, moments.count, offset, squared_radius, log_volume
     )
     return FullFactor(prototype=prototype, factor=(pack(factor) * scale**0.5).astype(np.float32))
 
 
 class Pooled(Method):
     ignores = ("gamma1", "gamma2", "normalize")
-    local, on_sphere, keeps_moments = False, True, True
-    trust = Trust(sharpness=8.3, sharpness_growth=1 / 3, reach=1.25, usual_spread=0.1)
+    independent_classes = False
+    on_sphere = True
+    keeps_moments = True
+    calibration_constants = CalibrationConstants(
+        sharpness=8.3, sharpness_growth=1 / 3, unknown_threshold=1.25, usual_spread=0.1
+    )
 
     def __init__(self, classifier: IncrementalClassifier, backend: Backend) -> None:
         super().__init__(classifier, backend)
@@ -168,12 +207,15 @@ class Pooled(Method):
         self.shared = self.prior.whitening
 
     def fit(self, group: Group) -> list[ClassModel]:
-        factors, prior, backend = {}, self.prior, self.backend
+        prior, backend = self.prior, self.backend
+        factors = {}
         if many := {name: moments for name, moments in group if moments.scatter is not None}:
-            own = stacked([_covariance(moments, prior) for moments in many.values()])
+            own = stacked([_class_covariance(moments, prior) for moments in many.values()])
             factors = dict(zip(many, backend.get(whitening(backend.put(own))), strict=True))
         return [
-            _many(moments, factors[name], prior) if name in factors else _few(moments, prior)
+            _full_model(moments, factors[name], prior)
+            if name in factors
+            else _low_rank_model(moments, prior)
             for name, moments in group
         ]
 

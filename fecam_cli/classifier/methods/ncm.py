@@ -12,7 +12,7 @@ from fecam_cli.classifier.transforms import prototype
 
 
 def euclidean(moments: Moments, formula: Formula) -> LowRank:
-    """The model whose covariance is the identity."""
+    """Return the class model whose covariance is the identity."""
     return LowRank(prototype=prototype(moments.mean, formula), diagonal=np.ones_like(moments.mean))
 
 
