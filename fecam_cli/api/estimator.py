@@ -97,7 +97,7 @@ def _read_state(path: Path, data: io.BytesIO | None = None) -> _FittedState:
         with StatsFile(path, data) as stats:
             return _FittedState.of(stats.header, stats.classifier)
     except DamagedFileError as error:
-        raise FecamError(error, "restore it from a copy, or fit it again") from error
+        raise FecamError(str(error), "restore it from a copy, or fit it again") from error
 
 
 def _with_current_fields(record: Any) -> Any:
@@ -352,7 +352,8 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         recorded = _defaults() | Settings.recorded(fitted.header.given).given("classifier")
         accepted = inspect.signature(cls).parameters
         model = cls(**{name: recorded[name] for name in recorded if name in accepted}, **own_params)
-        vars(model).update(recorded)
+        for name, value in recorded.items():  # also those that a subclass does not take
+            setattr(model, name, value)
         return model._set_state(fitted)
 
     def __getstate__(self) -> dict[str, Any]:

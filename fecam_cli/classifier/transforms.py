@@ -63,7 +63,7 @@ def _transform(x: Floats, formula: Formula) -> Floats:
 
 def embed(features: Floats, formula: Formula) -> Floats:
     """Return rows of features as the points whose distances are taken."""
-    x = features.astype(np.float64)
+    x: Floats = features.astype(np.float64)
     if formula.power is not None and formula.power <= 0:
         check_tukey(x, formula.power, "a sample to be classified")
     if formula.scaling == "before":

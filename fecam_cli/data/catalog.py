@@ -11,7 +11,7 @@ from pathlib import Path
 from platformdirs import user_cache_dir
 
 from fecam_cli.data.builtin import BUILTIN, builtin_name, locating
-from fecam_cli.data.builtin.base import Builtin, squeezed
+from fecam_cli.data.builtin.base import Builtin, squeeze_name
 from fecam_cli.data.dataset import Dataset, assemble, split_samples
 from fecam_cli.data.folders import class_name, expecting, images_below, subfolders
 from fecam_cli.data.readers import find_reader, list_folder, read_samples
@@ -41,21 +41,24 @@ def open_dataset(settings: Settings, download: bool = True) -> Dataset:
 
 
 def _open_builtin(known: Builtin, root: Path, settings: Settings) -> Dataset:
+    """Read the known data set in `root`, and warn if it has another number of classes."""
     with expecting(known.layout):
         samples, order = known.read(root), partial(known.order, root)
         dataset = assemble(known.name, samples, settings.without(*COLUMNS), order)
-    if (count := len(dataset.train.class_names)) != known.classes:
+    count = len(dataset.train.class_names)
+    if count != known.classes:
         found = counted(count, "class")
         log.warning("%s has %s, but all of %s has %d", root, found, known.name, known.classes)
     return replace(dataset, builtin=True, reader="a known data set")
 
 
 def _open_path(path: Path, settings: Settings) -> Dataset:
+    """Read the data set at a path: as a known one if it has that layout, else by a reader."""
     if not path.exists():
-        close = difflib.get_close_matches(squeezed(str(path)), BUILTIN, n=1)
+        close = difflib.get_close_matches(squeeze_name(str(path)), BUILTIN, n=1)
         remedy = f"did you mean {close[0]}?" if close else f"choose from {', '.join(BUILTIN)}"
-        raise FecamError(f"'{path}' is not a folder, a file or a known data set: {remedy}")
-    roots = list(locating.inward(path))
+        raise FecamError(f"'{path}' is not a folder, a file or a known data set", remedy)
+    roots = list(locating.with_wrapped_folders(path))
     for root in roots:
         if known := locating.recognize(root):
             return _open_builtin(known, root, settings)
@@ -70,39 +73,42 @@ def _open_path(path: Path, settings: Settings) -> Dataset:
 
 
 def has_columns(path: Path) -> bool:
-    """Whether the path is read from tables, whose columns settings can name."""
+    """Return whether the path is read from tables, whose columns settings can name."""
     return hasattr(find_reader(path), "TAKES")
 
 
 def labelled_images(path: Path, split: str, settings: Settings) -> list[Sample]:
-    """The samples at a path: those of its "train" or "test" split, or all if it has just one."""
+    """Return the samples of a path's "train" or "test" split, or all if it has just one."""
     if not path.exists():
-        raise FecamError(f"{path} does not exist: check the path")
-    known = locating.recognize(path)
-    with expecting(known.layout if known else ""):
-        samples = known.read(path) if known else read_samples(path, settings.only(*COLUMNS))[0]
+        raise FecamError(f"{path} does not exist", "check the path")
+    if known := locating.recognize(path):
+        with expecting(known.layout):
+            samples = known.read(path)
+    else:
+        samples, _ = read_samples(path, settings.only(*COLUMNS))
     train, test, _ = split_samples(path, samples)
     if not (train or test):
-        raise FecamError(f"no image in {path} has a label: `fecam predict` takes such images")
-    if train and test:
-        log.info("%s has splits: taking its %s images", path, split)
-    return (train or test) if split == "train" else (test or train)
+        raise FecamError(f"no image in {path} has a label", "`fecam predict` takes such images")
+    if not (train and test):
+        return train or test
+    log.info("%s has both training and test images: taking its %s images", path, split)
+    return train if split == "train" else test
 
 
 def find_images(paths: Sequence[Path], settings: Settings) -> list[Sample]:
-    """The given images, those at any depth in the folders, and those that a reader lists.
+    """Return the given images, those at any depth in the folders, and those that are listed.
 
     They have no label, and a file's id is its path.
     """
     found: list[Sample] = []
     for path in paths:
         if not os.path.lexists(path):
-            raise FecamError(f"{path} does not exist: check the path")
+            raise FecamError(f"{path} does not exist", "check the path")
         if find_reader(path) not in (None, list_folder):  # its lists may lack images of the folder
             listed = read_samples(path, settings.only(*COLUMNS))[0]
             found += [Sample(str(sample.image), sample.image, "") for sample in listed]
         else:
             found += [Sample(str(file), file, "") for file in images_below(path)]
     if not found:
-        raise FecamError(f"found no images in {some(paths)}: name image files or their folders")
+        raise FecamError(f"found no images in {some(paths)}", "name image files or their folders")
     return found

@@ -26,16 +26,18 @@ from fecam_cli.errors import some
 
 log = logging.getLogger(__name__)
 
-DEPTH = 3  # as in default/train/0000.parquet
+DEPTH = 3  # of the folders that are searched, as in default/train/0000.parquet
 
 
 class Container(ABC):
+    """A file that holds many images."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.status = path, path.stat()
 
     @abstractmethod
     def read(self, members: Iterable["Member"]) -> Iterator[ImageSource]:
-        """Each member's image, in a form that any thread can open."""
+        """Yield each member's image, in a form that any thread can open."""
 
 
 class Member(NamedTuple):
@@ -59,7 +61,7 @@ class Member(NamedTuple):
 
 
 class Fetched(NamedTuple):
-    """A member with its bytes."""
+    """A member whose bytes have been read into memory."""
 
     member: Member
     data: bytes
@@ -75,23 +77,28 @@ class Fetched(NamedTuple):
 
 
 def _container_of(image: ImageSource) -> Container | None:
+    """Return the container that an image lies in, or None for any other image."""
     return image.container if isinstance(image, Member) else None
 
 
 def fetched(images: Iterable[Any]) -> Iterator[ImageSource]:
-    """The same images, with each run of members read in one pass over its container."""
-    for container, run in groupby(images, _container_of):
-        yield from (container.read if container else iter)(run)
+    """Yield the images, with neighbouring members of a container read in one pass over it."""
+    for container, neighbours in groupby(images, _container_of):
+        if container:
+            yield from container.read(neighbours)
+        else:
+            yield from neighbours
 
 
 def reading_order(images: Sequence[Any]) -> Indices:
-    """The positions of the images in the order that reads each container once."""
-    if not any(map(_container_of, images[:1])):
+    """Return the positions of the images in the order that reads each container once."""
+    if not len(images) or _container_of(images[0]) is None:
         return np.arange(len(images))
     paths = sorted({image.container.path for image in images})
-    files = {path: index for index, path in enumerate(paths)}
+    numbers = {path: number for number, path in enumerate(paths)}
+    files = np.fromiter((numbers[image.container.path] for image in images), np.int64)
     starts = np.fromiter((image.start for image in images), np.int64)
-    return np.lexsort([starts, np.fromiter((files[i.container.path] for i in images), np.int64)])
+    return np.lexsort([starts, files])
 
 
 class _Spool(Container):
@@ -111,36 +118,53 @@ class _Spool(Container):
 
 
 def spooled(images: list[ImageSource]) -> list[ImageSource]:
-    """The same images, for shuffled reading: members are copied into one temporary file."""
-    if not (images and (source := _container_of(images[0]))):
+    """Return the images ready for shuffled reading: members are copied to one temporary file."""
+    source = _container_of(images[0]) if images else None
+    if source is None:
         return images
-    copies, order, spool = list(images), reading_order(images).tolist(), _Spool(source)
+    spool = _Spool(source)
+    copies = list(images)
+    order = reading_order(images).tolist()
     for row, image in zip(order, fetched(images[row] for row in order), strict=True):
         if isinstance(image, Fetched):
             name = os.path.relpath(str(image), spool.path)
-            image = Member(spool, name, spool.file.tell(), spool.file.write(image.data))
+            start = spool.file.tell()
+            size = spool.file.write(image.data)
+            image = Member(spool, name, start, size)
         copies[row] = image
     return copies
 
 
 def find_containers(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """The files with these suffixes at a path, unless they are strays among folders of images."""
+    """Return the files with these suffixes at a path, unless they are strays among images."""
     if not path.is_dir():
-        return [path] * (path.name.lower().endswith(suffixes) and path.is_file())
-    files, image_folders, waiting = list[Path](), 0, [(path, 1)]
+        is_container = path.name.lower().endswith(suffixes) and path.is_file()
+        return [path] if is_container else []
+    files: list[Path] = []
+    image_folders = 0
+    waiting = [(path, 1)]
     while waiting and image_folders < 2:
         folder, depth = waiting.pop(0)
         found = listing(folder)
-        image_folders += bool(found.images)
+        if found.images:
+            image_folders += 1
         files += [file for file in found.others if file.name.lower().endswith(suffixes)]
-        waiting += [(inner, depth + 1) for inner in found.folders if depth < DEPTH]
+        if depth < DEPTH:
+            waiting += [(inner, depth + 1) for inner in found.folders]
     # Real shards may lie beside one folder of pictures, such as those of a README.
     are_shards = any(split_named(file.name) and re.search(r"\d", file.name) for file in files)
-    return files if image_folders <= (1 if are_shards else 0) else []
+    allowed_image_folders = 1 if are_shards else 0
+    return files if image_folders <= allowed_image_folders else []
+
+
+def _series_of(file: Path) -> tuple[object, ...]:
+    """Return what the files of one split share: their folder, and their name up to its number."""
+    before_number = re.split(r"[-_.]?\d\d", file.stem)[0]
+    return (file.parent, *words(before_number))
 
 
 def container_splits(root: Path, suffixes: tuple[str, ...]) -> list[tuple[Path, str, str]]:
-    """Each file to read, with its name in sample ids and its split. Training files come first."""
+    """Return each file to read, its name in sample ids and its split, training files first."""
     if root.is_file():
         return [(root, class_name(root.name), "train")]
     groups = by_split(root, find_containers(root, suffixes))
@@ -149,12 +173,11 @@ def container_splits(root: Path, suffixes: tuple[str, ...]) -> list[tuple[Path, 
     if others := groups.pop(None, None):
         log.info("leaving out %s, whose names have no split", some(f.name for f in others))
     for split, own in groups.items():
-        # The files of one split differ only from their first number on.
-        series = {(f.parent, *words(re.split(r"[-_.]?\d\d", f.stem)[0])): f for f in own[::-1]}
+        series = {_series_of(file): file for file in reversed(own)}  # the first file of each
         if len(series) > 1 and by_split(root, own).keys() == {split}:
             raise LayoutError(
-                f"{root} has several {split} splits ({some(sorted(series.values()))}): "
-                "name the folder or the file of one, or move the others away"
+                f"{root} has several {split} splits ({some(sorted(series.values()))})",
+                "name the folder or the file of one, or move the others away",
             )
     return [
         (file, class_name(file.relative_to(root).as_posix()), str(split))
@@ -164,7 +187,13 @@ def container_splits(root: Path, suffixes: tuple[str, ...]) -> list[tuple[Path, 
 
 
 def distinct_names(names: Iterable[object]) -> list[str]:
-    """Class names by number. Those that share a name, as ImageNet's cranes do, get their number."""
+    """Return class names, with the class's number added to any that is empty or repeated.
+
+    ImageNet, for one, has two classes called "crane".
+    """
     texts = [class_name(str(name)) for name in names]
     counts = Counter(texts)
-    return [t if t and counts[t] == 1 else f"{t} ({k})".lstrip() for k, t in enumerate(texts)]
+    return [
+        text if text and counts[text] == 1 else f"{text} ({number})".lstrip()
+        for number, text in enumerate(texts)
+    ]

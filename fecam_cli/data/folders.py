@@ -32,11 +32,16 @@ class LayoutError(FecamError):
 
 @contextmanager
 def expecting(layout: str) -> Iterator[None]:
+    """Add the expected `layout` to the end of any `LayoutError` that the block raises."""
     try:
         yield
     except LayoutError as error:
-        shown = f"\nExpected layout:\n{textwrap.indent(layout, '  ')}" * bool(layout)
-        raise type(error)(f"{error}{shown}") from error
+        if not layout:
+            raise
+        shown = f"\nExpected layout:\n{textwrap.indent(layout, '  ')}"
+        if error.remedy:
+            raise type(error)(error.cause, error.remedy + shown) from error
+        raise type(error)(error.cause + shown) from error
 
 
 class Entries(NamedTuple):
@@ -48,7 +53,7 @@ class Entries(NamedTuple):
 
 
 def class_name(text: str) -> str:
-    """One spelling for composed and decomposed accents, with bytes that are not UTF-8 escaped."""
+    """Return a name in one spelling: with composed accents, and bytes outside UTF-8 escaped."""
     return unicodedata.normalize("NFC", text).encode(errors="backslashreplace").decode()
 
 
@@ -57,6 +62,7 @@ def is_image_name(name: str) -> bool:
 
 
 def _scan(folder: Path, wanted: Callable[[os.DirEntry[str]], object]) -> list[os.DirEntry[str]]:
+    """Return a folder's `wanted` entries by name, without hidden ones and junk."""
     try:
         with os.scandir(folder) as scan:
             kept = filter(wanted, scan)
@@ -65,22 +71,23 @@ def _scan(folder: Path, wanted: Callable[[os.DirEntry[str]], object]) -> list[os
         entries = []
     except OSError as error:
         raise FecamError(
-            f"cannot list {folder} ({error.strerror}): check its permissions, or move it away"
+            f"cannot list {folder} ({error.strerror})", "check its permissions, or move it away"
         ) from error
     return sorted(entries, key=lambda entry: (class_name(entry.name), entry.name))
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """Return whether an entry is a folder, or a link that leads to one."""
     return Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """The folders of `listing`, without the cost of sorting the files beside them."""
+    """Return the folders that `listing` gives, without the cost of sorting the files too."""
     return [folder / entry.name for entry in _scan(folder, _is_folder)]
 
 
 def listing(folder: Path) -> Entries:
-    """The entries of a folder; none if there is no such folder."""
+    """Return the folders, images and other files in a folder; none if it does not exist."""
     found = Entries([], [], [])
     for entry in _scan(folder, bool):
         path, is_link = folder / entry.name, entry.is_symlink()
@@ -94,7 +101,7 @@ def listing(folder: Path) -> Entries:
 
 
 def images_below(path: Path) -> list[Path]:
-    """The file itself, or the images at any depth in the folder."""
+    """Return the images at any depth in a folder, or the path itself if it is a file."""
     if _is_junk(path.name):  # as a shell's * brings in
         return []
     if not path.is_dir():
@@ -105,13 +112,15 @@ def images_below(path: Path) -> list[Path]:
 
 
 def _note_passed_over(files: list[Path]) -> None:
-    if files := [path for path in files if not path.name.lower().endswith(SIDECAR_SUFFIXES)]:
-        count = counted(len(files), "file")
-        log.info("passed over %s of other types than images: %s", count, some(files, 3))
+    """Log the files that are left out, except notes and metadata, which nobody takes for images."""
+    unexpected = [path for path in files if not path.name.lower().endswith(SIDECAR_SUFFIXES)]
+    if unexpected:
+        count = counted(len(unexpected), "file")
+        log.info("passed over %s of other types than images: %s", count, some(unexpected, 3))
 
 
 def class_folders(root: Path) -> dict[str, list[Path]]:
-    """The images of each folder below `root`, named by its path from there."""
+    """Return the images of each folder below `root`, by the folder's path from there."""
     classes: dict[str, list[Path]] = {}
     empty, passed_over = [], []
     for parts, found in walk(root):
@@ -134,27 +143,33 @@ def class_folders(root: Path) -> dict[str, list[Path]]:
 
 
 def check_no_loose_images(root: Path) -> None:
+    """Refuse images that lie directly in `root`, and so have no class."""
     if loose := listing(root).images:
         raise LayoutError(
             f"{root} has {counted(len(loose), 'image')} outside any class folder "
-            f"({some((path.name for path in loose), 3)}): "
-            f"move each image into the folder of its class, or out of {root}. "
-            "To add images as one class, use --label NAME"
+            f"({some((path.name for path in loose), 3)})",
+            "put them in a folder for each class, or add them as one class with "
+            "`fecam add --label NAME`",
         )
 
 
 def _is_junk(name: str) -> bool:
+    """Return whether a file or folder is one that systems and tools leave behind."""
     return name.startswith("._") or name.lower() in JUNK
 
 
 def walk(
     folder: Path, depth: float = math.inf, parts: tuple[str, ...] = (), above: tuple[Path, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], Entries]]:
-    """Each folder from this one down, with its path from the start. Links are followed."""
+    """Yield each folder from this one down: its path from the start as parts, and its entries.
+
+    Links are followed, for at most `depth` levels. `parts` and `above` serve the recursion.
+    """
     real = folder.resolve()
     if any(visited.is_relative_to(real) for visited in above):  # a link that leads back up
         return
     found = listing(folder)
     yield parts, found
-    for child in found.folders if depth else ():
-        yield from walk(child, depth - 1, (*parts, child.name), (*above, real))
+    if depth > 0:
+        for child in found.folders:
+            yield from walk(child, depth - 1, (*parts, child.name), (*above, real))

@@ -14,7 +14,7 @@ ENOUGH_ROWS, ENOUGH_PER_CLASS = 2500, 10
 
 
 def hold_out(train: Samples, tasks: Sequence[Task], seed: int) -> Indices:
-    """Some rows of each class, in rising order. A few-shot task keeps all its shots."""
+    """Return the training rows to set aside: some of each class, and no few-shot task's shots."""
     chosen: list[int] = []
     enough = max(ENOUGH_ROWS // sum(len(task.classes) for task in tasks), ENOUGH_PER_CLASS)
     for task in tasks:

@@ -56,9 +56,10 @@ def open_image(
     warn: Warn | None = None,
     side: float | None = None,
 ) -> Image.Image:
-    """The image as a viewer shows it: upright, in RGB, on white where it is transparent.
+    """Return the image as a viewer shows it: upright, in RGB, and white where transparent.
 
     Where only a shorter `side` of so many pixels is needed, a large JPEG may come out smaller.
+    `levels` is the value of `--levels`, for "deep" images: those with more than 8 bits for a level.
     """
     if isinstance(source, np.ndarray):
         return Image.fromarray(source)
@@ -73,7 +74,9 @@ def open_image(
     except (MissingExtraError, MemoryError):
         raise
     except Exception as error:  # damaged files make decoders raise errors of every kind
-        raise BrokenImageError(f"cannot read the image {source}: {_reason(error)}") from error
+        raise BrokenImageError(
+            f"cannot read the image {source}: {_why_unreadable(error)}"
+        ) from error
     if warn and is_deep and not levels and _is_nearly_flat(image):
         warn(
             f"{source} uses so few of its levels that it is nearly flat. For such images, {remedy}"
@@ -82,7 +85,7 @@ def open_image(
 
 
 def prepare(source: ImageSource, preprocessing: Preprocessing, warn: Warn | None = None) -> Pixels:
-    """The network's input, (size, size, 3), as torchvision's Resize and CenterCrop make it."""
+    """Return the network's input, (size, size, 3), as torchvision's Resize and CenterCrop do."""
     size, side, fill = preprocessing.size, preprocessing.resize, (0, 0, 0)
     image = open_image(source, preprocessing.levels, warn, side if preprocessing.draft else None)
     resample = Image.Resampling[preprocessing.interpolation.upper()]
@@ -94,24 +97,23 @@ def prepare(source: ImageSource, preprocessing: Preprocessing, warn: Warn | None
         width, height = (max(1, round(side * length / max(image.size))) for length in image.size)
         fill = tuple(round(255 * value) for value in preprocessing.mean)  # type: ignore[assignment]
     else:
-        image = _trim(image)
+        image = _trim_strip(image)
         width, height = (int(side * length / min(image.size)) for length in image.size)
     canvas = Image.new("RGB", (size, size), fill)
-    canvas.paste(
-        image.resize((width, height), resample), (-_margin(width, size), -_margin(height, size))
-    )
+    corner = (-_crop_start(width, size), -_crop_start(height, size))
+    canvas.paste(image.resize((width, height), resample), corner)  # which crops it or pads it
     return np.array(canvas)
 
 
 def is_only_enlarged(side: int, how: Preprocessing) -> bool:
-    """Whether all that `prepare` does to a square of that side is to make it larger."""
+    """Return whether all that `prepare` does to a square of that side is to enlarge it."""
     return side < how.size and (side <= how.whole_up_to or how.resize == how.size)
 
 
 def random_crop(
     source: ImageSource, size: int, rng: np.random.Generator, how: Preprocessing, mild: bool
 ) -> Pixels:
-    """A random part of the image, resized to (size, size, 3) and mirrored half of the time.
+    """Return a random part of the image as (size, size, 3), mirrored half of the time.
 
     A `mild` crop keeps most of the image, and is not mirrored: a left arrow is no right arrow.
     """
@@ -120,16 +122,18 @@ def random_crop(
     image = image.crop(_random_box(*image.size, least, rng))
     resample = Image.Resampling[how.interpolation.upper() if mild else "BILINEAR"]
     image = image.resize((size, size), resample)
-    return np.array(ImageOps.mirror(image) if not mild and rng.random() < 0.5 else image)
+    if not mild and rng.random() < 0.5:
+        image = ImageOps.mirror(image)
+    return np.array(image)
 
 
 def as_shown(image: Image.Image, levels: str | None) -> Pixels:
-    """The pixels of an open image, as `open_image` would make them of its file."""
+    """Return the pixels of an open image, as `open_image` would make them of its file."""
     return np.asarray(_to_rgb(ImageOps.exif_transpose(image), levels))
 
 
 def pixel_count(source: ImageFile) -> int:
-    """The size of an image, from its header alone; 0 if that cannot be read."""
+    """Return an image's width times its height, from its header; 0 if that cannot be read."""
     try:
         with source.open("rb") as file, Image.open(file, formats=_formats()) as image:
             return image.width * image.height
@@ -140,13 +144,13 @@ def pixel_count(source: ImageFile) -> int:
 
 
 def fingerprint(pixels: Pixels) -> int:
-    """An unsigned 64-bit hash of the pixels, by which the same image is known again."""
+    """Return an unsigned 64-bit hash of the pixels, by which the same image is known again."""
     return int.from_bytes(hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:8])
 
 
 @cache
 def _formats() -> tuple[str, ...]:
-    """The formats that this installation can read."""
+    """Return the image formats that this installation can read."""
     Image.init()
     with suppress(ImportError):
         from pillow_heif import register_heif_opener
@@ -156,25 +160,30 @@ def _formats() -> tuple[str, ...]:
 
 
 def _is_nearly_flat(image: Image.Image) -> bool:
+    """Return whether an 8-bit image uses very few levels, apart from outliers."""
     return bool(np.ptp(np.percentile(np.asarray(image), (0.5, 99.5))) < FEWEST_LEVELS)
 
 
 def _is_misread(image: TiffImagePlugin.TiffImageFile) -> bool:
-    """Whether the TIFF is of a kind that Pillow opens, and turns into another picture."""
-    tag, names = image.tag_v2.get, TiffImagePlugin
-    bands, bits = tag(names.SAMPLESPERPIXEL, 1), tag(names.BITSPERSAMPLE, (1,))[0]
-    is_signed, is_raw = tag(names.SAMPLEFORMAT, (1,))[0] == 2, tag(names.COMPRESSION, 1) == 1
+    """Return whether the TIFF is of a kind that Pillow opens, and turns into another picture."""
+    tags = image.tag_v2
+    bands = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
+    bits = tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))[0]
+    is_signed = tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 2
+    is_uncompressed = tags.get(TiffImagePlugin.COMPRESSION, 1) == 1
+    has_separate_planes = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2
+    zero_is_white = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
     return bool(
         (bands > 4 and image.mode not in ("RGB", "RGBA", "CMYK"))
-        or (bands > 1 and bits > 8 and is_raw and tag(names.PLANAR_CONFIGURATION) == 2)
+        or (bands > 1 and bits > 8 and is_uncompressed and has_separate_planes)
         or (bits == 8 and is_signed)
-        or (bits > 8 and tag(names.PHOTOMETRIC_INTERPRETATION) == 0)  # zero is white
+        or (bits > 8 and zero_is_white)
         or (image.mode == "I" and not is_signed and np.asarray(image).min() < 0)  # levels above 2³¹
     )
 
 
 def _decode(path: ImageFile, side: float | None) -> tuple[Image.Image, bool]:
-    """The upright image, and whether its file has more than 8 bits for a level."""
+    """Return the upright image, and whether its file has more than 8 bits for a level."""
     with path.open("rb") as file:
         try:
             image = Image.open(file, formats=_formats())
@@ -199,7 +208,8 @@ def _decode(path: ImageFile, side: float | None) -> tuple[Image.Image, bool]:
     return image, is_deep
 
 
-def _reason(error: Exception) -> str:
+def _why_unreadable(error: Exception) -> str:
+    """Return a decoder's error in a user's words."""
     if isinstance(error, Image.DecompressionBombError):
         return f"it is above the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels"
     if isinstance(error, UnidentifiedImageError):
@@ -210,10 +220,12 @@ def _reason(error: Exception) -> str:
 
 
 def _to_rgb(image: Image.Image, levels: str | None) -> Image.Image:
+    """Return the image in 8-bit RGB, and white where it is transparent."""
     if image.mode.startswith(("I", "F")):
         deep, image = image, _to_eight_bits(image, levels)
-        if (clear := deep.info.get("transparency")) is not None:
-            image.paste(255, mask=Image.fromarray(np.asarray(deep) == clear))
+        transparent_level = deep.info.get("transparency")
+        if transparent_level is not None:
+            image.paste(255, mask=Image.fromarray(np.asarray(deep) == transparent_level))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -221,7 +233,7 @@ def _to_rgb(image: Image.Image, levels: str | None) -> Image.Image:
 
 
 def _to_eight_bits(image: Image.Image, levels: str | None) -> Image.Image:
-    """Rescale deep gray levels, which Pillow would clip."""
+    """Rescale 16-bit or float gray levels to 8 bits, where Pillow would clip them."""
     values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
     black, white = float(values.min()), float(values.max())
     if levels is None:
@@ -236,7 +248,7 @@ def _to_eight_bits(image: Image.Image, levels: str | None) -> Image.Image:
     return Image.fromarray(np.rint(scaled).clip(0, 255).astype(np.uint8))
 
 
-def _trim(image: Image.Image) -> Image.Image:
+def _trim_strip(image: Image.Image) -> Image.Image:
     """Cut the ends off a strip, which would take gigabytes to resize and are cropped anyway."""
     longest = LONGEST_RATIO * min(image.size)
     if max(image.size) <= longest:
@@ -245,15 +257,18 @@ def _trim(image: Image.Image) -> Image.Image:
     return image.crop((left, top, image.width - left, image.height - top))
 
 
-def _margin(length: int, size: int) -> int:
-    """Where a centred crop starts; before the edge if the image is smaller than the crop."""
+def _crop_start(length: int, size: int) -> int:
+    """Return where a centred crop of `size` starts in `length`; below 0 if it overhangs."""
     return round((length - size) / 2) if length >= size else -((size - length) // 2)
 
 
 def _random_box(
     width: int, height: int, least: float, rng: np.random.Generator
 ) -> tuple[int, int, int, int]:
-    """A box with at least that share of the area, and sides in a ratio from 3:4 to 4:3."""
+    """Return a box with at least the share `least` of the area, and sides from 3:4 to 4:3.
+
+    If ten draws do not fit into the image, it is the largest such box in the centre.
+    """
     for _ in range(10):
         area, ratio = width * height * rng.uniform(least, 1), (4 / 3) ** rng.uniform(-1, 1)
         across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))

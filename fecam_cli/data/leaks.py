@@ -12,26 +12,26 @@ class LeakError(FecamError):
 
 
 def is_upper_bound(network: Network | None) -> bool:
+    """Return whether the backbone was trained on all classes, with `--upper-bound`."""
     return bool(network and network.training.get("upper_bound"))
 
 
 def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
+    """Refuse tasks that bring in, after the first, a class that the backbone was trained on."""
     if network is None or network.trained_on is None or is_upper_bound(network):
         return
-    seen, trained = network.trained_on, set(network.trained_on.classes)
-    leaked = [
-        name
-        for task in tasks[1:]
-        if None in (task.domain, seen.domain) or task.domain == seen.domain
-        for name in task.classes
-        if name in trained or hidden_name(name) in trained
-    ]
+    trained, trained_domain = set(network.trained_on.classes), network.trained_on.domain
+    leaked = []
+    for task in tasks[1:]:
+        if task.domain is None or trained_domain is None or task.domain == trained_domain:
+            leaked += [n for n in task.classes if n in trained or hidden_name(n) in trained]
     if leaked:
         own = Settings.recorded(network.training).only("tasks")
         raise LeakError(
             f"the backbone was trained on {some(dict.fromkeys(leaked))}, which these tasks bring "
-            f"in later, so the result would leak: keep the base task that it was trained with "
-            f"({own.as_flags()}), or train another in another --run-dir"
+            "in later, so the result would leak",
+            f"keep the base task that it was trained with ({own.as_flags()}), or train another in "
+            "another --run-dir",
         )
 
 
@@ -42,5 +42,6 @@ def check_split(base: Task, trained: Settings, data: Settings, classes: Collecti
     if same_data and data.test_fraction and own.over(data) != data:
         raise LeakError(
             "the backbone was trained on another split of these images, so it has seen some of "
-            f"the test images: use {own.as_flags()}"
+            "the test images",
+            f"use {own.as_flags()}",
         )

@@ -37,7 +37,7 @@ class InertUnpickler(pickle.Unpickler):
 
 
 def to_array(value: Any) -> NDArray[Any]:
-    """The NumPy array that an `Inert` stands in for, or that of a list. Anything else raises."""
+    """Return the NumPy array that an `Inert` stands in for, or that of a list; else raise."""
     if not isinstance(value, Inert):
         return np.array(value)
     if value.state:

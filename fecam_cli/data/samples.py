@@ -17,7 +17,7 @@ from fecam_cli.records import Task
 Pixels = NDArray[np.uint8]
 Indices = NDArray[np.int64]
 
-SPREAD = 0x9E3779B97F4A7C15  # large and odd, so that a change of size cannot cancel one of time
+SIZE_MULTIPLIER = 0x9E3779B97F4A7C15  # large and odd, so a new size cannot cancel a new time
 COLUMNS = ("ids", "labels", "domains", "images", "file_signatures", "fingerprints")
 
 
@@ -49,6 +49,8 @@ ImageSource = ImageFile | Pixels
 
 
 class Sample(NamedTuple):
+    """One image with its label, as a reader lists it."""
+
     id: str  # a path from the data set's root with "/", or the row number in an array
     image: ImageSource
     label: str  # empty where the data gives none
@@ -58,21 +60,23 @@ class Sample(NamedTuple):
 
 
 def file_signature(image: ImageSource) -> int:
-    """A number that changes when the image does, found without decoding; 0 for a missing file."""
+    """Return a number that changes when the image does, without decoding it; 0 if missing."""
     if isinstance(image, np.ndarray):
         return zlib.crc32(image.tobytes())
     try:
         status = image.stat()
     except OSError:
         return 0
-    return (status.st_size * SPREAD + status.st_mtime_ns) % 2**64
+    return (status.st_size * SIZE_MULTIPLIER + status.st_mtime_ns) % 2**64
 
 
 def encode(texts: Iterable[str]) -> NDArray[np.bytes_]:
+    """Return texts as an array of UTF-8 bytes, which is how sample ids are held."""
     return np.array([text.encode(errors="backslashreplace") for text in texts], dtype=np.bytes_)
 
 
 def _positions(values: Iterable[str], names: Sequence[str]) -> Indices:
+    """Return the position of each value in `names`."""
     position = {name: index for index, name in enumerate(names)}
     return np.array([position[value] for value in values], np.int64)
 
@@ -97,7 +101,7 @@ class Samples:
         class_names: Sequence[str] = (),
         domain_names: Sequence[str] = (),
     ) -> Self:
-        """The table of these samples. Unless they are named, classes are numbered as they come."""
+        """Return the table of these samples. Without `class_names`, classes keep their order."""
         class_names = list(class_names or dict.fromkeys(row.label for row in rows))
         check_class_count(len(class_names), "the input")
         domains = [row.domain for row in rows if row.domain and domain_names]
@@ -121,31 +125,35 @@ class Samples:
         return {n: rows for n, rows in zip(self.class_names, groups, strict=False) if len(rows)}
 
     def rows(self, task: Task, name: str) -> Indices:
-        """The rows that a task takes from one class."""
+        """Return the rows that a task takes from one class."""
         rows = self.by_class.get(name, np.empty(0, dtype=np.int64))
         if task.domain is not None and self.domains is not None:
-            rows = rows[(np.array(self.domain_names) == task.domain)[self.domains[rows]]]
+            is_tasks_domain = np.array(self.domain_names) == task.domain
+            rows = rows[is_tasks_domain[self.domains[rows]]]
         if name in task.shots:
             rows = rows[np.isin(self.ids[rows], encode(task.shots[name]))]
         return rows
 
     def ids_of(self, rows: Indices | slice = slice(None)) -> list[str]:
+        """Return the ids of these rows as text."""
         return [each.decode() for each in self.ids[rows].tolist()]
 
     def images_of(self, rows: Indices | slice = slice(None)) -> list[ImageSource]:
+        """Return the images of these rows, not yet decoded."""
         assert self.images is not None, "these samples come from a feature store"
         return self.images[rows].tolist()
 
     def take(self, rows: NDArray[Any]) -> Self:
+        """Return the table of these rows, given as positions or as a mask."""
         columns = {name: getattr(self, name) for name in COLUMNS}
         return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
 
     def grouped(self) -> Indices:
-        """The order that puts each class's rows together, so that one read fetches them."""
+        """Return the order that puts each class's rows together, so that one read gets them."""
         return np.lexsort([key for key in (self.domains, self.labels) if key is not None])
 
     def without(self, gone: Container[str]) -> tuple[Self, Indices]:
-        """The samples of all other classes, numbered anew, and the rows that they had."""
+        """Return the samples of all other classes, numbered anew, and the rows that they had."""
         kept = np.array([name not in gone for name in self.class_names], dtype=bool)
         rows = np.flatnonzero(kept[self.labels])
         names = [name for name in self.class_names if name not in gone]

@@ -16,29 +16,29 @@ Id = TypeVar("Id")
 
 
 def draw(ids: list[Id], name: str, count: int, seed: int) -> list[Id]:
-    """`count` of one class's samples, the same whatever other classes there are."""
+    """Draw `count` of the samples of the class `name`, whatever other classes there are."""
     order = np.random.default_rng([seed, zlib.crc32(name.encode())]).permutation(len(ids))
     return [ids[row] for row in sorted(order[:count])]
 
 
 def _list_files(folder: Path) -> list[Path]:
-    """session_2.txt onwards. The first is the base task, which takes all its classes' samples."""
-    numbered = {
-        int(match[1]): file
-        for file in folder.glob("session_*.txt")
-        if (match := re.fullmatch(r"session_(\d+)", file.stem))
-    }
+    """Return session_2.txt onwards. Session 1 is the base task, which takes all its samples."""
+    numbered = {}
+    for file in folder.glob("session_*.txt"):
+        if match := re.fullmatch(r"session_(\d+)", file.stem):
+            numbered[int(match[1])] = file
     wanted = range(2, max([2, *numbered]) + 1)
     if missing := [f"session_{number}.txt" for number in wanted if number not in numbered]:
         raise FecamError(
-            f"{folder} lacks {some(missing)}: --shot-lists takes the folder that holds "
-            "session_2.txt, session_3.txt and so on, such as index_list/cifar100"
+            f"{folder} lacks {some(missing)}",
+            "--shot-lists takes the folder that holds session_2.txt, session_3.txt and so on, "
+            "such as index_list/cifar100",
         )
     return [numbered[number] for number in wanted]
 
 
 def listed_tasks(folder: Path, ids: list[str], owners: list[str]) -> list[Task]:
-    """The tasks after the base task. `owners` is each sample's class.
+    """Return the few-shot tasks that a folder's lists name. `owners` is each sample's class.
 
     A line is a row number or a path. Paths are matched by file name, since the lists' folders
     differ from those on disk, and then by the folder above where that is not enough.
@@ -57,16 +57,17 @@ def listed_tasks(folder: Path, ids: list[str], owners: list[str]) -> list[Task]:
                 rows = [row for row in rows if ids[row].split("/")[-2:] == parts[-2:]]
             if len(rows) != 1:
                 raise FecamError(
-                    f"{file} names '{line}', which is not one of the training samples: "
-                    "check that the lists belong to this data set, or draw with --shots instead"
+                    f"{file} names '{line}', which is not one of the training samples",
+                    "check that the lists belong to this data set, or draw with --shots instead",
                 )
             shots[owners[rows[0]]].append(ids[rows[0]])
         if not shots:
-            raise FecamError(f"{file} is empty: list one training sample on each line")
+            raise FecamError(f"{file} is empty", "list one training sample on each line")
         if len({len(samples) for samples in shots.values()}) != 1 or taken.intersection(shots):
             raise FecamError(
                 f"{file} does not give equally many samples of new classes. Lists of row numbers "
-                "need the data set's official row order: use its official files, or --shots"
+                "need the data set's official row order",
+                "use its official files, or --shots",
             )
         taken.update(shots)
         tasks.append(Task(classes=list(shots), shots=dict(shots)))

@@ -18,18 +18,18 @@ _ENDINGS = re.compile(r"(set|data|images?|imgs?|list|labels?|feats?|features?)$"
 
 
 def words(name: str) -> list[str]:
-    """The words of a name such as seg_train or TrainImages2, in lower case."""
+    """Return the words of a name such as seg_train or TrainImages2, in lower case."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 def split_named(name: str) -> str | None:
-    """The one split that a name such as Final_Training or data/test-0001.tar speaks of."""
+    """Return the split that a name such as Final_Training speaks of, if it is just one."""
     found = {SPLIT_WORDS.get(_ENDINGS.sub("", word)) for word in words(name)} - {None}
     return found.pop() if len(found) == 1 else None
 
 
 def by_split(root: Path, paths: Iterable[Path]) -> dict[str | None, list[Path]]:
-    """The paths, by the split that their names below `root` speak of. The innermost name counts."""
+    """Group paths by the split that their names below `root` speak of. The innermost counts."""
     groups = defaultdict(list)
     for path in paths:
         named = map(split_named, reversed(path.relative_to(root).parts))
@@ -38,23 +38,31 @@ def by_split(root: Path, paths: Iterable[Path]) -> dict[str | None, list[Path]]:
 
 
 def _unwrapped(folder: Path) -> Path:
-    """The folder that holds the classes, in Final_Training/Images/ or seg_train/seg_train/."""
+    """Return the folder with the classes, as in Final_Training/Images/ or train/train/."""
     inner = subfolders(folder)
     wraps = len(inner) == 1 and inner[0].name.lower() in ("images", folder.name.lower())
     return inner[0] if wraps and subfolders(inner[0]) else folder
 
 
 def split_folders(root: Path) -> dict[str, Path]:
-    """The "train", "test" and "val" folders of `root`; none if it is not laid out that way."""
+    """Return the "train", "test" and "val" folders of `root`; none if it is not split that way."""
     folders = subfolders(root)
-    plain = {role: path for path in folders if (role := SPLIT_NAMES.get(path.name.lower()))}
-    named = {r: paths[0] for r, paths in by_split(root, folders).items() if r and len(paths) == 1}
-    if "train" not in (splits := named | plain):
+    plainly_named = {}  # train/, as against seg_train/
+    for folder in folders:
+        if split := SPLIT_NAMES.get(folder.name.lower()):
+            plainly_named[split] = folder
+    groups = by_split(root, folders)
+    splits = {split: paths[0] for split, paths in groups.items() if split and len(paths) == 1}
+    splits |= plainly_named
+    if "train" not in splits:
         return {}
-    classes = subfolders(train := _unwrapped(splits["train"]))
+
     # Among other folders, "train" may well be a class, as it is in CIFAR-100. So may train_station.
-    signs = [len(plain) == len(folders), len(plain) > 1, bool(classes)]
+    train = _unwrapped(splits["train"])
+    classes = subfolders(train)
+    signs = [len(plainly_named) == len(folders), len(plainly_named) > 1, bool(classes)]
+    looks_split = "train" in plainly_named and sum(signs) >= 2
     holds_the_classes = len(classes) > max(1, len(folders) - len(splits))
-    if ("train" in plain and sum(signs) >= 2) or (holds_the_classes and not listing(train).images):
-        return {role: _unwrapped(path) for role, path in splits.items()}
+    if looks_split or (holds_the_classes and not listing(train).images):
+        return {split: _unwrapped(path) for split, path in splits.items()}
     return {}

@@ -16,18 +16,21 @@ from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.records import Task
 from fecam_cli.settings import Settings
 
-LATER_TASKS = 5
+LATER_TASKS = 5  # after the base task, by default
 
 
 def task_sizes(classes: int, first: int | None, increment: int | None) -> list[int]:
-    """Classes per task. A remainder makes a smaller last task."""
+    """Return the number of classes in each task. A remainder makes a smaller last task.
+
+    `first` and `increment` are the values of `--init-cls` and `--increment`.
+    """
     if first is None:
         first = max(1, classes // 2)
         if increment:  # the largest base task up to half that leaves whole increments
             first = max(0, classes - increment * math.ceil((classes - first) / increment))
     if first > classes:
         raise UsageError(
-            f"--init-cls is {first}, but the data has only {classes} classes: lower it"
+            f"--init-cls is {first}, but the data has only {classes} classes", "lower it"
         )
     increment = increment or max(1, math.ceil((classes - first) / LATER_TASKS))
     first = first or min(increment, classes)
@@ -35,7 +38,10 @@ def task_sizes(classes: int, first: int | None, increment: int | None) -> list[i
 
 
 def _entries(line: str, known: set[str]) -> list[str]:
-    """The names on a line, and its whole numbers, which `np.savetxt` writes as 2.0e+00."""
+    """Return the class names and numbers on a line of a file that gives an order.
+
+    A `known` name is never cut at its commas or spaces. A number may be written as 2.0e+00.
+    """
     cells = [line] if line in known else re.split(r"[,;\t]", line.strip("[]"))
     cells = [cell.strip().strip("\"'") for cell in cells]
     words = [word for cell in cells for word in ([cell] if cell in known else cell.split())]
@@ -43,13 +49,14 @@ def _entries(line: str, known: set[str]) -> list[str]:
 
 
 def _order_from_file(path: Path, names: list[str], noun: str) -> list[str]:
-    """Names or their numbers: one to a line, or a list with commas or spaces."""
+    """Return `names` in the order of a file that lists them, or their numbers from 0."""
     if not path.is_file():
         raise UsageError(f"--class-order must be shuffled, natural or a file, not '{path}'")
     known = set(names)
     lines = (_entries(line, known) for line in read_lines(path))
     numbered = {str(number): name for number, name in enumerate(names)}
-    body = dropwhile((known | numbered.keys()).isdisjoint, lines)  # any title or heading
+    meaningful = known | numbered.keys()
+    body = dropwhile(meaningful.isdisjoint, lines)  # without any title or heading
     entries = [entry for line in body for entry in line]
     if not known.issuperset(entries):
         entries = [numbered.get(entry, entry) for entry in entries]
@@ -61,13 +68,14 @@ def _order_from_file(path: Path, names: list[str], noun: str) -> list[str]:
     for fault, culprits in faults.items():
         if culprits:
             raise FecamError(
-                f"{path} {fault} {some(culprits)}: list each of the {len(names)} {noun} once, "
-                "by name or by its number from 0"
+                f"{path} {fault} {some(culprits)}",
+                f"list each of the {len(names)} {noun} once, by name or by its number from 0",
             )
     return entries
 
 
 def class_order(names: list[str], order: str, seed: int, noun: str = "classes") -> list[str]:
+    """Return `names` in the order that `--class-order` means. Errors call them `noun`."""
     if order == "natural":
         return names
     if order == "shuffled":  # the legacy generator gives the order that the field uses
@@ -76,10 +84,12 @@ def class_order(names: list[str], order: str, seed: int, noun: str = "classes") 
 
 
 def _domain_tasks(train: Samples, settings: Settings) -> list[Task]:
+    """Return one task for each domain, with the classes that the domain has."""
     if train.domains is None:
         raise FecamError(
-            "--scenario domain needs data with domains: extract <domain>/<class>/ folders with "
-            "--scenario domain, or import a file that has domain_train"
+            "--scenario domain needs data with domains",
+            "extract <domain>/<class>/ folders with --scenario domain, or import a file that has "
+            "domain_train",
         )
     numbers = {train.domain_names[index]: index for index in np.unique(train.domains)}
     order = class_order(
@@ -92,6 +102,7 @@ def _domain_tasks(train: Samples, settings: Settings) -> list[Task]:
 
 
 def _class_tasks(train: Samples, settings: Settings) -> list[Task]:
+    """Return tasks that each bring new classes: from `--shot-lists`, or by order and size."""
     if settings.shot_lists:
         owners = [train.class_names[label] for label in train.labels]
         later = shots.listed_tasks(Path(settings.shot_lists), train.ids_of(), owners)
@@ -107,12 +118,12 @@ def _class_tasks(train: Samples, settings: Settings) -> list[Task]:
 
 
 def seed_matters(resolved: Settings) -> bool:
-    """Whether another seed would give other tasks."""
+    """Return whether another seed would give other tasks."""
     return resolved.class_order == "shuffled" or bool(resolved.shots and not resolved.shot_lists)
 
 
 def plan_tasks(train: Samples, settings: Settings) -> tuple[list[Task], Settings]:
-    """The tasks, and the task settings that had an effect, with their defaults filled in."""
+    """Return the tasks, and the task settings that had an effect, with defaults filled in."""
     seed = settings.seed_or_default
     resolved = settings.only("tasks").over(Settings(seed=seed, scenario="class"))
     resolved = replace(resolved, shots=settings.shots or None)
@@ -122,7 +133,8 @@ def plan_tasks(train: Samples, settings: Settings) -> tuple[list[Task], Settings
     else:
         tasks = _class_tasks(train, settings)
         increment = None if settings.shot_lists else settings.increment
-        increment = increment or (len(tasks[1].classes) if tasks[1:] else None)
+        if not increment and len(tasks) > 1:
+            increment = len(tasks[1].classes)
         order = "natural" if settings.shot_lists else settings.class_order or "shuffled"
         resolved = replace(
             resolved, init_cls=len(tasks[0].classes), increment=increment, class_order=order

@@ -67,7 +67,7 @@ def test_an_empty_class_folder_and_files_of_unknown_types_are_mentioned(tmp_path
     ("folders", "remedy"),
     [
         (["."], "--label NAME"),
-        ([".", "a"], "move each image"),
+        ([".", "a"], "a folder for each class"),
         ([], "no images"),
     ],
 )

@@ -232,4 +232,4 @@ def test_a_label_that_is_missing_or_double_is_refused(fecam, text, message):
 def test_splits_without_class_folders_are_warned_of(fecam):
     write("dogs/train")
     write("dogs/test1", TESTED)
-    assert "If those are splits" in fecam("inspect dogs").err
+    assert "If those hold training and test images" in fecam("inspect dogs").err

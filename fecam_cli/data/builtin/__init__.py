@@ -20,5 +20,5 @@ BUILTIN = {
 
 
 def builtin_name(text: str) -> str | None:
-    """The built-in data set that `text` names, in whatever spelling."""
+    """Return the name of the built-in data set that `text` means, in whatever spelling."""
     return next((name for name, each in BUILTIN.items() if each.is_called(text)), None)

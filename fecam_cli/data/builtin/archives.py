@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import logging
+import math
 import shutil
 import tarfile
 import tempfile
@@ -32,17 +33,17 @@ def install(archive: Archive, parent: Path, local: Path | None = None) -> Path:
     target = parent / archive.folder
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        with _turn(target):
+        with _download_lock(target):
             if not _is_filled(target):
-                with _scratch(target) as scratch:
+                with _scratch_folder(target) as scratch:
                     file = local or _download(archive, scratch / archive.file, parent)
                     _verify(archive, file, local or archive.url)
                     _unpack(file, scratch / "unpacked")
-                    _publish(scratch / "unpacked", target)
+                    _move_into_place(scratch / "unpacked", target)
     except OSError as error:
         raise FecamError(
-            f"cannot unpack {archive.file} in {parent} ({error.strerror or first_line(error)}): "
-            "name a writable folder with enough room in --data-dir"
+            f"cannot unpack {archive.file} in {parent} ({error.strerror or first_line(error)})",
+            "name a writable folder with enough room in --data-dir",
         ) from error
     return target
 
@@ -52,7 +53,7 @@ def _is_filled(folder: Path) -> bool:
 
 
 @contextmanager
-def _turn(target: Path) -> Iterator[None]:
+def _download_lock(target: Path) -> Iterator[None]:
     """Spare other jobs the same download. Safety rests on the final rename, not on this lock."""
     lock = FileLock(target.with_name(f".{target.name}.lock"), fallback_to_soft=False)
     with ExitStack() as held:
@@ -66,7 +67,8 @@ def _turn(target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _scratch(target: Path) -> Iterator[Path]:
+def _scratch_folder(target: Path) -> Iterator[Path]:
+    """Make a temporary folder beside `target`, and remove those that dead jobs left."""
     prefix = f".{target.name}.partial-"
     for leftover in target.parent.glob(prefix + "*"):
         with suppress(OSError):
@@ -77,30 +79,32 @@ def _scratch(target: Path) -> Iterator[Path]:
 
 
 def _download(archive: Archive, file: Path, parent: Path) -> Path:
+    """Download the archive to `file`. Messages name `parent`, where the data set will lie."""
     log.info("downloading %s to %s", archive.url, parent)
     with file.open("wb") as output:
-        output.writelines(_blocks(archive, parent))
+        output.writelines(_download_blocks(archive, parent))
     return file
 
 
-def _blocks(archive: Archive, parent: Path) -> Iterator[bytes]:
-    """The download in pieces. A generator, so that a full disk is not blamed on the network."""
+def _download_blocks(archive: Archive, parent: Path) -> Iterator[bytes]:
+    """Yield the download in pieces, so that a full disk is not blamed on the network."""
     try:
         with urllib.request.urlopen(str(archive.url), timeout=TIMEOUT_SECONDS) as response:
-            total = -(-(response.length or 0) // MEGABYTE)
+            total = math.ceil((response.length or 0) / MEGABYTE)
             with track(f"downloading {archive.file}", total, "MB") as advance:
                 while block := response.read(MEGABYTE):
                     yield block
                     advance(1)
     except (OSError, http.client.HTTPException) as error:
         raise FecamError(
-            f"cannot download {archive.url} ({getattr(error, 'reason', first_line(error))}): "
-            f"fetch it on a machine with a network and put it in {parent}, "
-            "or name a folder that has it with --data-dir"
+            f"cannot download {archive.url} ({getattr(error, 'reason', first_line(error))})",
+            f"fetch it on a machine with a network and put it in {parent}, or name a folder that "
+            "has it with --data-dir",
         ) from error
 
 
 def _verify(archive: Archive, file: Path, origin: object) -> None:
+    """Refuse a file that lacks the archive's checksum. The error names its `origin`."""
     if archive.md5 is None:
         return
     with file.open("rb") as stream:
@@ -108,7 +112,8 @@ def _verify(archive: Archive, file: Path, origin: object) -> None:
     if md5 != archive.md5:
         raise FecamError(
             f"{origin} has the MD5 checksum {md5}, not {archive.md5}, so it is incomplete or "
-            "another edition: download it again, or unpack it yourself if you trust it"
+            "another edition",
+            "download it again, or unpack it yourself if you trust it",
         )
 
 
@@ -121,10 +126,11 @@ def _unpack(file: Path, folder: Path) -> None:
         else:
             shutil.unpack_archive(file, folder, filter="data")
     except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise FecamError(f"cannot unpack {file} ({first_line(error)}): fetch it again") from error
+        raise FecamError(f"cannot unpack {file} ({first_line(error)})", "fetch it again") from error
 
 
-def _publish(unpacked: Path, target: Path) -> None:
+def _move_into_place(unpacked: Path, target: Path) -> None:
+    """Rename the unpacked folder, or its top folder of that name, to `target`."""
     top = unpacked / target.name
     try:
         (top if top.is_dir() else unpacked).rename(target)

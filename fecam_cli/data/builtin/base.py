@@ -9,8 +9,8 @@ from fecam_cli.data.dataset import label_order
 from fecam_cli.data.samples import Sample
 
 
-def squeezed(name: str) -> str:
-    """A name without its case, hyphens, underscores and spaces."""
+def squeeze_name(name: str) -> str:
+    """Return a name in lower case, without hyphens, underscores and spaces."""
     return re.sub(r"[-_ ]", "", name.lower())
 
 
@@ -26,6 +26,8 @@ class Archive:
 
 @dataclass(frozen=True, kw_only=True)
 class Builtin:
+    """A data set that is known by name: how to recognize it, read it and get it."""
+
     name: str
     classes: int
     aliases: tuple[str, ...] = ()  # for the data set and for its folder
@@ -39,7 +41,9 @@ class Builtin:
     where: str = ""  # to get it, if it cannot be downloaded
 
     def is_called(self, text: str) -> bool:
-        return squeezed(text) in map(squeezed, (self.name, *self.aliases))
+        """Return whether `text` is this data set's name or an alias, in any spelling."""
+        return squeeze_name(text) in map(squeeze_name, (self.name, *self.aliases))
 
     def fits(self, root: Path) -> bool:
+        """Return whether the folder's layout could be this data set's."""
         return self.may_match(root) or self.matches(root)

@@ -18,7 +18,7 @@ from fecam_cli.errors import FecamError, first_line, some
 
 
 class _ArrayUnpickler(InertUnpickler):
-    """Takes nothing for granted in a file that should hold only arrays, lists and strings."""
+    """Reads arrays, lists and strings, and refuses a pickle that names anything else."""
 
     def find_class(self, module: str, name: str) -> Any:
         array_part = name in ("_reconstruct", "_frombuffer", "ndarray", "dtype")
@@ -28,20 +28,22 @@ class _ArrayUnpickler(InertUnpickler):
 
 
 def _integers(value: Any) -> NDArray[np.integer[Any]]:
-    if (array := to_array(value)).dtype.kind not in "iu":
+    """Return an unpickled array or list as an array, which must be of integers."""
+    array = to_array(value)
+    if array.dtype.kind not in "iu":
         raise ValueError("it has an array of other things than integers")
     return array
 
 
 def _pixels(data: Any) -> Pixels:
-    """The (N, 32, 32, 3) images in N rows of three colour planes."""
+    """Return the (N, 32, 32, 3) images in N rows of three colour planes."""
     rows = _integers(data).astype(np.uint8, casting="safe", copy=False)
     return rows.reshape(len(rows), 3, 32, 32).transpose(0, 2, 3, 1)
 
 
 @contextmanager
 def _unpickled(path: Path) -> Iterator[dict[str, Any]]:
-    """The file's contents. Any error in using them is reported as a fault of the file."""
+    """Yield a CIFAR file's contents. Any error in using them is reported as the file's fault."""
     try:
         with path.open("rb") as file:
             contents = _ArrayUnpickler(file, encoding="latin1").load()
@@ -49,8 +51,8 @@ def _unpickled(path: Path) -> Iterator[dict[str, Any]]:
     except Exception as error:  # a damaged pickle can raise nearly anything
         reason = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)
         raise FecamError(
-            f"cannot read {path} as a CIFAR file ({reason}): "
-            f"delete {path.parent} and download or unpack it again"
+            f"cannot read {path} as a CIFAR file ({reason})",
+            f"delete {path.parent} and download or unpack it again",
         ) from error
 
 
@@ -69,15 +71,18 @@ class _Edition:
         return (self.meta, *self.train, *self.test)
 
     def matches(self, root: Path) -> bool:
+        """Return whether the folder has at least two of this edition's files."""
         return sum((root / name).is_file() for name in self._files) >= 2
 
     def class_names(self, root: Path, _: Iterable[str] = ()) -> list[str]:
+        """Return the class names in the order of their labels."""
         with _unpickled(root / self.meta) as meta:
             return [n.decode() if isinstance(n, bytes) else str(n) for n in meta[self.names_key]]
 
     def read(self, root: Path) -> list[Sample]:
+        """Return all samples, with their row numbers as ids."""
         if missing := [name for name in self._files if not (root / name).is_file()]:
-            raise LayoutError(f"{root} lacks {some(missing)}: unpack it again")
+            raise LayoutError(f"{root} lacks {some(missing)}", "unpack it again")
         names, samples = self.class_names(root), []
         for split, files in (("train", self.train), ("test", self.test)):
             rows = [row for file in files for row in self._batch(root / file, names)]
@@ -85,6 +90,7 @@ class _Edition:
         return samples
 
     def _batch(self, file: Path, names: list[str]) -> list[tuple[Pixels, str]]:
+        """Return the pixels and the class name of each image in one file."""
         with _unpickled(file) as batch:
             images, labels = _pixels(batch["data"]), _integers(batch[self.labels_key])
             if labels.shape != (len(images),):
@@ -94,6 +100,7 @@ class _Edition:
         return list(zip(np.ascontiguousarray(images), (names[k] for k in labels), strict=True))
 
     def builtin(self, classes: int, folder: str, md5: str) -> Builtin:
+        """Return this edition as a built-in data set."""
         stem = f"cifar-{classes}-python"
         url = f"https://www.cs.toronto.edu/~kriz/{stem}.tar.gz"
         return Builtin(

@@ -14,11 +14,13 @@ SESSIONS = {f"s{n}": "test" if n in (3, 7, 10) else "train" for n in range(1, 12
 
 
 def _has_objects(root: Path) -> bool:
+    """Return whether the sessions' folders hold only folders such as o1 and o2."""
     objects = [each for session in SESSIONS for each in subfolders(root / session)]
     return bool(objects) and all(re.fullmatch(r"o\d+", each.name) for each in objects)
 
 
 def _read(root: Path) -> list[Sample]:
+    """Return the samples of all sessions, each with its session as its domain."""
     samples = [
         sample._replace(domain=session)
         for session, split in SESSIONS.items()
@@ -26,7 +28,7 @@ def _read(root: Path) -> list[Sample]:
     ]
     present = {sample.domain for sample in samples}
     if missing := [session for session in SESSIONS if session not in present]:
-        raise LayoutError(f"{root} has no images in {some(missing)}: unpack it again")
+        raise LayoutError(f"{root} has no images in {some(missing)}", "unpack it again")
     return samples
 
 

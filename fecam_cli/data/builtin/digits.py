@@ -9,6 +9,7 @@ from fecam_cli.data.samples import Sample
 
 
 def _read(_: Path) -> list[Sample]:
+    """Return the digits as RGB images of 8 × 8 pixels. They need no folder."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()

@@ -30,13 +30,14 @@ SUBSET_DIGEST = "b318d52ba147c78c"  # of the 100 sorted wnids that this seed dra
 
 
 def draw_subset(wnids: Iterable[str]) -> list[str]:
-    """ImageNet-Subset's 100 classes, as LUCIR and PyCIL draw them from the 1,000."""
+    """Return ImageNet-Subset's 100 classes, as LUCIR and PyCIL draw them from the 1,000."""
     ordered = sorted(wnids)
     chosen = np.random.RandomState(SUBSET_SEED).permutation(len(ordered))[:100]
     return sorted(ordered[position] for position in chosen)
 
 
 def has_wnids(root: Path) -> bool:
+    """Return whether any training folder is named by a WordNet id."""
     return bool(_training_folders(root))
 
 
@@ -45,60 +46,66 @@ def is_imagenet1k(root: Path) -> bool:
 
 
 def is_subset(root: Path) -> bool:
+    """Return whether the folder is split, and has exactly ImageNet-Subset's classes."""
     return digest(list(_training_folders(root))) == SUBSET_DIGEST and bool(split_folders(root))
 
 
 def is_tiny(root: Path) -> bool:
-    return bool(split_folders(root)) and any((f / "images").is_dir() for f in _first_class(root))
+    """Return whether the folder is split, with images/ inside a class, as TinyImageNet is."""
+    return bool(split_folders(root)) and any(
+        (f / "images").is_dir() for f in _first_class_folder(root)
+    )
 
 
 def is_renditions(root: Path) -> bool:
-    images = [image for folder in _first_class(root) for image in listing(folder).images]
+    """Return whether the first class's files are named by style, as ImageNet-R's are."""
+    images = [image for folder in _first_class_folder(root) for image in listing(folder).images]
     return bool(images) and all(RENDITION.fullmatch(image.stem) for image in images)
 
 
 def read_all(root: Path) -> list[Sample]:
+    """Return the samples of every class in the folder."""
     return _read(root, list(_training_folders(root)))
 
 
 def read_subset(root: Path) -> list[Sample]:
+    """Return ImageNet-Subset's samples, from a copy of it or from all of ImageNet-1k."""
     wnids = list(_training_folders(root))
     if len(wnids) == 1000:
         wnids = draw_subset(wnids)
     elif len(wnids) > 100:
-        raise LayoutError(f"{root} has {len(wnids)} classes: neither the 100, nor all 1,000")
+        raise LayoutError(f"{root} has {len(wnids)} classes", "neither the 100, nor all 1,000")
     if len(wnids) == 100 and digest(wnids) != SUBSET_DIGEST:
         log.warning("%s has other classes than the paper's subset: results will differ", root)
     return _read(root, wnids)
 
 
-def _wnid_folders(folder: Path) -> dict[str, Path]:
-    return {child.name: child for child in subfolders(folder) if WNID.fullmatch(child.name)}
-
-
 def _training_folders(root: Path) -> dict[str, Path]:
-    return _wnid_folders(split_folders(root).get("train", root))
+    """Return the class folders in train/, or else in `root`, by their WordNet id."""
+    train = split_folders(root).get("train", root)
+    return {child.name: child for child in subfolders(train) if WNID.fullmatch(child.name)}
 
 
-def _first_class(root: Path) -> list[Path]:
+def _first_class_folder(root: Path) -> list[Path]:
+    """Return a list of the first training class's folder, or an empty one."""
     return list(_training_folders(root).values())[:1]
 
 
 def _images(folder: Path) -> list[Path]:
-    """A folder's images, which TinyImageNet keeps one level further down."""
+    """Return a folder's images, which TinyImageNet keeps one level further down."""
     return listing(folder).images + listing(folder / "images").images
 
 
 def _read(root: Path, wnids: list[str]) -> list[Sample]:
+    """Return the training and test samples of these classes. val/ is the test split."""
     splits = split_folders(root)
     if len(splits) < 2:
         raise LayoutError(f"{root} does not have both train/ and val/")
-    train = _sorted_samples(splits["train"], root, wnids, "train")
+    train = _samples_in_class_folders(splits["train"], root, wnids, "train")
     # The official test/ has no labels, but some copies give that name to val/.
     for folder in (splits[role] for role in ("val", "test") if role in splits):
-        test = _sorted_samples(folder, root, wnids, "test") + _annotated_samples(
-            folder, root, wnids
-        )
+        test = _samples_in_class_folders(folder, root, wnids, "test")
+        test += _annotated_samples(folder, root, wnids)
         if test:
             # A copy that was sorted by copying has each image twice.
             unique = {(s.label, s.id.rpartition("/")[2]): s for s in reversed(test)}
@@ -106,7 +113,10 @@ def _read(root: Path, wnids: list[str]) -> list[Sample]:
     raise LayoutError(f"the validation images in {root} have neither class folders nor labels")
 
 
-def _sorted_samples(folder: Path, root: Path, wnids: list[str], split: str) -> list[Sample]:
+def _samples_in_class_folders(
+    folder: Path, root: Path, wnids: list[str], split: str
+) -> list[Sample]:
+    """Return the images in these classes' folders, and warn if only some have any."""
     images = {wnid: _images(folder / wnid) for wnid in wnids}
     empty = [wnid for wnid, files in images.items() if not files]
     if 0 < len(empty) < len(wnids):
@@ -115,7 +125,7 @@ def _sorted_samples(folder: Path, root: Path, wnids: list[str], split: str) -> l
 
 
 def _annotated_samples(folder: Path, root: Path, wnids: list[str]) -> list[Sample]:
-    """The images that are not in class folders, where a file gives their labels."""
+    """Return the images that are not in class folders, where a file gives their labels."""
     labels, wanted = _annotations(folder, root), set(wnids)
     return [
         sample
@@ -126,7 +136,7 @@ def _annotated_samples(folder: Path, root: Path, wnids: list[str]) -> list[Sampl
 
 
 def _annotations(folder: Path, root: Path) -> Mapping[str, str]:
-    """The wnid of each file's stem, from TinyImageNet's table or from Kaggle's."""
+    """Return the WordNet id of each file's stem, from TinyImageNet's table or Kaggle's."""
     above = root.resolve().parents[:3]  # Kaggle's lies beside ILSVRC/Data/CLS-LOC
     tables = [(folder / "val_annotations.txt", "\t")]
     tables += [(place / "LOC_val_solution.csv", ",") for place in (root, *above)]

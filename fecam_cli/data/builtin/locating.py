@@ -11,18 +11,18 @@ from fecam_cli.data.splits import split_folders
 KAGGLE_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
 
 
-def inward(folder: Path, depth: int = 3) -> Iterator[Path]:
-    """The folder, then the folders that it merely wraps."""
+def with_wrapped_folders(folder: Path, depth: int = 3) -> Iterator[Path]:
+    """Yield the folder, then the folders that it merely wraps, as unpacking leaves them."""
     yield folder
     children, name = subfolders(folder), folder.resolve().name
     wrapped = [child for child in children if len(children) == 1 or child.name == name]
     if depth and wrapped and not split_folders(folder):
-        yield from inward(wrapped[0], depth - 1)
+        yield from with_wrapped_folders(wrapped[0], depth - 1)
     yield from (folder / inner for inner in KAGGLE_FOLDERS if (folder / inner).is_dir())
 
 
 def recognize(root: Path) -> Builtin | None:
-    """The data set in `root`, by its layout or else by a fitting layout and its name."""
+    """Return the known data set in `root`: by its layout, else by its name and layout."""
     name = root.resolve().name
     by_layout = (known for known in BUILTIN.values() if known.matches(root))
     by_name = (known for known in BUILTIN.values() if known.is_called(name) and known.fits(root))
@@ -30,18 +30,23 @@ def recognize(root: Path) -> Builtin | None:
 
 
 def _folders_called(known: Builtin, parent: Path) -> list[Path]:
+    """Return the folders in `parent` that have one of the data set's names."""
     return [folder for folder in subfolders(parent) if known.is_called(folder.name)]
 
 
 def find(known: Builtin, parent: Path) -> Path | None:
-    """The data set's folder, which is `parent` or lies in it."""
+    """Return the data set's folder, if that is `parent` or lies in it."""
     tops = _folders_called(known, parent)
     tops += [inner for top in tops for inner in _folders_called(known, top)]
     if known.drawn_from:
         tops += _folders_called(BUILTIN[known.drawn_from], parent)
-    for root in (root for top in (*tops, parent) for root in inward(top)):
-        if known.fits(root) and (recognize(root) or known).name in (known.name, known.drawn_from):
-            return root
+    for top in (*tops, parent):
+        for root in with_wrapped_folders(top):
+            if not known.fits(root):
+                continue
+            recognized = recognize(root)
+            if recognized is None or recognized.name in (known.name, known.drawn_from):
+                return root
     return None
 
 
@@ -57,7 +62,7 @@ def obtain(known: Builtin, data_dir: Path, download: bool) -> Path:
         return root
     from fecam_cli.data.builtin.archives import install  # its imports would slow every command
 
-    archive, missing = known.archive, f"{known.name} is not in {data_dir}"
+    archive = known.archive
     with expecting(known.layout):
         if archive:
             copies = (folder / archive.file for folder in (data_dir, *taken))
@@ -68,13 +73,15 @@ def obtain(known: Builtin, data_dir: Path, download: bool) -> Path:
                     return root
         if taken:
             raise LayoutError(
-                f"{taken[0]} does not hold {known.name}: rearrange or remove it, "
-                "or pass its path as --dataset to read it as plain image folders"
+                f"{taken[0]} does not hold {known.name}",
+                "rearrange or remove it, or pass its path as --dataset to read it as plain image "
+                "folders",
             )
-        remedy = f"{missing}: name its folder with --data-dir, or"
+        cause = f"{known.name} is not in {data_dir}"
         if archive and archive.url:
             raise NotDownloadedError(
-                f"{remedy} download {archive.url} to there, "
-                f"as `fecam fetch --dataset {known.name}` does"
+                cause,
+                f"name its folder with --data-dir, or download {archive.url} to there, "
+                f"as `fecam fetch --dataset {known.name}` does",
             )
-        raise LayoutError(f"{remedy} {known.where}")
+        raise LayoutError(cause, f"name its folder with --data-dir, or {known.where}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fecam_cli.data.builtin.base import Archive, Builtin
 from fecam_cli.data.folders import LayoutError
-from fecam_cli.data.readers.numbered import pairs
+from fecam_cli.data.readers.numbered import read_pairs
 from fecam_cli.data.samples import Sample
 
 
@@ -14,16 +14,21 @@ def _has_tables(root: Path) -> bool:
 
 
 def _matches(root: Path) -> bool:
-    rows = pairs(root / "split/train.csv", ",") if _has_tables(root) else []
+    """Return whether the training table names files as miniImageNet does."""
+    rows = read_pairs(root / "split/train.csv", ",") if _has_tables(root) else []
     return bool(rows) and re.fullmatch(r"n\d{16}\.jpg", rows[-1][0]) is not None
 
 
 def _read(root: Path) -> list[Sample]:
-    tables = {split: pairs(root / f"split/{split}.csv", ",")[1:] for split in ("train", "test")}
+    """Return the samples that split/train.csv and split/test.csv list."""
+    tables = {
+        split: read_pairs(root / f"split/{split}.csv", ",")[1:] for split in ("train", "test")
+    }
     if set(dict(tables["train"]).values()) != set(dict(tables["test"]).values()):
         raise LayoutError(
             f"train.csv and test.csv in {root / 'split'} list different classes, as in the "
-            "meta-learning edition: use the class-incremental edition, which splits each class"
+            "meta-learning edition",
+            "use the class-incremental edition, which splits each class",
         )
     if not (root / "images").is_dir():
         raise LayoutError(f"{root / 'images'} is missing")

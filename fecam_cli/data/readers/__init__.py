@@ -14,27 +14,36 @@ READERS = ("numbered", "lists", "parquet", "shards", "list_folder")
 
 
 class Reader(Protocol):
-    """One that reads tables also has `TAKES`: the settings that name their columns."""
+    """What a module of this package defines.
+
+    One that reads tables also has `TAKES`: the settings that name their columns.
+    """
 
     NAME: str  # completes "read as …"
     LAYOUT: str  # shown with any `LayoutError`
 
-    def matches(self, path: Path) -> bool: ...
+    def matches(self, path: Path) -> bool:
+        """Return whether the path looks like this format."""
 
-    def read(self, path: Path, settings: Settings) -> list[Sample]: ...
+    def read(self, path: Path, settings: Settings) -> list[Sample]:
+        """Return the samples at the path, or none to leave it to the default reader."""
 
 
 def find_reader(path: Path) -> Reader | None:
-    """The first reader that claims the path."""
+    """Return the first of `READERS` that matches the path, if any does."""
     readers = (cast(Reader, import_module(f"{__name__}.{name}")) for name in READERS)
     return next((reader for reader in readers if reader.matches(path)), None)
 
 
 def read_samples(path: Path, settings: Settings) -> tuple[list[Sample], Reader]:
-    """The samples at a path. Where no other reader finds any, it is class folders or a list."""
-    plain: Reader = class_folders if path.is_dir() else lists
-    for reader in filter(None, (find_reader(path), plain)):
+    """Return the samples at a path, and the reader that found them.
+
+    Where none of `READERS` finds any, a folder is read as class folders and a file as a list.
+    """
+    if reader := find_reader(path):
         with expecting(reader.LAYOUT):
             if samples := reader.read(path, settings):
-                break
-    return samples, reader
+                return samples, reader
+    default: Reader = class_folders if path.is_dir() else lists
+    with expecting(default.LAYOUT):
+        return default.read(path, settings), default

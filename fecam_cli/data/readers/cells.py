@@ -13,15 +13,16 @@ SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?)")
 
 
 def label_text(value: object) -> str:
-    """A class's name, or nothing for a missing value. 1, 1.0 and [1] are one class."""
+    """Return a cell's class name, or "" for a missing value. 1, 1.0 and [1] are one class."""
     if isinstance(value, str) and value.startswith(("['", '["')):  # a list, as pandas writes it
         with suppress(SyntaxError, ValueError):
             value = ast.literal_eval(value)
     if isinstance(value, list) and len(value) < 2:
         return label_text(value[0]) if value else ""
     if isinstance(value, list | dict):
-        raise LayoutError(f"{value!r:.60} is not one label: give each image a single class")
-    if value is None or value != value or SPREADSHEET_ERROR.fullmatch(str(value)):  # NaN too
+        raise LayoutError(f"{value!r:.60} is not one label", "give each image a single class")
+    is_nan = value != value
+    if value is None or is_nan or SPREADSHEET_ERROR.fullmatch(str(value)):
         return ""
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     text = re.sub(r"^(-?\d+)\.0$", r"\1", text.rstrip("\0"))
@@ -29,9 +30,11 @@ def label_text(value: object) -> str:
 
 
 def split_of(value: str, place: object, heading: str = "") -> str:
-    """The "train", "test" or "val" that a cell names, or flags under a heading such as is_valid."""
-    if (sides := FLAGGED_SPLITS.get(normalized(heading))) and value.lower() in ON | OFF:
-        return sides[value.lower() in ON]
+    """Return the split that a cell names, or that it flags under a heading such as is_valid."""
+    flagged = FLAGGED_SPLITS.get(normalized(heading))
+    if flagged and value.lower() in ON | OFF:
+        if_false, if_true = flagged
+        return if_true if value.lower() in ON else if_false
     if value.lower() not in SPLIT_WORDS:
-        raise LayoutError(f"{place} has the split '{value}': write train, val or test")
+        raise LayoutError(f"{place} has the split '{value}'", "write train, val or test")
     return SPLIT_WORDS[value.lower()]

@@ -21,9 +21,8 @@ log = logging.getLogger(__name__)
 
 NAME = "class folders"
 LAYOUT = """\
-train/<class>/<image>, with test/<class>/<image> or val/<class>/<image>
-or only <class>/<image>
-With --scenario domain, <domain>/<class> stands for <class>; in test/ it need not"""
+<class>/<image>, such as cats/001.jpg
+or train/<class>/<image>, with test/<class>/<image> or val/<class>/<image>"""
 
 
 def matches(path: Path) -> bool:
@@ -31,27 +30,26 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, settings: Settings) -> list[Sample]:
+    """Return the samples in a folder's class folders, split by any train/, test/ and val/."""
     splits = split_folders(path)
     folder = splits.get("train", path)
     train = samples_below(folder, path, "train")
     check_no_loose_images(folder)
     if not train:
-        raise LayoutError(f"found no images in {folder}, nor lists, Parquet files or shards")
+        raise LayoutError(f"found no images in {folder}", "check the path")
     if settings.scenario == "domain":
         train = with_domains(train)
     else:
         _warn_of_hidden_splits(folder, {sample.label for sample in train})
     used = {each.relative_to(path).parts[0] for each in splits.values()}
     if splits and (others := [f.name for f in subfolders(path) if f.name not in used]):
-        log.info(
-            "reading %s in %s as splits, and leaving out %s", some(sorted(used)), path, some(others)
-        )
+        log.info("reading %s in %s, and leaving out %s", some(sorted(used)), path, some(others))
     candidates = [splits[role] for role in ("test", "val") if role in splits]
     return train + _test_samples(candidates, path, train)
 
 
 def samples_below(folder: Path, root: Path, split: str) -> list[Sample]:
-    """The images in the class folders of `folder`, with ids that start at `root`."""
+    """Return the images in the class folders of `folder`, with ids that start at `root`."""
     return [
         sample
         for label, images in class_folders(folder).items()
@@ -60,49 +58,61 @@ def samples_below(folder: Path, root: Path, split: str) -> list[Sample]:
 
 
 def samples_of(label: str, images: Iterable[Path], root: Path, split: str) -> list[Sample]:
+    """Return one class's images as samples, with ids that start at `root`."""
     depth = len(root.parts)  # `relative_to` would take most of the time on ImageNet
     return [Sample(class_name("/".join(path.parts[depth:])), path, label, split) for path in images]
 
 
 def with_domains(samples: Iterable[Sample]) -> list[Sample]:
-    """Take the first folder of each label as the domain."""
+    """Return the samples with the first folder of each label taken as their domain."""
     parted = []
     for sample in samples:
         domain, _, label = sample.label.partition("/")
         if not label:
-            raise LayoutError(f"{sample.image} does not lie in both a domain and a class folder")
+            raise LayoutError(
+                f"{sample.image} does not lie in both a domain and a class folder",
+                "with --scenario domain, put <domain>/<class> in the place of <class>",
+            )
         parted.append(sample._replace(label=label, domain=domain))
     return parted
 
 
 def _warn_of_hidden_splits(folder: Path, labels: set[str]) -> None:
     """Warn where the top folders look like splits, domains or metadata, and not like classes."""
-    nested = [label.partition("/")[::2] for label in labels if "/" in label]
-    tops = Counter(label.partition("/")[0] for label in labels)
-    repeats = len(nested) - len({inner for _, inner in nested})
-    dominated = len(tops) > 1 and max(tops.values()) >= 2 * len(tops)
-    names_recur = bool(nested) and repeats >= len(nested) / 3  # under several top folders
-    if len(tops) > 1 and not nested and all(map(split_named, tops)):
-        log.warning(
-            "the classes in %s are %s. If those are splits, sort each into class folders, or "
-            "name a list of their labels",
-            folder,
-            some(sorted(tops)),
-        )
-    elif names_recur or (dominated and len(nested) < len(labels)):
+    nested = [label for label in labels if "/" in label]
+    classes_under = Counter(label.partition("/")[0] for label in labels)  # by top folder
+    tops = sorted(classes_under)
+    if not nested:
+        if len(tops) > 1 and all(map(split_named, tops)):
+            log.warning(
+                "the classes in %s are %s. If those hold training and test images, sort each into "
+                "class folders, or name a list of their labels",
+                folder,
+                some(tops),
+            )
+        return
+    repeats = len(nested) - len({label.partition("/")[2] for label in nested})
+    names_recur = repeats >= len(nested) / 3  # under several top folders
+    one_top_dominates = len(tops) > 1 and max(classes_under.values()) >= 2 * len(tops)
+    if names_recur or (one_top_dominates and len(nested) < len(labels)):
         log.warning(
             "each folder with images in %s is a class of its own, which makes %d, such as '%s'. "
-            "If its top folders (%s) are splits, call them train and test. If they are domains, "
-            "use --scenario domain. If one of them holds the classes, name that one",
+            "If one of its top folders (%s) holds the classes, name that one. If they hold "
+            "training and test images, call them train and test. If they hold the same classes "
+            "from different places or days, add them one after the other, or benchmark them with "
+            "`fecam run --scenario domain`",
             folder,
             len(labels),
-            "/".join(min(nested)),
-            some(sorted(tops), 8),
+            min(nested, key=lambda label: label.partition("/")),
+            some(tops, 8),
         )
 
 
 def _test_samples(candidates: list[Path], root: Path, train: list[Sample]) -> list[Sample]:
-    """The first folder with labels is the test split, as test/ often comes without them."""
+    """Return the test and validation samples in the `candidates`, which are test/ and val/.
+
+    The first that has training classes is the test split, as test/ often comes without labels.
+    """
     classes = {sample.label for sample in train}
     found: list[Sample] = []
     unknown: set[str] = set()
@@ -111,7 +121,9 @@ def _test_samples(candidates: list[Path], root: Path, train: list[Sample]) -> li
         labels = {sample.label for sample in samples}
         inner = {label.partition("/")[2] for label in labels}
         if train[0].domain and len(inner & classes) > len(labels & classes):
-            samples, labels = with_domains(s for s in samples if not found or "/" in s.label), inner
+            if found:  # a validation image outside any domain is left out, and is no error
+                samples = [sample for sample in samples if "/" in sample.label]
+            samples, labels = with_domains(samples), inner
         if labels.isdisjoint(classes):
             unknown |= labels
             continue
@@ -123,7 +135,8 @@ def _test_samples(candidates: list[Path], root: Path, train: list[Sample]) -> li
     if unknown and not found:
         raise LayoutError(
             f"the test classes in {root} ({some(sorted(unknown))}) are not among the training "
-            f"classes ({some(sorted(classes))}): give a class the same folder name in both splits"
+            f"classes ({some(sorted(classes))})",
+            "give a class the same folder name in both",
         )
     if candidates and not found:
         log.warning("%s has no class folders, so it is no test split", candidates[0])

@@ -9,7 +9,7 @@ from fecam_cli.errors import some
 
 log = logging.getLogger(__name__)
 
-FLAGGED_SPLITS = {  # headings of true and false, with the split that each of those means
+FLAGGED_SPLITS = {  # headings of yes-or-no columns, with the splits that no and yes mean
     **dict.fromkeys(("isvalid", "isval"), ("train", "val")),
     **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("test", "train")),
     "istest": ("train", "test"),
@@ -31,42 +31,44 @@ class NoLabelsError(LayoutError):
 
 
 def normalized(heading: str) -> str:
+    """Return a heading in lower case, without spaces and punctuation."""
     return re.sub(r"[\W_]", "", heading.lower())
 
 
 def named_columns(header: Sequence[str]) -> dict[str, int]:
-    """The position of each column whose heading says what it holds."""
-    titles = list(map(normalized, header))
-    return {
-        role: titles.index(present[0])
-        for role, headings in HEADINGS.items()
-        if (present := [heading for heading in headings if heading in titles])
-    }
+    """Return the position of each column whose heading says what it holds, by that role."""
+    titles = [normalized(heading) for heading in header]
+    columns = {}
+    for role, headings in HEADINGS.items():
+        if present := [heading for heading in headings if heading in titles]:
+            columns[role] = titles.index(present[0])
+    return columns
 
 
 def choose_column(
     role: str, candidates: Sequence[str], asked: str | None, likely: Sequence[str] = ()
 ) -> str:
-    """The "image" or "label" column: the one asked for, one named so, or the only likely one."""
+    """Return the "image" or "label" column: the one asked for, named so, or alone likely."""
     error = NoLabelsError if role == "label" else LayoutError
     if asked:
         alike = [name for name in candidates if normalized(name) == normalized(asked)]
         if asked not in candidates and len(alike) != 1:
             raise error(
-                f"it has no column '{asked}' that can hold the {role}: "
-                f"set --{role}-column to one of {some(candidates, 20) or 'none'}"
+                f"it has no column '{asked}' that can hold the {role}",
+                f"set --{role}-column to one of {some(candidates, 20) or 'none'}",
             )
         return asked if asked in candidates else alike[0]
-    if role in (named := named_columns(candidates)):
+    named = named_columns(candidates)
+    if role in named:
         return candidates[named[role]]
     likely = likely or [name for name in candidates if not REMARKS.fullmatch(normalized(name))]
     if len(likely) == 1:
-        if role == "label" and candidates[1:]:
+        if role == "label" and len(candidates) > 1:
             log.info("Taking the labels from '%s': --label-column names another", likely[0])
         return likely[0]
     if not candidates:
         raise error(f"no column can hold the {role}")
     raise error(
-        f"cannot tell which column holds the {role}: "
-        f"set --{role}-column to one of {some(candidates, 20)}"
+        f"cannot tell which column holds the {role}",
+        f"set --{role}-column to one of {some(candidates, 20)}",
     )

@@ -23,14 +23,15 @@ USUAL_WORDS = {"labels", "metadata", "annotations", "classes"}  # in the name of
 
 
 def _is_list(file: Path, at_top: bool) -> bool:
+    """Return whether a file is named like a list of labels. `at_top` means in the root."""
     named = words(file.stem)
     usual = USUAL_WORDS.intersection(named) and file.suffix != ".txt"
     of_split = at_top and split_named(file.stem)
     return bool(usual or of_split) and "submission" not in named and lists.matches(file)
 
 
-def _lists(root: Path) -> dict[str, list[Path]]:
-    """The lists of each split."""
+def _find_lists(root: Path) -> dict[str, list[Path]]:
+    """Return the lists of each split. One whose name has no split stands in for training."""
     top = listing(root)
     inner = [f for each in top.folders if split_named(each.name) for f in listing(each).others]
     groups = by_split(root, (f for f in top.others + inner if _is_list(f, f.parent == root)))
@@ -39,36 +40,37 @@ def _lists(root: Path) -> dict[str, list[Path]]:
 
 
 def matches(path: Path) -> bool:
-    return "train" in _lists(path)
+    return "train" in _find_lists(path)
 
 
 def read(path: Path, settings: Settings) -> list[Sample]:
-    """The listed samples; or none, if there are class folders and the lists add nothing to them."""
+    """Return the listed samples, or none if the lists add nothing to the class folders."""
     splits = split_folders(path)
     folders = subfolders(splits.get("train", path))
     classes = [each for each in folders if not split_named(each.name) and listing(each).images]
     if len(classes) < 2 or settings.given(*TAKES):
-        return _listed(path, settings)
+        return _read_lists(path, settings)
     try:
-        samples = _listed(path, settings)
+        samples = _read_lists(path, settings)
     except LayoutError as error:
         log.warning("taking the folders for the classes, and not a list: %s", error)
         return []
     pairs = {(Path(str(each.image)).parent, each.label) for each in samples}
-    are_mixed = len(pairs) > len(dict(pairs))  # so the folders are not the classes
+    are_mixed = len(pairs) > len({folder for folder, _ in pairs})  # a folder has several labels
     has_test = any(subfolders(splits[role]) for role in ("test", "val") if role in splits)
     brings_test = not has_test and any(each.split != "train" for each in samples)
     return samples if are_mixed or brings_test else []
 
 
-def _listed(path: Path, settings: Settings) -> list[Sample]:
-    samples, splits = dict[object, Sample](), _lists(path)
+def _read_lists(path: Path, settings: Settings) -> list[Sample]:
+    """Return the samples of each split's list. No image may be in two of them."""
+    samples, splits = dict[object, Sample](), _find_lists(path)
     for split in sorted(splits, key=lambda split: split != "train"):
         file, *others = splits[split]
         if others:
             raise LayoutError(
-                f"{path} has several {split} lists ({some(splits[split])}): "
-                "name the one to read, or move the others away"
+                f"{path} has several {split} lists ({some(splits[split])})",
+                "name the one to read, or move the others away",
             )
         try:
             listed, heading = lists.read_list(file, settings, split)
@@ -83,7 +85,7 @@ def _listed(path: Path, settings: Settings) -> list[Sample]:
         for each in listed:
             if each.image in samples:
                 raise LayoutError(
-                    f"{file} has {each.id}, which is in another split too: remove one"
+                    f"{file} has {each.id}, which is in another split too", "remove one"
                 )
             role = each.split if split == "train" else split
             samples[each.image] = each._replace(id=folder + each.id, split=role)

@@ -25,25 +25,31 @@ class Line(NamedTuple):
     cells: list[str]
 
 
-def _cell(value: object) -> str:
-    return str(list(map(str, value)) or "") if isinstance(value, list) else str(value)
+def _json_cell(value: object) -> str:
+    """Return a JSON value as a cell. A list is written as pandas does, and an empty one as ""."""
+    if isinstance(value, list):
+        return str([str(item) for item in value]) if value else ""
+    return str(value)
 
 
 def parse_json_lines(text: str) -> tuple[list[str], list[Line]]:
-    """The keys, and the values on each line."""
-    records = {}
+    """Return the keys of a JSON Lines text as a header, and each object's values as a line."""
+    records = {}  # by line number
     for number, line in enumerate(io.StringIO(text), start=1):
+        if not line.strip():
+            continue
         try:
-            if line.strip():
-                records[number] = json.loads(line).items()
+            items = json.loads(line).items()
         except (AttributeError, ValueError):
             raise LayoutError(f"line {number} is not one JSON object") from None
-    plain = {n: {k: _cell(v) for k, v in r if v is not None} for n, r in records.items()}
-    header = list(dict.fromkeys(key for record in plain.values() for key in record))
-    return header, [Line(n, [record.get(key, "") for key in header]) for n, record in plain.items()]
+        records[number] = {key: _json_cell(value) for key, value in items if value is not None}
+    header = list(dict.fromkeys(key for record in records.values() for key in record))
+    lines = [Line(n, [record.get(key, "") for key in header]) for n, record in records.items()]
+    return header, lines
 
 
-def _separated(text: str, separator: str) -> list[Line]:
+def _split_at(text: str, separator: str) -> list[Line]:
+    """Return the lines of the text as CSV with this separator; none if it is not that."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         return [Line(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
@@ -51,13 +57,17 @@ def _separated(text: str, separator: str) -> list[Line]:
         return []
 
 
-def _plain(text: str) -> list[Line]:
+def _split_at_spaces(text: str) -> list[Line]:
+    """Return the lines of a text whose cells are parted by spaces."""
     lines = enumerate(io.StringIO(text), start=1)
-    return [Line(number, list(_plain_cells(line.strip()))) for number, line in lines]
+    return [Line(number, list(_cells_between_spaces(line.strip()))) for number, line in lines]
 
 
-def _plain_cells(line: str) -> Iterator[str]:
-    """Cells between spaces. A path runs to its suffix and a label to the split, spaces and all."""
+def _cells_between_spaces(line: str) -> Iterator[str]:
+    """Yield the cells of a line that has spaces for separators.
+
+    A path runs to its suffix, and a label to the name of a split, so both may hold spaces.
+    """
     match = PLAIN_LINE.fullmatch(line)
     words = [quoted or bare for quoted, bare in WORD.findall(match[2] if match else line)]
     if match and all(map(str.isdecimal, words)):  # numbers are cells, and not one name
@@ -70,17 +80,21 @@ def _plain_cells(line: str) -> Iterator[str]:
     yield from words
 
 
-def _filled(line: Line) -> list[str]:
+def _filled_cells(line: Line) -> list[str]:
     return [cell for cell in line.cells if cell]
 
 
 @dataclass(frozen=True)
 class Parser:
+    """Cuts a list at the separator under which most lines are samples or a header."""
+
     is_image: Callable[[str], bool]  # whether a cell names one
 
     def parse(self, text: str) -> tuple[list[str], list[Line]]:
-        """The header, if there is one, and the lines after it and after any title."""
-        readings = [_separated(text, separator) for separator in SEPARATORS] + [_plain(text)]
+        """Return the header, if there is one, and the lines of samples after it."""
+        readings = [_split_at(text, separator) for separator in SEPARATORS] + [
+            _split_at_spaces(text)
+        ]
         lines = max(readings, key=lambda lines: sum(map(self._is_sample_or_header, lines)))
         if not any(map(self._is_sample_or_header, lines)):
             raise NoLabelsError(
@@ -93,27 +107,34 @@ class Parser:
         ]
 
     def _split_header(self, lines: list[Line]) -> tuple[list[str], list[Line]]:
+        """Return the header, or an empty one, and the lines after it and after any title."""
         top = list(takewhile(lambda each: not self._is_sample(each), lines))
         if headers := [line for line in top if self._is_sample_or_header(line)]:
             header = max(reversed(headers), key=lambda line: len(named_columns(line.cells)))
             return header.cells, lines[lines.index(header) + 1 :]
         body = lines[len(top) :]
+        if not top:
+            return [], body
         # A header in other words has a heading for each column, but for the row numbers of pandas.
-        is_full = top and len(_filled(top[-1])) + (not top[-1].cells[0]) >= len(_filled(body[0]))
-        return top[-1].cells if is_full and len(_filled(top[-1])) > 1 else [], body
+        headings = len(_filled_cells(top[-1]))
+        columns = headings if top[-1].cells[0] else headings + 1
+        is_header = headings > 1 and columns >= len(_filled_cells(body[0]))
+        return (top[-1].cells if is_header else []), body
 
     def _has_image(self, line: Line) -> bool:
         return any(map(self.is_image, line.cells))
 
     def _is_comment(self, line: Line) -> bool:
+        """Return whether a line starts with "#", and that is not part of an image's name."""
         first = line.cells[0]
         return first.startswith("# ") or (first.startswith("#") and not self._has_image(line))
 
     def _is_sample(self, line: Line) -> bool:
-        return len(_filled(line)) > 1 and self._has_image(line) and not self._is_comment(line)
+        """Return whether a line has an image and at least one other cell."""
+        return len(_filled_cells(line)) > 1 and self._has_image(line) and not self._is_comment(line)
 
     def _is_sample_or_header(self, line: Line) -> bool:
-        """Whether the line is a sample or a header, and so was cut at the right separator."""
+        """Return whether a line is a sample or a header, and so was cut at the right sign."""
         if self._has_image(line):
             return self._is_sample(line)
-        return len(named_columns(_filled(line))) >= max(2, len(_filled(line)) / 4)
+        return len(named_columns(_filled_cells(line))) >= max(2, len(_filled_cells(line)) / 4)

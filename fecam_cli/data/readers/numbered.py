@@ -12,8 +12,8 @@ LAYOUT = "images/<class>/<image>\nimages.txt and train_test_split.txt"
 SPLITS = {"1": "train", "0": "test"}
 
 
-def pairs(table: Path, separator: str) -> list[tuple[str, str]]:
-    """The rows of a table of two columns."""
+def read_pairs(table: Path, separator: str) -> list[tuple[str, str]]:
+    """Return the rows of a table of two columns."""
     if not table.is_file():
         raise LayoutError(f"{table} is missing")
     return [line.partition(separator)[::2] for line in read_lines(table)]
@@ -25,13 +25,16 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, settings: Settings) -> list[Sample]:
-    files, flags = (dict(pairs(path / f, " ")) for f in ("images.txt", "train_test_split.txt"))
+    """Return the images that images.txt numbers, each in the class of its folder."""
+    files = dict(read_pairs(path / "images.txt", " "))
+    flags = dict(read_pairs(path / "train_test_split.txt", " "))
     if not (path / "images").is_dir():
         raise LayoutError(f"{path / 'images'} is missing")
     samples = []
     for number, file in files.items():
         folder = class_name(file.rpartition("/")[0])
-        if not folder or (split := SPLITS.get(flags.get(number, ""))) is None:
+        split = SPLITS.get(flags.get(number, ""))
+        if not folder or split is None:
             raise LayoutError(f"the tables in {path} give image {number} no folder or no split")
         samples.append(Sample(f"images/{file}", path / "images" / file, folder, split))
     return samples

@@ -35,6 +35,7 @@ BATCH_ROWS = 64
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    """Open a Parquet file, and turn any error in reading it into one for the user."""
     try:
         import pyarrow.parquet
     except ImportError:
@@ -44,12 +45,12 @@ def _opened(path: Path) -> Iterator[Any]:
             yield file
     except (pyarrow.ArrowException, OSError) as error:
         raise FecamError(
-            f"cannot read {path} as Parquet ({first_line(error)}): copy or download it again. "
-            "In a Git clone, `git lfs pull` does that"
+            f"cannot read {path} as Parquet ({first_line(error)})",
+            "copy or download it again. In a Git clone, `git lfs pull` does that",
         ) from error
 
 
-class _Images(Container):
+class _ImageColumn(Container):
     """The image column of one file. A cell holds bytes, a path, or a record with both."""
 
     def __init__(self, path: Path, column: str) -> None:
@@ -57,28 +58,33 @@ class _Images(Container):
         self.column = column
 
     def _cells(self, file: Any, group: int) -> Iterator[Any]:
+        """Yield the cells of one row group, holding only a batch of them at a time."""
         for batch in file.iter_batches(BATCH_ROWS, [group], [self.column], use_threads=False):
             yield from batch.column(0).to_pylist()
 
     def read(self, members: Iterable[Member]) -> Iterator[ImageSource]:
+        """Yield each member's image. A row group is read once for members in rising order."""
         with _opened(self.path) as file:
             sizes = (file.metadata.row_group(k).num_rows for k in range(file.num_row_groups))
-            starts, reached = np.array([0, *accumulate(sizes)]), range(0)  # the rows yet to come
+            starts = np.array([0, *accumulate(sizes)])  # the first row of each group
+            unread = range(0)  # the rows that the open group has yet to give
             for member in members:
-                if member.start not in reached:
+                if member.start not in unread:
                     group = int(starts.searchsorted(member.start, "right")) - 1
                     rows = enumerate(self._cells(file, group), int(starts[group]))
-                    reached = range(starts[group], starts[group + 1])
+                    unread = range(starts[group], starts[group + 1])
                 cell: Any = next(cell for row, cell in rows if row == member.start)
-                reached = range(member.start + 1, reached.stop)
+                unread = range(member.start + 1, unread.stop)
                 if isinstance(cell, dict):
                     cell = cell["bytes"] or cell.get("path")
-                is_path = isinstance(cell, str)
-                yield self.path.parent / cell if is_path else Fetched(member, cell or b"")
+                if isinstance(cell, str):
+                    yield self.path.parent / cell
+                else:
+                    yield Fetched(member, cell or b"")
 
 
 def _class_lists(schema: Any) -> dict[str, list[str]]:
-    """The class names of each column that the `datasets` library wrote as a ClassLabel."""
+    """Return the class names of each column that `datasets` wrote as a ClassLabel."""
     info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
     features = (info.get("features") or {}).items()
     names = {key: each.get("names") for key, each in features if isinstance(each, dict)}
@@ -86,13 +92,13 @@ def _class_lists(schema: Any) -> dict[str, list[str]]:
 
 
 def _partitions(name: str) -> dict[str, str]:
-    """The columns that a partitioned data set keeps in its folders' names, such as label=cat."""
+    """Return the columns that a partitioned file has in its folders' names, as in label=cat."""
     pairs = (folder.partition("=") for folder in name.split("/")[:-1])
     return {column: unquote(value) for column, is_pair, value in pairs if is_pair}
 
 
-def _columns(schema: Any, more: Iterable[str], settings: Settings) -> tuple[str, str]:
-    """The image column and the label column, which may be one of `more`."""
+def _choose_columns(schema: Any, more: Iterable[str], settings: Settings) -> tuple[str, str]:
+    """Return the names of the image column and the label column, which may be in `more`."""
     from pyarrow import types
 
     def holds_bytes(kind: Any) -> bool:
@@ -106,7 +112,8 @@ def _columns(schema: Any, more: Iterable[str], settings: Settings) -> tuple[str,
     return image, choose_column("label", labels, settings.label_column, list(_class_lists(schema)))
 
 
-def _samples(path: Path, name: str, split: str, image: str, label: str) -> Iterator[Sample]:
+def _read_file(path: Path, name: str, split: str, image: str, label: str) -> Iterator[Sample]:
+    """Yield the samples of one file, whose ids start with `name`. No image is read."""
     with _opened(path) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
         if image not in schema.names:
@@ -114,9 +121,10 @@ def _samples(path: Path, name: str, split: str, image: str, label: str) -> Itera
         named = {role: schema.names[k] for role, k in named_columns(schema.names).items()}
         wanted = [label, named.get("split", ""), named.get("domain", "")]
         table = file.read([column for column in dict.fromkeys(wanted) if column in schema.names])
-    images, lists = _Images(path, image), _class_lists(schema)
+    images, lists = _ImageColumn(path, image), _class_lists(schema)
 
     def texts(column: str) -> list[str]:
+        """Return a column as text, with names for class numbers; "" where it is missing."""
         if column not in table.column_names:
             return [label_text(_partitions(name).get(column))] * count
         found = [sys.intern(label_text(value)) for value in table[column].to_pylist()]
@@ -139,11 +147,15 @@ def matches(path: Path) -> bool:
 
 
 def read(path: Path, settings: Settings) -> list[Sample]:
+    """Return the samples of all Parquet files at a path, by the columns of the first."""
     files = container_splits(path, SUFFIXES)
     first, name, _ = files[0]
     with _opened(first) as file:
         try:
-            columns = _columns(file.schema_arrow, _partitions(name), settings)
+            columns = _choose_columns(file.schema_arrow, _partitions(name), settings)
         except LayoutError as error:
-            raise LayoutError(f"cannot read {first}: {error}") from error
-    return [sample for each in files for sample in _samples(*each, *columns)]
+            raise LayoutError(f"cannot read {first}: {error.cause}", error.remedy) from error
+    samples: list[Sample] = []
+    for part, name, split in files:
+        samples += _read_file(part, name, split, *columns)
+    return samples
