@@ -25,37 +25,45 @@ LONGEST_MARK = 40  # characters that may be added to a label
 
 
 def _grouped(results: Iterable[Result], key: Callable[[Result], Hashable]) -> list[list[Result]]:
+    """Return the results in groups of equal `key`, in the order in which they come."""
     groups = defaultdict(list)
     for result in results:
         groups[key(result)].append(result)
     return list(groups.values())
 
 
-def _dataset(result: Result) -> str:
+def _dataset_name(result: Result) -> str:
+    """Return the name of a result's data set as fecam spells it."""
     name = result.dataset.removeprefix("seq-")
     return OTHER_NAMES.get(name) or builtin_name(name) or name
 
 
 def _class_counts(result: Result) -> tuple[int, ...]:
-    """The classes seen after each task; zeros where a log does not say."""
+    """Return the number of classes seen after each task; zeros where a log does not say."""
     return tuple(step.classes for step in result.steps)
 
 
 def _test_set(result: Result) -> Hashable:
-    """What tells data of one name apart. Logs and unfinished runs do not have it."""
+    """Return the class names and the test size, which tell apart data sets of one name.
+
+    Logs and unfinished runs do not have them, and give None.
+    """
     run = result.runs[0]
     names = frozenset(name for task in run.tasks for name in task)
     return (names, run.steps[-1].test_samples) if names and not run.pending_tasks else None
 
 
 def _backbone(result: Result) -> str:
-    """The backbone's name. Features that were imported under one name may well be different."""
+    """Return the backbone's name, with a digest for imported features, which have none."""
     imported = result.backbone == "imported"
     return f"imported ({result.identity.get('features', '')[:6]})" if imported else result.backbone
 
 
-def _settings(result: Result, with_places: bool = False) -> dict[str, str]:
-    """The settings of a run and of its training, which only its command line has."""
+def _telling_settings(result: Result, with_places: bool = False) -> dict[str, str]:
+    """Return the settings that tell a run from other experiments, as text.
+
+    Those of its training are read from its command line, as nothing else records them.
+    """
     training = " ".join(line for line in result.commands if line.startswith("fecam train-base"))
     flags = dict(re.findall(r"--(\S+) ?((?!--)\S*)", training))
     values = {key.replace("-", "_"): value for key, value in flags.items()} | result.settings
@@ -68,13 +76,14 @@ def _settings(result: Result, with_places: bool = False) -> dict[str, str]:
     }
 
 
-def _differing(settings: Sequence[dict[str, str]]) -> list[str]:
+def _differing_keys(settings: Sequence[dict[str, str]]) -> list[str]:
+    """Return the names of the settings that are not the same in all of these."""
     keys = sorted({key for each in settings for key in each})
     return [key for key in keys if len({each.get(key) for each in settings}) > 1]
 
 
 def _with_pending_tasks(run: Result, others: Sequence[Result]) -> Result:
-    """The run, with the tasks that it did not reach: if it has no plan, those of a longer one."""
+    """Return the run with its count of unreached tasks, guessed from longer runs if unknown."""
     if run.pending_tasks is not None:
         return run
     counts = _class_counts(run)
@@ -83,17 +92,19 @@ def _with_pending_tasks(run: Result, others: Sequence[Result]) -> Result:
         for other in others
         if other.dataset == run.dataset
         and _class_counts(other)[: len(counts)] == counts
-        and (all(counts) or _settings(other) == _settings(run))
+        and (all(counts) or _telling_settings(other) == _telling_settings(run))
     )
     return replace(run, pending_tasks=longest - len(counts))
 
 
-def _rows(runs: Sequence[Result]) -> Iterator[Result]:
-    """One row over the last result of each seed, and one for each earlier result."""
+def _join_seeds(runs: Sequence[Result]) -> Iterator[Result]:
+    """Yield one row over the last run of each seed, then one for each earlier run of a seed."""
     copies = _grouped(runs, lambda run: (run.seed, *(step.accuracy for step in run.steps)))
-    by_seed = _grouped((c[-1] for c in copies), lambda r: id(r) if r.seed is None else r.seed)
-    latest, label = [same[-1] for same in by_seed], runs[0].label
-    if keys := _differing([_settings(run, with_places=True) for run in latest]):
+    distinct = [same[-1] for same in copies]
+    by_seed = _grouped(distinct, lambda run: id(run) if run.seed is None else run.seed)
+    latest = [same[-1] for same in by_seed]
+    label = runs[0].label
+    if keys := _differing_keys([_telling_settings(run, with_places=True) for run in latest]):
         log.warning("'%s' is a mean over runs that differ in %s", label, some(keys))
     yield over_seeds(latest) if len(latest) > 1 else latest[0]
     for earlier in (run for same in by_seed for run in same[:-1]):
@@ -102,11 +113,11 @@ def _rows(runs: Sequence[Result]) -> Iterator[Result]:
 
 
 def _with_distinct_labels(rows: Sequence[Result]) -> list[Result]:
-    """Rows of one label, each with the first thing added in which all of them differ."""
+    """Add to the shared label of these rows the first short thing in which they all differ."""
     if len(rows) == 1:
         return list(rows)
-    settings = list(map(_settings, rows))
-    keys = _differing(settings)
+    settings = list(map(_telling_settings, rows))
+    keys = _differing_keys(settings)
     candidates = [
         [row.dataset for row in rows],
         [row.backbone for row in rows],
@@ -118,9 +129,8 @@ def _with_distinct_labels(rows: Sequence[Result]) -> list[Result]:
         [row.sources[0] for row in rows],
         [f"run {number}" for number in range(1, len(rows) + 1)],
     ]
-    marks = next(
-        c for c in candidates if len(set(c)) == len(c) and len(max(c, key=len)) <= LONGEST_MARK
-    )
+    distinct = (marks for marks in candidates if len(set(marks)) == len(rows))
+    marks = next(marks for marks in distinct if max(map(len, marks)) <= LONGEST_MARK)
     if keys:
         log.info(
             "The runs of '%s' differ in %s, so they stay apart: giving them one LABEL= joins them",
@@ -130,21 +140,25 @@ def _with_distinct_labels(rows: Sequence[Result]) -> list[Result]:
     return [replace(r, label=f"{r.label}, {mark}") for r, mark in zip(rows, marks, strict=True)]
 
 
-def _warn(what: str, rows: Iterable[Result], value: Callable[[Result], Hashable]) -> bool:
-    """Warn if the rows for which something is known differ in it, and say whether they do."""
+def _warn_if_different(
+    what: str, rows: Iterable[Result], value: Callable[[Result], Hashable]
+) -> bool:
+    """Warn if the rows that have a `value` differ in it, and return whether they do."""
 
     def side(group: list[Result]) -> str:
         labels, shared = some((row.label for row in group), 3), value(group[0])
         return f"{labels} ({shared})" if isinstance(shared, str) else labels
 
-    if len(groups := _grouped(filter(value, rows), value)) > 1:
+    groups = _grouped(filter(value, rows), value)
+    if len(groups) > 1:
         log.warning("the rows differ in their %s: %s", what, " against ".join(map(side, groups)))
     return len(groups) > 1
 
 
 def _warn_of_differences(rows: Sequence[Result]) -> None:
-    if not _warn("data set", rows, lambda row: row.dataset):
-        _warn("data set, though it has one name", rows, _test_set)
+    """Warn of all that makes the rows of a table unfit to be compared."""
+    if not _warn_if_different("data set", rows, lambda row: row.dataset):
+        _warn_if_different("data set, though it has one name", rows, _test_set)
     counted = [row for row in rows if all(_class_counts(row))]
     aspects: list[tuple[Iterable[Result], Callable[[Result], Hashable]]] = [
         (rows, lambda row: f"{len(row.steps) + (row.pending_tasks or 0)} tasks"),
@@ -152,14 +166,18 @@ def _warn_of_differences(rows: Sequence[Result]) -> None:
         ((row for row in counted if not row.pending_tasks), _class_counts),
         (rows, lambda row: f"{row.settings.get('shots') or 'all'} shots"),
     ]
-    any(_warn("tasks", *aspect) for aspect in aspects)  # the first difference is enough
+    for compared, value in aspects:
+        if _warn_if_different("tasks", compared, value):
+            break  # the first difference is enough
 
     def orders(row: Result) -> list[tuple[object, ...]]:
         return [run.order for run in row.runs if run.order]
 
     shortest = min((len(order) for row in rows for order in orders(row)), default=0)
-    _warn("class order", rows, lambda row: frozenset(order[:shortest] for order in orders(row)))
-    _warn("backbone", rows, _backbone)
+    _warn_if_different(
+        "class order", rows, lambda row: frozenset(order[:shortest] for order in orders(row))
+    )
+    _warn_if_different("backbone", rows, _backbone)
     for row in rows:
         if row.pending_tasks:
             log.warning("'%s' stopped early: its figures are of the tasks that it did", row.label)
@@ -168,16 +186,24 @@ def _warn_of_differences(rows: Sequence[Result]) -> None:
 
 
 def collate(results: Sequence[Result], named: Collection[str] = ()) -> list[Result]:
-    """The rows of a table. Under a label that the user `named`, settings do not part the runs."""
+    """Return the rows of a table, with runs that differ only in their seed joined.
+
+    Under a label that the user `named`, runs are joined whatever their settings.
+    """
 
     def experiment(run: Result) -> Hashable:
+        """Return what runs must share to become one row."""
         protocol = _test_set(run), _class_counts(run), run.pending_tasks, run.settings.get("shots")
-        how = None if run.label in named else (_backbone(run), *sorted(_settings(run).items()))
+        how = (
+            None
+            if run.label in named
+            else (_backbone(run), *sorted(_telling_settings(run).items()))
+        )
         return run.label, run.dataset, run.bound, run.last_only, protocol, how
 
-    runs = [replace(result, dataset=_dataset(result)) for result in results]
+    runs = [replace(result, dataset=_dataset_name(result)) for result in results]
     runs = [_with_pending_tasks(run, runs) for run in runs]
-    rows = [row for same in _grouped(runs, experiment) for row in _rows(same)]
+    rows = [row for same in _grouped(runs, experiment) for row in _join_seeds(same)]
     # A row that stopped early is marked as such, so it needs nothing else to tell it apart.
     alike = _grouped(rows, lambda row: (row.label, row.pending_tasks))
     rows = [row for same in alike for row in _with_distinct_labels(same)]

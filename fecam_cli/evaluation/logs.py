@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, count, takewhile
+from itertools import accumulate
 from typing import Any
 
 from fecam_cli.data.tasks import task_sizes
@@ -29,12 +29,13 @@ Scores = list[float | None]
 
 
 def _numbers(text: str) -> Scores:
-    """The numbers in a printed list, which NumPy 2 writes as np.float64(90.5)."""
+    """Return the numbers in a printed list, which NumPy 2 writes as np.float64(90.5)."""
     values = (float(re.sub(r"[\w.]+\(|\)", "", cell)) for cell in text.split(",") if cell.strip())
     return [value if math.isfinite(value) else None for value in values]
 
 
 def _result(method: str, label: str, steps: Sequence[Step], settings: dict[str, Any]) -> Result:
+    """Return the result of a logged run, whose settings give its seed, data and backbone."""
     seed = re.fullmatch(r"\[?(\d+)\]?", str(settings.get("seed")))
     backbones = (settings.get(key) for key in ("convnet_type", "backbone_type", "backbone"))
     return Result(
@@ -50,7 +51,7 @@ def _result(method: str, label: str, steps: Sequence[Step], settings: dict[str, 
 
 
 @dataclass
-class _Run:
+class _PycilRun:
     """What a PyCIL log has said of one run so far."""
 
     settings: dict[str, str] = field(default_factory=dict)
@@ -58,34 +59,42 @@ class _Run:
     classes: list[int] = field(default_factory=list)  # after each task that was begun
     curves: dict[tuple[str, str], Scores] = field(default_factory=dict)  # by classifier and top-k
 
-    def take(self, origin: str, text: str) -> None:
+    def read_line(self, origin: str, text: str) -> None:
+        """Note what one line of the log says. `origin` is the module that wrote it."""
         if found := LEARNING.match(text):
             self.classes.append(int(found[2]))
         elif found := CURVE.fullmatch(text):
             scores = _numbers(found[3])  # a classifier may have none for the first tasks
-            self.curves[found[1], found[2]] = [*[None] * (len(self.classes) - len(scores)), *scores]
+            missing: Scores = [None] * (len(self.classes) - len(scores))
+            self.curves[found[1], found[2]] = missing + scores
         elif origin == "data_manager" and re.fullmatch(r"\[.*\]", text):
             self.order = [int(label or 0) for label in _numbers(text[1:-1])]
-        elif origin == "trainer" and not self.curves and (found := SETTING.fullmatch(text)):
-            self.settings[found[1]] = found[2]
+        elif origin == "trainer" and not self.curves:
+            setting = SETTING.fullmatch(text)
+            if setting:
+                self.settings[setting[1]] = setting[2]
 
     def planned(self) -> list[int]:
-        """The number of classes after each task of the whole run; none if the log does not say."""
+        """Return the class count after each task of the whole run; none if it is not logged."""
         with suppress(KeyError, ValueError):  # also if the log has no class order
             first, increment = (int(self.settings[key]) for key in ("init_cls", "increment"))
             return list(accumulate(task_sizes(len(self.order), first, increment)))
         return []
 
     def results(self, name: str) -> Iterator[Result]:
+        """Yield a result for each classifier that has a top-1 curve."""
         method, planned = self.settings.get("model_name", name), self.planned()
         # A run that was resumed has no curve for the tasks before.
-        skipped = planned.index(self.classes[0]) if set(self.classes[:1]) & set(planned) else 0
+        skipped = 0
+        if self.classes and self.classes[0] in planned:
+            skipped = planned.index(self.classes[0])
         begun = planned[:skipped] + self.classes
         gap: Scores = [None] * skipped
         curves = {k: s if len(s) > len(self.classes) else gap + s for k, s in self.curves.items()}
         for (classifier, top), scores in curves.items():
             if top != "1" or all(score is None for score in scores):
                 continue
+            # Both are padded, as a log may give neither the class counts nor top-5.
             classes = [*begun, *planned[len(begun) :], *[0] * len(scores)]
             top5 = [*curves.get((classifier, "5"), []), *[None] * len(scores)]
             steps = [
@@ -96,54 +105,65 @@ class _Run:
             yield replace(result, class_order=self.order, pending_tasks=pending)
 
 
-def _pycil(text: str, name: str) -> list[Result]:
-    runs = [_Run()]
-    for origin, said in (found.groups() for found in LINE.finditer(text)):
-        run, setting = runs[-1], origin == "trainer" and SETTING.fullmatch(said := said.strip())
-        if setting and setting[1] in run.settings:  # runs are appended to one file
-            runs.append(_Run())
-        elif said.startswith("Learning on 0-") and run.classes:
-            runs.append(_Run(dict(run.settings), run.order))
+def _read_pycil(text: str, name: str) -> list[Result]:
+    """Return the results in a log of PyCIL's, to which several runs may have been appended."""
+    runs = [_PycilRun()]
+    for line in LINE.finditer(text):
+        origin, message = line[1], line[2].strip()
+        run = runs[-1]
+        setting = SETTING.fullmatch(message) if origin == "trainer" else None
+        if setting and setting[1] in run.settings:  # a new run lists its settings again
+            runs.append(_PycilRun())
+        elif message.startswith("Learning on 0-") and run.classes:  # or just starts anew
+            runs.append(_PycilRun(dict(run.settings), run.order))
         with suppress(ValueError):  # a line that is cut short, or that only looks like ours
-            runs[-1].take(origin, said.strip())
-    if (empty := sum(not run.curves for run in runs)) < len(runs) and empty:
+            runs[-1].read_line(origin, message)
+    empty = sum(not run.curves for run in runs)
+    if 0 < empty < len(runs):
         log.warning("%s also has %d of its runs that ended before any result", name, empty)
     return [result for run in runs for result in run.results(name)]
 
 
 def _literals(line: str) -> dict[str, Any]:
-    """The plain values in a printed dict. Nothing in it is run."""
+    """Return the strings and numbers in a printed dict, without running anything in it."""
     values = {}
     with suppress(SyntaxError, ValueError, RecursionError):
-        if not isinstance(tree := ast.parse(line, mode="eval").body, ast.Dict):
+        tree = ast.parse(line, mode="eval").body
+        if not isinstance(tree, ast.Dict):
             return {}
         for key, node in zip(tree.keys, tree.values, strict=True):
-            plain = node.args[0] if isinstance(node, ast.Call) and node.args else node
+            if isinstance(node, ast.Call) and node.args:  # such as np.float64(90.5)
+                node = node.args[0]
             with suppress(ValueError, TypeError):
-                if isinstance(value := ast.literal_eval(plain), str | int | float):
+                value = ast.literal_eval(node)
+                if isinstance(value, str | int | float):
                     values[str(getattr(key, "value", ""))] = value
     return values
 
 
-def _mammoth(text: str, name: str) -> Iterator[Result]:
-    for values in (_literals(line) for line in text.splitlines() if line.startswith("{")):
-        tasks = takewhile(lambda task: f"accmean_task{task}" in values, count(1))  # noqa: B023
-        steps = [
-            unscored_step(
-                task - 1,
-                0,
-                accuracy=float(values[f"accmean_task{task}"]),
-                per_task=[values.get(f"accuracy_{k}_task{task}") for k in range(1, task + 1)],
-            )
-            for task in tasks
-        ]
-        if steps:
-            method, kind = str(values.get("model", name)), values.get("result_type", "class-il")
-            yield _result(
-                method, method if kind == "class-il" else f"{method} ({kind})", steps, values
-            )
+def _mammoth_steps(values: dict[str, Any]) -> list[Step]:
+    """Return the steps in one of Mammoth's records, which counts tasks from 1."""
+    steps = []
+    task = 1
+    while f"accmean_task{task}" in values:
+        accuracy = float(values[f"accmean_task{task}"])
+        per_task = [values.get(f"accuracy_{k}_task{task}") for k in range(1, task + 1)]
+        steps.append(unscored_step(task - 1, 0, accuracy=accuracy, per_task=per_task))
+        task += 1
+    return steps
+
+
+def _read_mammoth(text: str, name: str) -> Iterator[Result]:
+    """Yield the results in a log of Mammoth's, which has a printed dict for each run."""
+    for line in text.splitlines():
+        values = _literals(line) if line.startswith("{") else {}
+        if steps := _mammoth_steps(values):
+            method = str(values.get("model", name))
+            kind = values.get("result_type", "class-il")
+            label = method if kind == "class-il" else f"{method} ({kind})"
+            yield _result(method, label, steps, values)
 
 
 def read_log(text: str, name: str) -> list[Result]:
-    """A result for each classifier of each run. `name` stands in for a method that is not named."""
-    return _pycil(text, name) or list(_mammoth(text, name))
+    """Return a result for each classifier of each run. `name` is for an unnamed method."""
+    return _read_pycil(text, name) or list(_read_mammoth(text, name))

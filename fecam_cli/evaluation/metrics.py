@@ -18,10 +18,10 @@ HEADLINE = ("average_accuracy", "last_accuracy", "forgetting", "backward_transfe
 
 
 def first_rivals(distances: NDArray[Any], truth: Indices) -> Indices:
-    """For each row, the first `TOP` columns that beat its true one, filled up with their count.
+    """Return, for each row, the first `TOP` columns that beat its true one.
 
-    Those below k give the true class's rank among the first k classes, up to `TOP`. As in
-    `argmin`, a tie goes to the earlier column.
+    A row with fewer is filled up with the number of columns. The rivals below k give the true
+    class's rank among the first k classes, up to `TOP`. As in `argmin`, a tie goes to the earlier.
     """
     rows, classes = np.arange(len(truth)), distances.shape[1]
     own = distances[rows, np.minimum(truth, classes - 1), None]
@@ -35,16 +35,21 @@ def first_rivals(distances: NDArray[Any], truth: Indices) -> Indices:
 
 
 def _percent(hits: NDArray[np.bool_]) -> float | None:
+    """Return the percentage of `hits` that are true, or None if there are none to count."""
     return 100 * int(np.count_nonzero(hits)) / len(hits) if len(hits) else None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
+    """Return the mean of the values that are not None, or None if all are."""
     known = [value for value in values if value is not None]
     return fmean(known) if known else None
 
 
 def score_step(ranks: Indices, truth: Indices, classes: int, task_rows: Sequence[Indices]) -> Step:
-    """The step after which `classes` columns are known; `task_rows` are each task's test rows."""
+    """Return the accuracies after the task at which `classes` columns are known.
+
+    `ranks` is how many classes beat each row's true one, and `task_rows` are each task's test rows.
+    """
     seen, right = truth < classes, ranks == 0
     old = np.zeros(len(truth), dtype=bool)
     for rows in task_rows[:-1]:
@@ -63,28 +68,37 @@ def score_step(ranks: Indices, truth: Indices, classes: int, task_rows: Sequence
 
 
 def unscored_step(task: int, classes: int, **known: Any) -> Step:
-    """A step with no figures but those that are `known`."""
-    blank: Any = dict.fromkeys(("accuracy", "top5", "old", "new")) | {
-        "per_task": [None] * (task + 1)
-    }
-    return Step(task=task, classes=classes, test_samples=0, **blank | known)
+    """Return a step with no figures but those that are `known`."""
+    blank = Step(
+        task=task,
+        classes=classes,
+        test_samples=0,
+        accuracy=None,
+        top5=None,
+        old=None,
+        new=None,
+        per_task=[None] * (task + 1),
+    )
+    return replace(blank, **known)
 
 
 def headline(steps: Sequence[Step]) -> dict[str, Any]:
-    """Average and last accuracy, forgetting and backward transfer."""
-    histories = [  # a(t, j) for t from j to T, for each task j < T that has test samples
-        [score for step in steps[j:] if (score := step.per_task[j]) is not None]
-        for j in range(len(steps) - 1)
-    ]
+    """Return the average and last accuracy, the forgetting and the backward transfer."""
+    histories = []  # of each task but the last: its accuracy at every step since it was learned
+    for task in range(len(steps) - 1):
+        scores = (step.per_task[task] for step in steps[task:])
+        if history := [score for score in scores if score is not None]:
+            histories.append(history)
     return {
         "average_accuracy": _mean(step.accuracy for step in steps),
         "last_accuracy": steps[-1].accuracy,
-        "forgetting": _mean(max(a) - a[-1] for a in histories if a),
-        "backward_transfer": _mean(a[-1] - a[0] for a in histories if a),
+        "forgetting": _mean(max(history) - history[-1] for history in histories),
+        "backward_transfer": _mean(history[-1] - history[0] for history in histories),
     }
 
 
 def few_shot(steps: Sequence[Step], ranks: Indices, task_rows: Sequence[Indices]) -> FewShot | None:
+    """Return the few-shot figures from the last step's `ranks`, if all of them exist."""
     if len(steps) < 2:
         return None
     first, last, base = steps[0].accuracy, steps[-1].accuracy, steps[-1].per_task[0]
@@ -96,6 +110,7 @@ def few_shot(steps: Sequence[Step], ranks: Indices, task_rows: Sequence[Indices]
 
 
 def per_class(predicted: Indices, truth: Indices, names: Sequence[str]) -> list[ClassScore]:
+    """Return the accuracy on each class that has samples."""
     sizes = np.bincount(truth, minlength=len(names)).tolist()
     hits = np.bincount(truth[predicted == truth], minlength=len(names)).tolist()
     return [
@@ -108,6 +123,7 @@ def per_class(predicted: Indices, truth: Indices, names: Sequence[str]) -> list[
 def most_confused(
     predicted: Indices, truth: Indices, names: Sequence[str], most: int = 10
 ) -> list[Confusion]:
+    """Return the `most` commonest pairs of a true class and a wrong answer."""
     wrong = (predicted != truth) & (truth < len(names))
     pairs = Counter(zip(truth[wrong].tolist(), predicted[wrong].tolist(), strict=True))
     sizes = np.bincount(truth).tolist()
@@ -118,13 +134,13 @@ def most_confused(
 
 
 def over_seeds(results: Sequence[Result]) -> Result:
-    """One method's results with several seeds, as their means and deviations."""
+    """Join one method's results with several seeds into their means and deviations."""
 
     def means(items: Sequence[object], keys: Iterable[str]) -> dict[str, Any]:
         return {key: _mean(getattr(item, key) for item in items) for key in keys}
 
     def deviation(items: Sequence[object], key: str) -> float | None:
-        values = [value for item in items if (value := getattr(item, key)) is not None]
+        values = [getattr(item, key) for item in items if getattr(item, key) is not None]
         return stdev(values) if len(values) > 1 else None
 
     steps = [

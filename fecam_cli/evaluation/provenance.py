@@ -12,18 +12,22 @@ import numpy as np
 from fecam_cli.classifier.formula import Formula, resolve
 from fecam_cli.data.leaks import is_upper_bound
 from fecam_cli.presets import Preset, find_preset
-from fecam_cli.records import Source
+from fecam_cli.records import Network, Source
 from fecam_cli.report.results import Published
 from fecam_cli.settings import Settings, flag, show
 from fecam_cli.version import __version__
 
 
 def _commands(source: Source, settings: Settings, last: str) -> list[str]:
+    """Return the shell lines that make these features, and then run the command `last` on them."""
+    lines = []
     network = source.network
     if network is None:
-        first = [f"fecam import {shlex.quote(source.dataset)}"]  # a file, or the files' folder
+        lines.append(f"fecam import {shlex.quote(source.dataset)}")  # a file, or the files' folder
     else:
-        exact = replace(
+        if network.training:
+            lines.append(f"fecam train-base {Settings.recorded(network.training).as_flags()}")
+        extraction = replace(
             settings.only("data", "network"),
             backbone=network.name,
             checkpoint=None if network.training else network.file,
@@ -31,16 +35,15 @@ def _commands(source: Source, settings: Settings, last: str) -> list[str]:
             amp=settings.amp,
             int8=network.is_int8 or None,
         )
-        first = [f"fecam extract {exact.as_flags()}"]
-        if network.training:
-            first.insert(0, f"fecam train-base {Settings.recorded(network.training).as_flags()}")
-    return [*first, f"fecam {last} {settings.only('tasks', 'classifier').as_flags()}"]
+        lines.append(f"fecam extract {extraction.as_flags()}")
+    lines.append(f"fecam {last} {settings.only('tasks', 'classifier').as_flags()}")
+    return lines
 
 
 def shared_fields(
     source: Source, settings: Mapping[str, Any], last: str, versions: Mapping[str, str]
 ) -> dict[str, Any]:
-    """The fields that all results on one set of features share. `last` is their command."""
+    """Return the fields that all results on one set of features share. `last` made them."""
     network = source.network
     own = {"fecam": __version__, "python": platform.python_version()}
     return {
@@ -56,12 +59,28 @@ def shared_fields(
 
 
 def identity(source: Source, statistics: str, features: str) -> dict[str, str]:
+    """Return the digests of a result's inputs: the classifier, the features and any weights."""
     weights = {"weights": source.network.weights} if source.network else {}
     return {"statistics": statistics, "features": features} | weights
 
 
+def _backbone_departures(preset: Preset, network: Network) -> list[str]:
+    """Return, in words, how the backbone's weights differ from the paper's."""
+    found = []
+    if network.stands_in_for and network.training:
+        found.append(f"its backbone has other weights than {network.stands_in_for}")
+    started_pretrained = network.training.get("pretrained") or network.training.get("checkpoint")
+    if started_pretrained and not preset.settings.adapt:
+        found.append("its backbone started from pretrained weights")
+    if network.is_int8:
+        found.append("its backbone ran in 8 bits")
+    if network.file and not network.training:
+        found.append("its weights came from a local file")
+    return found
+
+
 def _departures(preset: Preset, source: Source, settings: Mapping[str, Any]) -> list[str]:
-    """How the data, the backbone and the tasks differ from the paper's."""
+    """Return, in words, how the data, the backbone and the tasks differ from the paper's."""
     found = [preset.caveat] if preset.caveat else []
     paper = preset.settings.given("tasks") | {"shots": preset.settings.shots}
     ours, network = dict(settings), source.network
@@ -70,28 +89,18 @@ def _departures(preset: Preset, source: Source, settings: Mapping[str, Any]) -> 
     else:
         if (source.dataset, *source.sizes.values()) != (preset.settings.dataset, *preset.sizes):
             found.append(f"its data is not the whole of {preset.settings.dataset}")
-        own = Settings.recorded(network.training).only("training").given()
-        ours |= own | {"backbone": network.training.get("backbone", network.name)}
+        found += _backbone_departures(preset, network)
+        ours.setdefault("layers", "last")
+        ours |= Settings.recorded(network.training).given("training")
+        ours["backbone"] = network.training.get("backbone", network.name)
         ours["batch_size"] = network.training.get("batch_size")
-        unchanged = dict.fromkeys(("resize", "interpolation", "pixel_norm", "levels"))
         paper["layers"] = "last"
-        ours = {"layers": "last"} | ours
-        if network.stands_in_for and network.training:
-            found.append(f"its backbone has other weights than {network.stands_in_for}")
-        paper |= unchanged | preset.settings.given("network", "training") | preset.implied
-        if not preset.settings.adapt and (
-            network.training.get("pretrained") or network.training.get("checkpoint")
-        ):
-            found.append("its backbone started from pretrained weights")
-        if network.is_int8:
-            found.append("its backbone ran in 8 bits")
-        if network.file and not network.training:
-            found.append("its weights came from a local file")
-    return found + [
-        f"{flag(name)} is {show(ours.get(name))}, not {show(value)}"
-        for name, value in paper.items()
-        if ours.get(name) != value
-    ]
+        paper |= dict.fromkeys(("resize", "interpolation", "pixel_norm", "levels"))  # left unset
+        paper |= preset.settings.given("network", "training") | preset.implied
+    for name, value in paper.items():
+        if ours.get(name) != value:
+            found.append(f"{flag(name)} is {show(ours.get(name))}, not {show(value)}")
+    return found
 
 
 def published(
@@ -102,7 +111,7 @@ def published(
     formula: Formula | None = None,
     notes: Sequence[str] = (),
 ) -> Published | None:
-    """The paper's figure for a method, in the preset called `name`."""
+    """Return the paper's figure for a method in the preset `name`, and how this run differs."""
     if name is None:
         return None
     preset = find_preset(name)
@@ -111,8 +120,10 @@ def published(
     if is_upper_bound(source.network):
         figures = {"last_accuracy": preset.upper_bound}
         differences.append("the paper's upper bound is the accuracy of a trained head")
-    if formula and formula != resolve(replace(preset.settings, method=method), True)[0]:
-        differences.append(f"its classifier has other settings ({formula.describe()})")
+    if formula:
+        papers_formula, _ = resolve(replace(preset.settings, method=method), non_negative=True)
+        if formula != papers_formula:
+            differences.append(f"its classifier has other settings ({formula.describe()})")
     return Published(
         benchmark=f"{preset.benchmark}; {preset.figure.replace('_', ' ')}",
         comparable=not differences,
@@ -125,12 +136,20 @@ def published(
 def published_ablation(
     name: str | None, source: Source, settings: Mapping[str, Any], row: int, usual: bool
 ) -> Published | None:
-    """`usual` says that the rows start from the paper's own classifier."""
-    if name is None or not (preset := find_preset(name)).ablation:
+    """Return the paper's figures for one row of its ablation, if the preset `name` has any.
+
+    `usual` says that the rows start from the paper's own classifier.
+    """
+    if name is None:
+        return None
+    preset = find_preset(name)
+    if not preset.ablation:
         return None
     differences = _departures(preset, source, settings)
-    differences += [] if usual else ["its classifier has other settings"]
-    differences += ["its backbone saw all classes"] if is_upper_bound(source.network) else []
+    if not usual:
+        differences.append("its classifier has other settings")
+    if is_upper_bound(source.network):
+        differences.append("its backbone saw all classes")
     last, average = preset.ablation[row]
     return Published(
         benchmark=preset.benchmark,

@@ -33,7 +33,11 @@ class Ranking(NamedTuple):
 
 
 class Evaluation:
-    """It holds the features and distances of only one block of rows at a time."""
+    """Scores classifiers on test samples after each of some tasks.
+
+    A class's "column" is its number in the order learned. `features` loads the rows that it is
+    given, and only one block of rows is held at a time.
+    """
 
     def __init__(
         self,
@@ -56,21 +60,25 @@ class Evaluation:
         self.truth = np.array(by_label, dtype=np.int64)[test.labels]
         if (self.truth == len(self.columns)).all():
             raise FecamError(
-                f"no test sample is of a fitted class ({some(self.columns)}): "
-                "give some of them those class names. `predict` says of any image if it is unknown"
+                f"none of the test images is of a class that was learned ({some(self.columns)})",
+                "give some of them those class names. `fecam predict` says of any image whether "
+                "it is unknown",
             )
         # A domain with no test samples of its own is scored on all those of its classes.
         tested = [] if test.domains is None else [test.domain_names[d] for d in set(test.domains)]
-        scopes = [
-            Task(classes=t.classes, domain=t.domain if t.domain in tested else None) for t in tasks
-        ]
-        self.task_rows = [np.concatenate([test.rows(s, n) for n in s.classes]) for s in scopes]
+        self.task_rows: list[Indices] = []  # the test rows of each task
+        for task in tasks:
+            scope = Task(
+                classes=task.classes, domain=task.domain if task.domain in tested else None
+            )
+            self.task_rows.append(np.concatenate([test.rows(scope, name) for name in task.classes]))
 
     def backend(self, device: str | None) -> Backend:
+        """Return the backend on which to score all the test rows, given `--device`."""
         return scoring_backend(device, len(self.truth), len(self.columns), self.feature_dim)
 
     def _blocks(self, step: int, backend: Backend) -> list[Indices]:
-        """The rows to score after one task. Only the last has those of classes not yet seen."""
+        """Return the rows to score after a task, in blocks. The last task gets every row."""
         rows = np.flatnonzero((self.truth < self.known[step]) | (step == len(self.tasks) - 1))
         blocks = row_blocks(len(rows), self.known[step], self.feature_dim, backend)
         return [rows[block] for block in blocks]
@@ -82,11 +90,12 @@ class Evaluation:
         backend: Backend = NUMPY,
         watchers: Sequence[Watcher] = (),
     ) -> Ranking:
-        """The ranking after one task, by the classifier whose `distances` these are."""
+        """Return the ranking after one task, by the classifier whose `distances` these are."""
         rivals = np.zeros((len(self.truth), metrics.TOP), dtype=np.int64)
-        nearest, size = np.zeros_like(self.truth), max(1, FLOATS_PER_PIECE // self.known[step])
+        nearest = np.zeros_like(self.truth)
+        size = max(1, FLOATS_PER_PIECE // self.known[step])  # rows in one piece
 
-        def take_in(block: Indices, matrix: Floats) -> None:
+        def rank_block(block: Indices, matrix: Floats) -> None:
             for start in range(0, len(block), size):
                 rows, piece = block[start : start + size], matrix[start : start + size]
                 rivals[rows] = metrics.first_rivals(piece, self.truth[rows])
@@ -95,7 +104,7 @@ class Evaluation:
                     watch(piece)
 
         for block in self._blocks(step, backend):
-            take_in(block, distances(self.features(block)))
+            rank_block(block, distances(self.features(block)))
         return Ranking(rivals, nearest)
 
     def replay(
@@ -105,41 +114,48 @@ class Evaluation:
         watchers: Sequence[Watcher],
         last_only: bool,
     ) -> Iterator[Ranking | None]:
-        """The classifier's ranking after each task, or with `last_only` none before the last."""
+        """Yield the classifier's ranking after each task; with `last_only`, None before it.
+
+        Steps at which the classifier is already the final one share the final ranking.
+        """
         steps = classifier.replay()[-len(self.tasks) :]  # a single task stands for the last step
         last = len(steps) - 1
         earlier = [] if last_only else steps[: steps.index(classifier)]
         scored = [*range(len(earlier)), last]
         work = sum(self.known[k] * len(self._blocks(k, backend)) for k in scored)
-        with progress.track("Scoring", work, "class models") as advance:
+        with progress.track("Scoring", work, "classes") as advance:
 
             def rank(step: int, watchers: Sequence[Watcher]) -> Ranking:
                 many = len(self._blocks(step, backend)) > 1
-                then = steps[step].for_many_blocks(backend) if many else steps[step]
-                distances = partial(then.distances, backend=backend, advance=advance)
+                at_step = steps[step].for_many_blocks(backend) if many else steps[step]
+                distances = partial(at_step.distances, backend=backend, advance=advance)
                 return self.rank(step, distances, backend, watchers)
 
             yield from (rank(step, ()) for step in range(len(earlier)))
             final = rank(last, watchers)
-        yield from [None if last_only else final] * (last - len(earlier))
+        for _ in range(len(earlier), last):
+            yield None if last_only else final
         yield final
 
     def score(self, rankings: Iterable[Ranking | None], **fields: Any) -> Result:
-        """The result of a ranking for each task, of which all but the last may be left out."""
-        steps, whole = [], True
+        """Return the result of a ranking for each task. All but the last may be None."""
+        steps = []
+        last_only = False
         for step, (ranking, classes) in enumerate(zip(rankings, self.known, strict=True)):
             if ranking is None:
-                scored, whole = metrics.unscored_step(step, classes), False
+                scored = metrics.unscored_step(step, classes)
+                last_only = True
             else:
                 ranks, nearest = (ranking.rivals < classes).sum(axis=1), ranking.nearest
                 scored = metrics.score_step(ranks, self.truth, classes, self.task_rows[: step + 1])
             steps.append(replace(scored, domain=self.tasks[step].domain))
-        few_shot, headline = any(task.shots for task in self.tasks), metrics.headline(steps)
-        if not whole:
+        few_shot = any(task.shots for task in self.tasks)
+        headline = metrics.headline(steps)
+        if last_only:
             headline = dict.fromkeys(headline) | {"last_accuracy": steps[-1].accuracy}
         return Result(
             steps=steps,
-            last_only=not whole,
+            last_only=last_only,
             few_shot=metrics.few_shot(steps, ranks, self.task_rows) if few_shot else None,
             confusions=metrics.most_confused(nearest, self.truth, list(self.columns)),
             tasks=[task.classes for task in self.tasks],
@@ -156,6 +172,7 @@ class Evaluation:
         last_only: bool = False,
         **fields: Any,
     ) -> Result:
+        """Return a classifier's result over all tasks. `fields` go into it as they are."""
         formula = classifier.formula
         named = {
             "method": formula.method,
@@ -166,7 +183,8 @@ class Evaluation:
 
 
 def warn_of_unlearned_classes(test: Samples, tasks: Iterable[Task]) -> None:
+    """Warn of the test classes that none of the tasks brings, which are not scored."""
     learned = {name for task in tasks for name in task.classes}
     if unlearned := [name for name in test.by_class if name not in learned]:
         rows = counted(sum(len(test.by_class[name]) for name in unlearned), "test sample")
-        log.warning("leaving out %s of classes that are never learned: %s", rows, some(unlearned))
+        log.warning("leaving out %s of classes that were not taught: %s", rows, some(unlearned))

@@ -20,12 +20,12 @@ from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.evaluation.baselines import Baseline, Labels
 
 CONTRACT = "it needs partial_fit(X, y), decision_function(X) and classes_, as in scikit-learn"
-SEEDS = ("random_state", "seed")  # the parameters that are given the seed
+SEED_PARAMETERS = ("random_state", "seed")  # the parameters that are given the seed
 
 
 @contextmanager
 def _users_code(name: str) -> Iterator[None]:
-    """Show an error with its traceback, and keep what is printed out of the results."""
+    """Run a user's code: report its errors with their traceback, and its prints on stderr."""
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -38,63 +38,70 @@ def _users_code(name: str) -> Iterator[None]:
         raise FecamError(f"{name} has failed:\n{''.join(trace.format()).rstrip()}") from error
 
 
-def _from_file(file: Path) -> Any:
+def _import_file(file: Path) -> Any:
+    """Run a Python file as a new module, under a name that no installed module has."""
     spec: Any = importlib.util.spec_from_file_location(f"_users_{file.stem}", file.resolve())
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-def _module(place: str, name: str) -> Any:
-    """A file, which comes first even if an installed module has its name, or else a module."""
+def _import_module(place: str, name: str) -> Any:
+    """Import `place`: as a file if there is one, else as a module. Errors give `name`."""
     is_path, package = place.endswith(".py"), place.partition(".")[0]
     file = Path(place if is_path else f"{place}.py")
-    if (folder := str(file.parent.resolve())) not in sys.path:
+    folder = str(file.parent.resolve())
+    if folder not in sys.path:
         sys.path.append(folder)  # for the modules beside it
     is_module = not is_path and package.isidentifier() and importlib.util.find_spec(package)
     if not (file.is_file() or is_module):
-        raise UsageError(f"there is no file {file} and no module for {name}: check the name")
+        raise UsageError(f"there is no file {file} and no module for {name}", "check the name")
     with _users_code(name):
-        return _from_file(file) if file.is_file() else importlib.import_module(place)
+        return _import_file(file) if file.is_file() else importlib.import_module(place)
 
 
 def load_class(name: str) -> Any:
-    """The class that `mine:Mine` names, in ./mine.py or in an importable module."""
+    """Return the class that `mine:Mine` names, in ./mine.py or in an importable module."""
     place, _, wanted = name.rpartition(":")
-    members = vars(module := _module(place, name))
-    if not callable(kind := getattr(module, wanted, None)):
-        fitting = [key for key, value in members.items() if hasattr(value, "partial_fit")]
+    module = _import_module(place, name)
+    kind = getattr(module, wanted, None)
+    if not callable(kind):
+        fitting = [key for key, value in vars(module).items() if hasattr(value, "partial_fit")]
         hint = f"did you mean {some(fitting)}?" if fitting else f"define it there; {CONTRACT}"
-        raise UsageError(f"{place} has no class '{wanted}': {hint}")
+        raise UsageError(f"{place} has no class '{wanted}'", hint)
     if inspect.isclass(kind) and not hasattr(kind, "partial_fit"):
-        raise UsageError(f"{name} has no partial_fit: {CONTRACT}")
+        raise UsageError(f"{name} has no partial_fit", CONTRACT)
     try:
         inspect.signature(kind).bind(**_seed_arguments(kind, 0))
     except TypeError as error:
         raise UsageError(
-            f"{name} needs arguments ({error}): give them defaults, or name a function that "
-            "returns the classifier"
+            f"{name} needs arguments ({error})",
+            "give them defaults, or name a function that returns the classifier",
         ) from None
     return kind
 
 
 def _takes(function: Any, parameter: str) -> bool:
+    """Return whether a function or class has a parameter of this name."""
     with suppress(TypeError, ValueError):
         return parameter in inspect.signature(function).parameters
     return False
 
 
 def _seed_arguments(kind: Any, seed: int) -> dict[str, int]:
-    return {name: seed for name in SEEDS if _takes(kind, name)}
+    """Return the keyword arguments that give the seed to a class, if it takes one."""
+    return {name: seed for name in SEED_PARAMETERS if _takes(kind, name)}
 
 
 def _to_array(values: Any, dtype: type) -> NDArray[Any]:
-    """An array from a list, a dict's keys or a torch tensor on any device."""
+    """Return an array of a list, a dict's keys or a torch tensor on any device."""
     plain = values.detach().cpu().tolist() if hasattr(values, "detach") else values
     return np.asarray(plain if hasattr(plain, "shape") else list(plain), dtype)
 
 
 class UserClassifier(Baseline):
+    """A baseline that passes its work to the user's classifier called `name`."""
+
     def __init__(self, name: str, feature_dim: int, classes: int, seed: int) -> None:
         super().__init__(0, 0, seed)
         self.name, self.classes, self.rng = name, classes, np.random.default_rng(seed)
@@ -114,11 +121,12 @@ class UserClassifier(Baseline):
             self.model.partial_fit(x[order], y[order], **more)
 
     def distances(self, x: Floats, classes: int) -> Floats:
+        """Return the model's negated scores by column, after checking their shape and classes."""
         with _users_code(self.name):
             names = (n for n in ("decision_function", "predict_proba") if hasattr(self.model, n))
             scorer = next(names, "") if "classes_" in dir(self.model) else ""
         if not scorer:
-            raise FecamError(f"{self.name} cannot give scores after partial_fit: {CONTRACT}")
+            raise FecamError(f"{self.name} cannot give scores after partial_fit", CONTRACT)
         with _users_code(self.name):
             scores = _to_array(getattr(self.model, scorer)(x.copy()), np.float64)
             labels = _to_array(self.model.classes_, np.int64)
@@ -127,18 +135,20 @@ class UserClassifier(Baseline):
         if scores.shape != (len(x), len(labels)) or np.isnan(scores).any():
             found = "NaN" if np.isnan(scores).any() else f"the shape {scores.shape}"
             raise FecamError(
-                f"{self.name} gives {found} for {len(x)} rows and {len(labels)} classes_: "
-                "give a score for each row and class, highest for the likeliest"
+                f"{self.name} gives {found} for {len(x)} rows and {len(labels)} classes_",
+                "give a score for each row and class, highest for the likeliest",
             )
         known = (labels >= 0) & (labels < classes)
         if sorted(labels[known].tolist()) != list(range(classes)):
             raise FecamError(
-                f"{self.name} has been taught the classes 0 to {classes - 1}, but its classes_ are "
-                f"{some(labels.tolist(), 8)}: list each once, in the order of the scores"
+                f"{self.name} has been taught the classes 0 to {classes - 1}, but its classes_ "
+                f"are {some(labels.tolist(), 8)}",
+                "list each once, in the order of the scores",
             )
         return -scores[:, known][:, np.argsort(labels[known])]
 
     def stored_bytes(self) -> int | None:
+        """Return the size of the model's pickle, or None if it cannot be pickled."""
         with suppress(Exception):
             return len(pickle.dumps(self.model))
         return None

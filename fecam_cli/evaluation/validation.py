@@ -21,7 +21,7 @@ class ValidationRows:
 
 
 def validation_rows(store: FeatureStore, tasks: Sequence[Task], seed: int) -> ValidationRows:
-    """The data's own validation rows of these tasks' classes, or else some of its training rows."""
+    """Return the data's validation rows of these tasks' classes, or else some training rows."""
     split, rows = store.train, np.empty(0, dtype=np.int64)
     if store.val:
         wanted = np.isin(
@@ -32,7 +32,7 @@ def validation_rows(store: FeatureStore, tasks: Sequence[Task], seed: int) -> Va
         split, rows = store.train, hold_out(store.train.samples, tasks, seed)
     if not len(rows):
         raise FecamError(
-            "no class has a training sample to spare: give the data a validation split"
+            "no class has a training sample to spare", "give the data a validation split"
         )
     labels = [store.header.class_names[label] for label in split.samples.labels[rows]]
     return ValidationRows(split.features(rows), labels, rows if split is store.train else None)

@@ -11,31 +11,39 @@ from numpy.typing import NDArray
 
 from fecam_cli.report.measures import name_of
 from fecam_cli.report.results import Result
-from fecam_cli.report.theme import INK, add_legend, lettering, new_figure, stroke, whole_ticks
+from fecam_cli.report.theme import (
+    INK,
+    add_legend,
+    curve_style,
+    drawable_name,
+    new_figure,
+    whole_ticks,
+)
 
 MOST_MARKERS = 12  # on one curve; more would hide its dashes
 MOST_NUMBERED_TASKS = 11  # beyond this, a number no longer fits in a cell of the matrix
 SHADES = LinearSegmentedColormap.from_list("accuracy", ["#e3eef6", "#6fb1d8", "#073a61"])
 
 
-def _by_task(results: Sequence[Result]) -> bool:
-    """Whether some task brings no class, as with domains, so that class counts cannot be x."""
+def _needs_task_axis(results: Sequence[Result]) -> bool:
+    """Return whether some task brings no class, so that class counts cannot be the x axis."""
     return any(
         len({s.classes for s in result.steps} - {0}) < len(result.steps) for result in results
     )
 
 
 def accuracy_curves(results: Sequence[Result]) -> Figure:
+    """Draw each result's accuracy after each task as a curve."""
     caption = "Top-1 accuracy after each task, over the test samples of all classes seen so far."
     if any(result.spread for result in results):
         caption += " A band is one standard deviation over seeds."
     figure = new_figure(3.0, caption)
     axes = figure.add_subplot()
-    by_task = _by_task(results)
+    by_task = _needs_task_axis(results)
     for index, result in enumerate(results):
         x = [step.task if by_task else step.classes for step in result.steps]
         y = np.array([step.accuracy for step in result.steps], dtype=float)  # None leaves a gap
-        look = stroke(index, result.bound)
+        look = curve_style(index, result.bound)
         stride = ceil(len(x) / MOST_MARKERS)
         # Staggered, so that curves that coincide still show their markers.
         axes.plot(
@@ -61,6 +69,7 @@ def accuracy_curves(results: Sequence[Result]) -> Figure:
 
 
 def _number_cells(axes: Axes, scores: NDArray[np.float64], scale: Normalize) -> None:
+    """Write each score into its cell of the matrix, in a colour that shows on its shade."""
     decimals, size = (1, 9) if len(scores) <= 6 else (0, 8)
     for step, task in np.argwhere(~np.isnan(scores)):
         score = scores[step, task]
@@ -70,6 +79,7 @@ def _number_cells(axes: Axes, scores: NDArray[np.float64], scale: Normalize) -> 
 
 
 def task_matrix(result: Result) -> Figure:
+    """Draw the accuracy on each task after each later one as a shaded matrix."""
     tasks = len(result.steps)
     scores = np.full((tasks, tasks), np.nan)
     for row, step in zip(scores, result.steps, strict=True):
@@ -82,7 +92,9 @@ def task_matrix(result: Result) -> Figure:
     figure = new_figure(3.18, caption)
     axes = figure.add_subplot()
     image = axes.imshow(scores, cmap=SHADES, norm=scale, aspect="auto", interpolation="nearest")
-    axes.set(xlabel="Tested on task", ylabel="After task", title=lettering(name_of(result), 2.7))
+    axes.set(
+        xlabel="Tested on task", ylabel="After task", title=drawable_name(name_of(result), 2.7)
+    )
     numbered = tasks <= MOST_NUMBERED_TASKS
     for axis in (axes.xaxis, axes.yaxis):
         whole_ticks(axis, MOST_NUMBERED_TASKS if numbered else 6)

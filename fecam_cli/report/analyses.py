@@ -17,6 +17,8 @@ FEWEST_ROWS = 4  # a smaller sample has no neighbourhoods to draw
 
 @dataclass(frozen=True, kw_only=True)
 class Analyses:
+    """The spectra and the t-SNE maps of a sample of N training features."""
+
     names: Sequence[str]
     labels: NDArray[np.integer[Any]]  # (N,) positions in `names`
     is_base: NDArray[np.bool_]  # (N,)
@@ -27,7 +29,7 @@ class Analyses:
 
 
 def mean_spectrum(features: Floats, labels: NDArray[np.integer[Any]]) -> Floats:
-    """The mean over classes of the singular values of (X − μ) / √(n − 1).
+    """Return the mean over classes of the singular values of (X − μ) / √(n − 1).
 
     The divisor puts classes of different sizes on one scale. Beyond its rank, a class counts as 0.
     """
@@ -44,7 +46,7 @@ def mean_spectrum(features: Floats, labels: NDArray[np.integer[Any]]) -> Floats:
 
 
 def tsne(features: Floats) -> Floats | None:
-    """(N, D) to (N, 2), the same at each call."""
+    """Map features (N, D) to (N, 2) with a fixed seed; None if too few of them differ."""
     # scikit-learn takes a second to load, which a report without analyses should not pay.
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
@@ -72,7 +74,7 @@ def analyse(
     is_base: NDArray[np.bool_],
     names: Sequence[str],
 ) -> Analyses:
-    """Spectra and t-SNE maps of a sample of training features, (N, D).
+    """Return the spectra and the t-SNE maps of a sample of training features, (N, D).
 
     `transformed` is the same rows after Tukey's transform, or `None` for signed features.
     """

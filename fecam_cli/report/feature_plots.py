@@ -10,12 +10,19 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from fecam_cli.report.analyses import Analyses, Floats
-from fecam_cli.report.theme import GREY, add_legend, lettering, new_figure, stroke, whole_ticks
+from fecam_cli.report.theme import (
+    GREY,
+    add_legend,
+    curve_style,
+    drawable_name,
+    new_figure,
+    whole_ticks,
+)
 
 # The group shows in the hue and the marker. Shades only part neighbours: letters name the classes.
 BASE_SHADES = ("#0072b2", "#56b4e9", "#0b3c61")
 NEW_SHADES = ("#d55e00", "#e69f00", "#8c3500")
-KEY_ROOM = 1.05  # inches for a name, so that the key has three columns
+KEY_WIDTH = 1.05  # inches for a name, so that the key has three columns
 
 
 class _Cluster(NamedTuple):
@@ -26,6 +33,7 @@ class _Cluster(NamedTuple):
 
 
 def singular_values(analyses: Analyses) -> Figure:
+    """Draw the mean spectrum of the base classes and that of the new ones."""
     caption = (
         "Singular values of each class's centred features, scaled for its number of samples, "
         "averaged within the group. A higher curve means classes that are more spread out."
@@ -36,7 +44,9 @@ def singular_values(analyses: Analyses) -> Figure:
     for index, (name, spectrum) in enumerate(groups.items()):
         if len(spectrum):
             ranks = np.arange(1, len(spectrum) + 1)
-            axes.plot(ranks, spectrum, label=name, markevery=len(ranks) // 10 + 1, **stroke(index))
+            axes.plot(
+                ranks, spectrum, label=name, markevery=len(ranks) // 10 + 1, **curve_style(index)
+            )
     axes.set(xlabel="Rank", ylabel="Singular value", ylim=(0, None))
     axes.grid(axis="y")
     whole_ticks(axes.xaxis)
@@ -45,13 +55,13 @@ def singular_values(analyses: Analyses) -> Figure:
 
 
 def _tag(index: int) -> str:
-    """A to Z, then A1 and so on. A number could be taken for the class's name or label."""
+    """Return a class's mark on the map: A to Z, then A1. A number could pass for its name."""
     lap, letter = divmod(index, len(ascii_uppercase))
     return f"{ascii_uppercase[letter]}{lap or ''}"
 
 
 def _clusters(analyses: Analyses) -> list[_Cluster]:
-    """The base classes, then the new ones."""
+    """Return each class's mark, rows and style: the base classes, then the new ones."""
     clusters: list[_Cluster] = []
     groups = ((analyses.is_base, BASE_SHADES, "o"), (~analyses.is_base, NEW_SHADES, "^"))
     for members, shades, marker in groups:
@@ -63,6 +73,7 @@ def _clusters(analyses: Analyses) -> list[_Cluster]:
 
 
 def _scatter(axes: Axes, points: Floats, clusters: list[_Cluster]) -> None:
+    """Draw each class's points, with its mark at their median."""
     plate = {"boxstyle": "round,pad=0.1", "color": "white", "alpha": 0.75, "lw": 0}
     size = 2.2 if len(points) > 300 else 4
     for cluster in clusters:
@@ -75,17 +86,19 @@ def _scatter(axes: Axes, points: Floats, clusters: list[_Cluster]) -> None:
 
 
 def _tsne_caption(analyses: Analyses, keys: list[str]) -> str:
+    """Return the maps' caption, which spells out any name that the legend had to cut."""
     sentences = ["t-SNE of a sample of training features. Circles are base classes."]
     if not analyses.is_base.all():
         sentences.append("Triangles are new classes.")
     if analyses.tukey_map is None:
         sentences.append("There is one map, as Tukey's transform is undefined for signed features.")
-    if altered := [key for key in keys if lettering(key, KEY_ROOM) != key]:
+    if altered := [key for key in keys if drawable_name(key, KEY_WIDTH) != key]:
         sentences.append(f"In full: {'; '.join(altered)}.")
     return " ".join(sentences)
 
 
 def tsne_maps(analyses: Analyses) -> Figure:
+    """Draw the t-SNE maps without and with Tukey's transform, side by side."""
     views = {"Without Tukey": analyses.raw_map, "With Tukey": analyses.tukey_map}
     maps = {title: points for title, points in views.items() if points is not None}
     clusters = _clusters(analyses)
@@ -94,5 +107,5 @@ def tsne_maps(analyses: Analyses) -> Figure:
     for position, (title, points) in enumerate(maps.items(), start=1):
         _scatter(figure.add_subplot(1, len(maps), position, title=title), points, clusters)
     handles = [Line2D([], [], markersize=6, **cluster.look) for cluster in clusters]
-    add_legend(figure, handles, [lettering(key, KEY_ROOM) for key in keys], handle_length=0.2)
+    add_legend(figure, handles, [drawable_name(key, KEY_WIDTH) for key in keys], handle_length=0.2)
     return figure

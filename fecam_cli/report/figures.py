@@ -21,11 +21,12 @@ _METADATA: dict[str, dict[str, None]] = {
 
 
 def draw(results: Sequence[Result], analyses: Analyses | None = None) -> dict[str, Figure]:
-    """Each figure that there is data for, by the stem of its file. Its label is its caption."""
+    """Draw each figure that there is data for, and return them by the stems of their files."""
     with themed():
         figures = {"accuracy": accuracy_curves(results)}
-        first, *others = results
-        if not (others or first.last_only) and any(s is not None for s in first.steps[-1].per_task):
+        first = results[0]
+        has_task_scores = any(score is not None for score in first.steps[-1].per_task)
+        if len(results) == 1 and has_task_scores and not first.last_only:
             figures["task-matrix"] = task_matrix(first)
         if analyses and (analyses.base_spectrum.size or analyses.new_spectrum.size):
             figures["singular-values"] = singular_values(analyses)
@@ -35,9 +36,9 @@ def draw(results: Sequence[Result], analyses: Analyses | None = None) -> dict[st
 
 
 def encode(figure: Figure, kind: str) -> bytes:
-    """The figure as a "pdf", "png" or "svg" file."""
+    """Return the figure as the bytes of a "pdf", "png" or "svg" file."""
     if kind not in _METADATA:
-        raise UsageError(f"there is no figure format '{kind}': choose from {some(_METADATA)}")
+        raise UsageError(f"there is no figure format '{kind}'", f"choose from {some(_METADATA)}")
     file = io.BytesIO()
     with themed():
         figure.savefig(file, format=kind, dpi=300, metadata=_METADATA[kind])

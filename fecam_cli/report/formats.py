@@ -13,7 +13,7 @@ MISSING = "–"
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are plain, unescaped text: whatever shows them passes them through `printable`."""
+    """A table for any format. Cells are unescaped: whatever shows them uses `printable`."""
 
     title: str
     header: list[str]
@@ -32,11 +32,12 @@ _HIDDEN = re.compile(
 
 
 def printable(text: str) -> str:
-    """The text with each character that could move, hide or reorder it spelt as an escape."""
+    """Return the text with an escape for each character that could hide or reorder it."""
     return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _csv_cell(value: Value) -> Value:
+    """Return a value as it is written in CSV, where no spreadsheet takes it for a formula."""
     if isinstance(value, float):
         return f"{value:z.4f}"
     if not isinstance(value, str):
@@ -47,27 +48,33 @@ def _csv_cell(value: Value) -> Value:
     return f"'{text}" if re.match(r"\s*[-+=@]", text) and not is_number else text
 
 
-def _values(table: Table) -> list[Sequence[Value]]:
-    """The header and the rows, with `None` where a number is missing."""
+def _csv_rows(table: Table) -> list[Sequence[Value]]:
+    """Return the header and the rows as values, with None where a number is missing."""
     if table.records:
         return [list(table.records[0]), *(list(record.values()) for record in table.records)]
-    rows = (zip(row, table.numeric, strict=True) for row in table.rows)
-    return [
-        table.header,
-        *([None if number and cell == MISSING else cell for cell, number in row] for row in rows),
-    ]
+    rows: list[Sequence[Value]] = [table.header]
+    for row in table.rows:
+        cells = zip(row, table.numeric, strict=True)
+        rows.append([None if is_number and cell == MISSING else cell for cell, is_number in cells])
+    return rows
 
 
 def to_csv(tables: Sequence[Table]) -> str:
-    """Only the first table, as a second header would break any program that reads the file."""
+    """Return the first table as CSV. A second header would break the programs that read it."""
+    if not tables:
+        return ""
     text = io.StringIO()
-    for table in tables[:1]:
-        csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, r) for r in _values(table))
+    writer = csv.writer(text, lineterminator="\n")
+    for row in _csv_rows(tables[0]):
+        writer.writerow(_csv_cell(value) for value in row)
     return text.getvalue()
 
 
 def aligned(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    """The header and the rows, escaped, and padded so that the source reads as a table too."""
+    """Return the header and the rows, escaped and padded so that the source lines up.
+
+    `bold` is a %-format for the best cells.
+    """
     rows = [[escape(cell) for cell in row] for row in (table.header, *table.rows)]
     for row, column in table.best:
         rows[row + 1][column] = bold % rows[row + 1][column]
@@ -82,10 +89,12 @@ def aligned(table: Table, escape: Callable[[str], str], bold: str) -> list[list[
 
 
 def _markdown_text(text: str) -> str:
+    """Escape all that Markdown would take for markup or turn into a link."""
     return re.sub(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text))
 
 
 def to_markdown(table: Table) -> str:
+    """Return the table as Markdown, with its title as a heading and its notes below."""
     header, *rows = aligned(table, _markdown_text, "**%s**")
     rule = [
         "-" * (len(cell) - 1) + (":" if number else "-")

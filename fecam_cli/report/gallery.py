@@ -23,20 +23,22 @@ class Matrix(NamedTuple):
 
 
 def thumbnail(image: "Image") -> str:
-    """A small copy of the image, as a data URL."""
+    """Shrink the image in place, and return it as a data URL."""
     image.thumbnail((SIDE, SIDE))
-    image.save(file := io.BytesIO(), "JPEG", quality=80)
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=80)
     return "data:image/jpeg;base64," + b64encode(file.getvalue()).decode()
 
 
 def confusion_matrix(result: Result) -> Matrix:
-    """The matrix of all classes, or of those that have most to do with the mistakes."""
+    """Return the confusion matrix of all classes, or of those with most to do with mistakes."""
     pairs = Counter((each.label, each.predicted) for each in result.mistakes)
     sizes = {each.label: each.samples for each in result.per_class}
     wrong = Counter(each.label for each in result.mistakes)
     pairs.update({(name, name): size - wrong[name] for name, size in sizes.items()})
     involved = wrong + Counter(each.predicted for each in result.mistakes)
     everyone: Sequence[str] = sorted({*sizes, *involved})
-    names = sorted(sorted(everyone, key=lambda name: -involved[name])[:MOST_CLASSES])
+    most_involved = sorted(everyone, key=lambda name: -involved[name])[:MOST_CLASSES]
+    names = sorted(most_involved)
     counts = [[pairs[label, answer] for answer in names] for label in names]
     return Matrix(names, counts, [sizes.get(name, 0) for name in names], names == everyone)

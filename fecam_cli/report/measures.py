@@ -8,6 +8,8 @@ from fecam_cli.report.results import Result
 
 @dataclass(frozen=True)
 class Measure:
+    """One figure that sums a result up, such as its average accuracy."""
+
     key: str  # the field that holds it
     name: str
     short: str  # as a column's heading
@@ -15,24 +17,32 @@ class Measure:
     unit: str = "%"  # or "points", for a difference of two accuracies
 
     def of(self, result: Result) -> float | None:
+        """Return this figure of a result, if it has one."""
         return getattr(result.few_shot if self in FEW_SHOT else result, self.key, None)
 
     def deviation(self, result: Result) -> float | None:
+        """Return this figure's standard deviation over seeds, if there were several."""
         return getattr(result.spread, self.key, None)
 
     def published(self, result: Result) -> float | None:
+        """Return the paper's value of this figure, whether or not it is comparable."""
         return getattr(result.published, self.key, None)
 
-    def beside(self, result: Result) -> float | None:
-        """The published figure, only where it may stand beside ours."""
-        return self.published(result) if result.published and result.published.comparable else None
+    def comparable_published(self, result: Result) -> float | None:
+        """Return the paper's value of this figure, only if it may stand beside the result's."""
+        if result.published and result.published.comparable:
+            return self.published(result)
+        return None
 
     def merit(self, result: Result) -> float | None:
-        """The figure, with the sign under which more is better."""
+        """Return the figure with the sign under which more is better."""
         value = self.of(result)
-        return value and (-value if self.key in ("forgetting", "drop") else value)
+        if value is not None and self.key in ("forgetting", "drop"):
+            return -value
+        return value
 
     def text(self, result: Result) -> str:
+        """Return the figure as it is printed, with any deviation: "70.90 ± 0.25"."""
         mean, deviation = percent(self.of(result)), self.deviation(result)
         return mean if deviation is None else f"{mean} ± {percent(deviation)}"
 
@@ -59,29 +69,39 @@ FEW_SHOT = (
 
 
 def measures_of(result: Result) -> tuple[Measure, ...]:
+    """Return the figures that apply to a result."""
     return HEADLINE + FEW_SHOT if result.few_shot else HEADLINE
 
 
 def name_of(result: Result) -> str:
-    """The classifier's name wherever its numbers appear."""
-    name, done = result.label + " (upper bound)" * result.bound, len(result.steps)
+    """Return the classifier's label, with a mark if it is a bound or if it stopped early."""
+    name = result.label
+    if result.bound:
+        name += " (upper bound)"
     if result.pending_tasks and result.sources:
+        done = len(result.steps)
         name += f" (stopped early: {done} of {done + result.pending_tasks} tasks)"
     return name
 
 
 def percent(value: float | None) -> str:
+    """Write a percentage to two decimals, without its sign "%"."""
     return MISSING if value is None else f"{value:z.2f}"
 
 
 def duration(seconds: float | None) -> str:
+    """Write a time in seconds, with fewer decimals the longer it is."""
     if seconds is None:
         return MISSING
-    return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 100 else 0}f} s"
+    if seconds < 1:
+        return f"{seconds:.2f} s"
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds:.0f} s"
 
 
 def size(count: float | None) -> str:
-    """Bytes, to three digits in decimal units."""
+    """Write a count of bytes to three digits, in decimal units."""
     if count is None:
         return MISSING
     for unit in ("B", "kB", "MB", "GB"):

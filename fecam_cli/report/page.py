@@ -37,26 +37,36 @@ class _Picture(NamedTuple):
 
 
 def _picture(stem: str, figure: Figure) -> _Picture:
+    """Return a figure as the page shows it: an SVG in a data URL, with heading and caption."""
     # As images, figures share no ids or styles with each other or with the page.
     source = "data:image/svg+xml;base64," + b64encode(encode(figure, "svg")).decode()
     return _Picture(_HEADINGS.get(stem, stem), str(figure.get_label()), source)
 
 
 def _facts(result: Result) -> dict[str, str]:
-    """What was measured, for the head of the page."""
+    """Return what was measured, by name, for the head of the page."""
     last = result.steps[-1]
-    facts = {
-        "Data": result.dataset,
-        "Backbone": result.backbone,
-        "Protocol": f"{counted(last.classes, 'class')} in {counted(len(result.steps), 'task')}",
-        "Tested on": counted(last.test_samples, "sample"),
-    }
+    if result.per_class:  # a labelled folder
+        facts = {
+            "Images": result.dataset,
+            "Network": result.backbone,
+            "Taught": counted(last.classes, "class"),
+            "Tested on": counted(last.test_samples, "image"),
+        }
+    else:
+        tasks = counted(len(result.steps), "task")
+        facts = {
+            "Data": result.dataset,
+            "Backbone": result.backbone,
+            "Protocol": f"{counted(last.classes, 'class')} in {tasks}",
+            "Tested on": counted(last.test_samples, "sample"),
+        }
     return {name: fact for name, fact in facts.items() if fact}
 
 
 def _other_methods(results: Sequence[Result]) -> list[Table]:
-    """For each benchmark, the paper's figures for the methods that it compares itself with."""
-    papers = {paper.benchmark: paper for result in results if (paper := result.published)}
+    """Return a table for each benchmark, of the paper's figures for its other methods."""
+    papers = {each.published.benchmark: each.published for each in results if each.published}
     context = "Context only: this run's backbone, data or protocol is not the paper's."
     return [
         Table(
@@ -72,7 +82,7 @@ def _other_methods(results: Sequence[Result]) -> list[Table]:
 
 
 def _as_typed(settings: Mapping[str, Any]) -> dict[str, str]:
-    """The settings that have a value, with switches as `true` and `false`."""
+    """Return the settings that have a value as text, with switches as `true` and `false`."""
     return {
         name: json.dumps(value) if isinstance(value, bool) else str(value)
         for name, value in settings.items()
@@ -81,6 +91,7 @@ def _as_typed(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _visible(value: object) -> object:
+    """Return a value that the template prints, with escapes for any hidden characters."""
     # A subclass of str is markup that the template made, and whose parts have been through here.
     return printable(value) if type(value) is str else value
 
@@ -91,7 +102,7 @@ def render_page(
     figures: dict[str, Figure],
     thumbnails: Sequence[str] = (),
 ) -> str:
-    """The page for one result, or the comparison of several on the same features.
+    """Return the HTML page of one result, or of a comparison of several on the same features.
 
     `thumbnails` show the first of its mistakes.
     """
@@ -106,6 +117,9 @@ def render_page(
     )
     environment.filters.update(counted=counted, name_of=name_of, percent=percent)
     first = results[0]
+    comparison = None
+    if len(results) > 1:
+        comparison = comparison_table(results, "Accuracy of each classifier")
     return environment.get_template("page.html").render(
         title=title,
         results=results,
@@ -118,9 +132,7 @@ def render_page(
         classes=classes_table(first) if first.per_class else None,
         matrix=confusion_matrix(first),
         gallery=list(zip(first.mistakes, thumbnails, strict=False)),
-        comparison=comparison_table(results, "Accuracy of each classifier")
-        if len(results) > 1
-        else None,
+        comparison=comparison,
         other_methods=_other_methods(results),
         pictures={stem: _picture(stem, figure) for stem, figure in figures.items()},
         settings=_as_typed(first.settings),

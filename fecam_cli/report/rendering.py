@@ -14,7 +14,7 @@ _WRITERS: dict[str, Callable[[Sequence[Table]], str]] = {
 
 
 def render(tables: Sequence[Table], style: str) -> str:
-    """The tables as "csv", "markdown" or "latex", ending in a newline."""
+    """Return the tables as "csv", "markdown" or "latex", ending in a newline."""
     if style not in _WRITERS:
-        raise UsageError(f"there is no table format '{style}': choose from {some(_WRITERS)}")
+        raise UsageError(f"there is no table format '{style}'", f"choose from {some(_WRITERS)}")
     return _WRITERS[style](tables)

@@ -39,6 +39,8 @@ class ClassScore:
 
 @dataclass(frozen=True, kw_only=True)
 class Confusion:
+    """How often the samples of one class were taken for another."""
+
     label: str
     predicted: str
     count: int
@@ -47,6 +49,8 @@ class Confusion:
 
 @dataclass(frozen=True, kw_only=True)
 class Mistake:
+    """One labelled image that got a wrong answer."""
+
     path: str
     label: str
     predicted: str
@@ -59,9 +63,9 @@ class Unknowns:
     """How many images were called unknown: of the classifier's classes, and of others."""
 
     known_images: int
-    refused: int
+    refused: int  # of those, wrongly
     foreign_images: int
-    caught: int
+    caught: int  # of those, rightly
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +94,7 @@ class Spread:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One classifier on one protocol."""
+    """The figures of one classifier on one sequence of tasks, or on a labelled folder."""
 
     method: str
     label: str  # its name in tables and legends: the method, or an ablation's row

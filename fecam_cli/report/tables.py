@@ -5,7 +5,6 @@ Plain `evaluate` loads this module, so it imports nothing heavy.
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from fecam_cli.errors import counted
@@ -22,7 +21,7 @@ from fecam_cli.report.measures import (
     percent,
     size,
 )
-from fecam_cli.report.results import Result, Spread
+from fecam_cli.report.results import Published, Result, Spread
 
 
 class _Column(NamedTuple):
@@ -33,12 +32,14 @@ class _Column(NamedTuple):
 
     @property
     def filled(self) -> bool:
+        """Whether any cell has a value."""
         return any(cell != MISSING for cell in self.cells)
 
 
 def _table(
     title: str, columns: Sequence[_Column], notes: list[str], records: list[dict[str, Value]]
 ) -> Table:
+    """Return the table that has these columns."""
     return Table(
         title=title,
         header=[column.heading for column in columns],
@@ -51,7 +52,10 @@ def _table(
 
 
 def _contests(results: Sequence[Result]) -> list[Hashable]:
-    """What each row competes in: one contest, unless a method comes in several benchmarks."""
+    """Return, for each result, a key that it shares with those it competes with for bold.
+
+    All have the same key, unless a method comes in several benchmarks.
+    """
     benchmarks: list[Hashable] = [
         (each.dataset, tuple(step.classes for step in each.steps), bool(each.few_shot))
         for each in results
@@ -65,8 +69,8 @@ def _contests(results: Sequence[Result]) -> list[Hashable]:
     return benchmarks if recurs else [None] * len(results)
 
 
-def _best(results: Sequence[Result], scores: Sequence[float | None]) -> list[int]:
-    """The rows with the highest score in their contest, without bounds and unfinished runs."""
+def _best_rows(results: Sequence[Result], scores: Sequence[float | None]) -> list[int]:
+    """Return the rows with the best score of their contest. Bounds and unfinished runs lose."""
     contests = defaultdict[Hashable, dict[int, float]](dict)
     for row, (contest, score) in enumerate(zip(_contests(results), scores, strict=True)):
         if score is not None and not (results[row].bound or results[row].pending_tasks):
@@ -80,33 +84,34 @@ def _best(results: Sequence[Result], scores: Sequence[float | None]) -> list[int
 
 
 def steps_table(result: Result) -> Table:
-    """A row for each step that was scored."""
-    result = replace(result, steps=result.steps[-1:]) if result.last_only else result
-    counts = {"task": "Task", "classes": "Classes"}
-    scores = {"accuracy": "Top-1", "top5": "Top-5", "old": "Old", "new": "New"}
-    records: list[dict[str, Value]] = [
-        {"label": result.label} | {key: getattr(step, key) for key in counts | scores}
-        for step in result.steps
-    ]
+    """Return a table of the accuracies after each task that was scored."""
+    steps = result.steps[-1:] if result.last_only else result.steps
     columns = [
-        _Column(heading, [write(getattr(step, key)) for step in result.steps])
-        for headings, write in ((counts, "{}".format), (scores, percent))
-        for key, heading in headings.items()
+        _Column("Task", [str(step.task) for step in steps]),
+        _Column("Classes", [str(step.classes) for step in steps]),
+        _Column("Top-1", [percent(step.accuracy) for step in steps]),
+        _Column("Top-5", [percent(step.top5) for step in steps]),
+        _Column("Old", [percent(step.old) for step in steps]),
+        _Column("New", [percent(step.new) for step in steps]),
     ]
-    if any(step.domain for step in result.steps):
-        domains = [step.domain or MISSING for step in result.steps]
+    keys = ["task", "classes", "accuracy", "top5", "old", "new"]
+    if any(step.domain for step in steps):
+        domains = [step.domain or MISSING for step in steps]
         columns.insert(1, _Column("Domain", domains, numeric=False))
-        records = [
-            each | {"domain": step.domain} for each, step in zip(records, result.steps, strict=True)
-        ]
+        keys.append("domain")
+    records: list[dict[str, Value]] = [
+        {"label": result.label} | {key: getattr(step, key) for key in keys} for step in steps
+    ]
     notes = ["Old: top-1 on the earlier tasks. New: top-1 on this task."]
     return _table(f"{name_of(result)}: accuracy after each task (%)", columns, notes, records)
 
 
 def summary_table(result: Result) -> Table:
-    """A row for each figure that sums the steps up, with its meaning."""
+    """Return a table of the figures that sum the steps up, each with its meaning."""
     measures = measures_of(result)
-    paper = _Column("Paper", [percent(measure.beside(result)) for measure in measures])
+    paper = _Column(
+        "Paper", [percent(measure.comparable_published(result)) for measure in measures]
+    )
     columns = [
         _Column("Figure", [measure.name for measure in measures], numeric=False),
         _Column("Ours" if paper.filled else "Value", [m.text(result) for m in measures]),
@@ -117,7 +122,7 @@ def summary_table(result: Result) -> Table:
 
 
 def _naming_columns(results: Sequence[Result]) -> list[_Column]:
-    """What tells the rows apart: the classifier, and any data, shots and seeds that differ."""
+    """Return the column of classifiers, and those of data, shots and seeds that differ."""
     seeds = [str(len(result.runs)) for result in results]
     shots = [str(result.settings.get("shots", "all")) for result in results]
     data = _Column("Data", [result.dataset for result in results], numeric=False)
@@ -128,53 +133,55 @@ def _naming_columns(results: Sequence[Result]) -> list[_Column]:
     ]
 
 
+def _drop(result: Result) -> float | None:
+    """Return the accuracy after the first task less that after the last, if both are known."""
+    first, last = result.steps[0].accuracy, result.last_accuracy
+    return None if first is None or last is None else first - last
+
+
 def sessions_table(results: Sequence[Result], title: str) -> Table:
-    """A row for each result, and a column for its accuracy after each task."""
+    """Return a table with a row for each result, and its accuracy after each task."""
     longest = max(results, key=lambda result: len(result.steps)).steps
     counts = [step.classes for step in longest]
+    # Class counts can head the columns only if they differ, and all results share them.
     by_classes = len(set(counts)) == len(counts) and all(
         [step.classes for step in result.steps] == counts[: len(result.steps)] for result in results
     )
-    scores = {
-        str(step.classes if by_classes else step.task): [
-            result.steps[k].accuracy if k < len(result.steps) else None for result in results
+    scores = {}
+    for index, step in enumerate(longest):
+        heading = str(step.classes if by_classes else step.task)
+        scores[heading] = [
+            each.steps[index].accuracy if index < len(each.steps) else None for each in results
         ]
-        for k, step in enumerate(longest)
-    }
     scores["Average"] = [result.average_accuracy for result in results]
-    ends = [(result.steps[0].accuracy, result.last_accuracy) for result in results]
-    drops = [None if first is None or last is None else first - last for first, last in ends]
-    columns = [
-        *_naming_columns(results),
-        *(
-            _Column(k, list(map(percent, own)), best=_best(results, own))
-            for k, own in scores.items()
-        ),
-        _Column("Drop", list(map(percent, drops)), best=_best(results, [d and -d for d in drops])),
-    ]
+
+    columns = _naming_columns(results)
+    for heading, values in scores.items():
+        cells = [percent(value) for value in values]
+        columns.append(_Column(heading, cells, best=_best_rows(results, values)))
+    drops = [_drop(result) for result in results]
+    smallest = _best_rows(results, [None if drop is None else -drop for drop in drops])
+    columns.append(_Column("Drop", [percent(drop) for drop in drops], best=smallest))
+
     heads = "by the number of classes seen" if by_classes else "from task 0"
     key = f"Top-1 accuracy in percent after each session, {heads}. Drop: the first less the last."
     return _table(title, columns, [key, *_notes(results, "Mean")], [])
 
 
 def comparison_table(results: Sequence[Result], title: str) -> Table:
-    """A row for each result, without the columns that are empty for all."""
+    """Return a table with a row for each result, without the columns that are all empty."""
     shown = [
         measure
         for measure in (AVERAGE, LAST, FORGETTING, *FEW_SHOT)
         if any(measure.of(result) is not None for result in results)
     ]
-    figures = [
-        *(
-            _Column(
-                m.short,
-                list(map(m.text, results)),
-                best=_best(results, list(map(m.merit, results))),
-            )
-            for m in shown
-        ),
-        _Column("Paper avg", [percent(AVERAGE.beside(result)) for result in results]),
-        _Column("Paper last", [percent(LAST.beside(result)) for result in results]),
+    figures = []
+    for measure in shown:
+        best = _best_rows(results, [measure.merit(result) for result in results])
+        figures.append(_Column(measure.short, [measure.text(each) for each in results], best=best))
+    figures += [
+        _Column("Paper avg", [percent(AVERAGE.comparable_published(result)) for result in results]),
+        _Column("Paper last", [percent(LAST.comparable_published(result)) for result in results]),
         _Column("Time", [duration(result.seconds) for result in results]),
         _Column("Stored", [size(result.stored_bytes) for result in results]),
     ]
@@ -187,48 +194,63 @@ def comparison_table(results: Sequence[Result], title: str) -> Table:
 
 
 def _unknown_notes(result: Result) -> list[str]:
-    if (found := result.unknowns) is None:
+    """Return a line on how many of a folder's images were called unknown, if that was counted."""
+    found = result.unknowns
+    if found is None:
         return []
-    foreign = counted(found.foreign_images, "image")
-    return [
-        f"Called unknown: {found.refused:,} of those {found.known_images:,}"
-        + f", and {found.caught:,} of the {foreign} of other classes" * bool(found.foreign_images)
-    ]
+    note = f"Called unknown: {found.refused:,} of those {found.known_images:,}"
+    if found.foreign_images:
+        foreign = counted(found.foreign_images, "image")
+        note += f", and {found.caught:,} of the {foreign} of classes that were not taught"
+    return [note]
 
 
 def classes_table(result: Result) -> Table:
-    """The accuracy on each class of a labelled folder."""
+    """Return a table of the accuracy on each class of a labelled folder."""
     images = sum(each.samples for each in result.per_class)
+    rows = [[each.label, str(each.samples), percent(each.accuracy)] for each in result.per_class]
+    csv_header = ("Class", "Images", "Top-1 (%)")  # which scripts read
     return Table(
-        title=f"{name_of(result)} on {result.dataset}",
-        header=["Class", "Images", "Top-1 (%)"],
-        rows=[[each.label, str(each.samples), percent(each.accuracy)] for each in result.per_class],
+        title=f"Right answers on {result.dataset}",
+        header=["Class", "Images", "Right (%)"],
+        rows=rows,
         numeric=[False, True, True],
         notes=[
             f"Accuracy on all {images:,} images: {percent(result.last_accuracy)}%",
             *_unknown_notes(result),
         ],
+        records=[dict(zip(csv_header, row, strict=True)) for row in rows],
     )
 
 
 def confusions_table(result: Result) -> Table:
-    """The commonest mistakes after the last task."""
+    """Return a table of the commonest mistakes, on a labelled folder or after the last task."""
+    if result.per_class:
+        title, unit = "The most confused classes", "Images"
+        note = "Share: percent of the true class's images."
+    else:
+        title, unit = f"{name_of(result)}: most confused classes", "Samples"
+        note = "After the final task. Share: percent of the true class's test samples."
     return Table(
-        title=f"{name_of(result)}: most confused classes",
-        header=["True class", "Taken for", "Samples", "Share"],
+        title=title,
+        header=["True class", "Taken for", unit, "Share"],
         rows=[[c.label, c.predicted, f"{c.count:,}", percent(c.share)] for c in result.confusions],
         numeric=[False, False, True, True],
-        notes=["After the final task. Share: percent of the true class's test samples."],
+        notes=[note],
     )
 
 
 def _record(result: Result) -> dict[str, Value]:
+    """Return a result's figures as one row of CSV, by column name."""
     return {
         "label": result.label,
         "upper_bound": int(result.bound),
         **{measure.key: measure.of(result) for measure in HEADLINE + FEW_SHOT},
         **{f"{measure.key}_std": measure.deviation(result) for measure in HEADLINE},
-        **{f"paper_{measure.key}": measure.beside(result) for measure in (AVERAGE, LAST)},
+        **{
+            f"paper_{measure.key}": measure.comparable_published(result)
+            for measure in (AVERAGE, LAST)
+        },
         "seconds": result.seconds,
         "stored_bytes": result.stored_bytes,
         "dataset": result.dataset if result.sources else None,
@@ -237,12 +259,14 @@ def _record(result: Result) -> dict[str, Value]:
 
 
 def _records(results: Sequence[Result]) -> list[dict[str, Value]]:
+    """Return the results as rows of CSV, without the columns that are empty for all."""
     records = [_record(result) for result in results]
     known = {key for record in records for key, value in record.items() if value is not None}
     return [{key: value for key, value in record.items() if key in known} for record in records]
 
 
 def _seeds_in_words(result: Result, spread: Spread) -> str:
+    """Say what a mean is over, such as "3 class orders" or "3 seeds, which give 2"."""
     seeds = len(result.per_seed or spread.seeds)
     order = "domain order" if any(run.steps[0].domain for run in result.per_seed) else "class order"
     over = counted(seeds, order if spread.orders == seeds else "seed")
@@ -254,6 +278,7 @@ def _seeds_in_words(result: Result, spread: Spread) -> str:
 
 
 def _notes(results: Sequence[Result], shown: str = "Mean ± standard deviation") -> list[str]:
+    """Return the notes under a table of these results: on seeds, bounds and the paper."""
     seeds = dict.fromkeys(_seeds_in_words(each, each.spread) for each in results if each.spread)
     notes = [f"{shown} over {' or '.join(seeds)}."] if seeds else []
     if len(set(_contests(results))) > 1:
@@ -265,28 +290,38 @@ def _notes(results: Sequence[Result], shown: str = "Mean ± standard deviation")
         for result in results
         if result.published and result.published.comparable
     ]
-    return [*dict.fromkeys(notes), *_context(results)]
+    return [*dict.fromkeys(notes), *_context_notes(results)]
 
 
-def _context(results: Sequence[Result]) -> list[str]:
-    """Published figures that may not stand beside ours, with the reasons."""
+def _quoted_figures(result: Result, paper: Published) -> list[str]:
+    """Return the paper's figures for a result's method in words, or else its only figure."""
+    figures = [
+        f"{measure.short.lower()} {percent(measure.published(result))}"
+        for measure in (AVERAGE, LAST)
+        if measure.published(result) is not None
+    ]
+    if figures:
+        return [f"{name_of(result)} {', '.join(figures)}"]
+    if len(paper.others) == 1:  # which is then the context of any method
+        return [f"{name} {percent(figure)}" for name, figure in paper.others.items()]
+    return []
+
+
+def _context_notes(results: Sequence[Result]) -> list[str]:
+    """Return notes with the published figures that may not stand beside ours, and why."""
     quotes: dict[tuple[str, str], list[str]] = defaultdict(list)
     for result in results:
-        figures = [
-            f"{measure.short.lower()} {percent(figure)}"
-            for measure in (AVERAGE, LAST)
-            if (figure := measure.published(result)) is not None
-        ]
-        if (paper := result.published) and not paper.comparable:
-            own = [f"{name_of(result)} {', '.join(figures)}"] * bool(figures)
-            # Where a paper has one figure alone, that is the context of any method.
-            only = [f"{k} {percent(v)}" for k, v in paper.others.items() if len(paper.others) == 1]
+        paper = result.published
+        if paper and not paper.comparable:
             reasons = "; ".join(reason.rstrip(".") for reason in paper.differences)
-            quotes[paper.benchmark, reasons] += own or only
-    return [
-        f"Context only, not comparable. The paper ({benchmark}) has: "
-        + f"{'; '.join(dict.fromkeys(figures))}."
-        + (f" This run differs: {reasons}." if reasons else "")
-        for (benchmark, reasons), figures in quotes.items()
-        if figures
-    ]
+            quotes[paper.benchmark, reasons] += _quoted_figures(result, paper)
+    notes = []
+    for (benchmark, reasons), figures in quotes.items():
+        if not figures:
+            continue
+        quoted = "; ".join(dict.fromkeys(figures))
+        note = f"Context only, not comparable. The paper ({benchmark}) has: {quoted}."
+        if reasons:
+            note += f" This run differs: {reasons}."
+        notes.append(note)
+    return notes

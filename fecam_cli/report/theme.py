@@ -1,4 +1,4 @@
-"""The look that all figures share, and the lettering of names in them."""
+"""The look that all figures share, and how names are drawn in them."""
 
 from bisect import bisect
 from collections.abc import Sequence
@@ -56,12 +56,12 @@ _SETTINGS: dict[str, Any] = {
 
 
 def themed() -> AbstractContextManager[None]:
-    """Our settings, whatever the user's matplotlibrc says. Drawing and saving both need them."""
+    """Return a context with our matplotlib settings. Drawing and saving both need it."""
     return matplotlib.style.context(["default", _SETTINGS])
 
 
-def stroke(index: int, bound: bool = False) -> dict[str, Any]:
-    """The look of a plot's nth curve, which differs from the others in more than colour."""
+def curve_style(index: int, bound: bool = False) -> dict[str, Any]:
+    """Return the style of a plot's nth curve, which differs from others in more than colour."""
     return {
         "color": GREY if bound else _COLOURS[index % len(_COLOURS)],
         "markerfacecolor": "white" if bound else "auto",
@@ -71,36 +71,38 @@ def stroke(index: int, bound: bool = False) -> dict[str, Any]:
 
 
 def new_figure(height: float, caption: str) -> Figure:
-    """The caption travels as the figure's label, for the page to print under it."""
+    """Return an empty figure, with the caption as its label for the page to print."""
     figure = Figure(figsize=(WIDTH, height), layout="constrained")
     figure.set_label(caption)
     return figure
 
 
 def whole_ticks(axis: Axis, most: int = 7) -> None:
+    """Put about `most` ticks on an axis, at round whole numbers."""
     axis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
 
 def _inches(text: str) -> float:
+    """Return how wide the text is drawn."""
     font = FontProperties(family=[FONT], size=FONT_SIZE)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
 
-def lettering(name: str, room: float = 0.85 * WIDTH) -> str:
-    """The name as it can be drawn: cut to `room` inches, with escapes for what the font lacks."""
+def drawable_name(name: str, width: float = 0.85 * WIDTH) -> str:
+    """Return a name cut to `width` inches, with escapes for the letters that the font lacks."""
     font = get_font(findfont(FontProperties(family=[FONT])))
     text = "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in printable(name))
-    if _inches(text) <= room:
+    if _inches(text) <= width:
         return text
-    too_long = bisect(range(len(text)), room, key=lambda length: _inches(text[:length] + "…"))
+    too_long = bisect(range(len(text)), width, key=lambda length: _inches(text[:length] + "…"))
     return text[: too_long - 1] + "…"
 
 
 def add_legend(
     figure: Figure, handles: Sequence[Artist], names: Sequence[str], handle_length: float = 2.8
 ) -> None:
-    """A legend under the plot, where it hides nothing. The figure grows to hold it."""
-    labels = [lettering(name) for name in names]
+    """Add a legend under the plot, where it hides nothing, and grow the figure to hold it."""
+    labels = [drawable_name(name) for name in names]
     em = FONT_SIZE / 72  # inches
     column_width = max(map(_inches, labels)) + em * (handle_length + 1.7)  # with both gaps
     columns = max(1, min(3, int(WIDTH / column_width)))

@@ -92,7 +92,7 @@ def test_test_classes_absent_from_training_are_left_out_aloud(fecam):
     fecam("import x.npz")
     fecam("fit")
     outcome = fecam("evaluate --json --distances d.npy")
-    assert "10 test samples of classes that are never learned: '1'" in outcome.err
+    assert "10 test samples of classes that were not taught: '1'" in outcome.err
     assert outcome.json["steps"][-1]["test_samples"] == 30
     assert np.load("d.npy").shape == (40, 3)
 

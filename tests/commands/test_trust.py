@@ -136,7 +136,7 @@ def test_the_report_of_a_folder_shows_its_mistakes(fecam, photos, tiny, foreign)
     assert (picture["alt"], picture["src"][:16]) == ("cat/<b>.png", "data:image/jpeg;")
     cells = [[cell.text for cell in row.select("td")] for row in page.select(".matrix tbody tr")]
     assert cells == [["4", "", ""], ["", "3", ""], ["", "1", "4"]]
-    assert "1 of the 1 image of other classes" in fecam("evaluate new").out
+    assert "1 of the 1 image of classes that were not taught" in fecam("evaluate new").out
 
 
 def test_status_counts_the_samples_of_imported_features(fecam, imported):

@@ -19,7 +19,7 @@ BLOCK_ROWS = 4096  # rows projected at once
 
 
 class Baseline(ABC):
-    """A linear head on some view of the features."""
+    """A linear head on some transform of the features, which learns one task at a time."""
 
     bound = False  # it keeps what the protocol forbids
     fewest_classes = 1  # that each task must bring
@@ -29,20 +29,22 @@ class Baseline(ABC):
         self.weights: Floats = np.zeros((feature_dim, classes))
         self.biases = np.zeros(classes)
 
-    def view(self, x: Floats) -> Floats:
+    def transform(self, x: Floats) -> Floats:
+        """Return the features as the head takes them."""
         return unit(x)
 
     @abstractmethod
-    def learn(self, x: Floats, y: Labels) -> None: ...
+    def learn(self, x: Floats, y: Labels) -> None:
+        """Learn one task from its features and their labels."""
 
     def distances(self, x: Floats, classes: int) -> Floats:
-        """Negated scores, so that the least wins."""
+        """Return the negated scores of the first `classes` classes, so that the least wins."""
         blocks = np.array_split(x, len(x) // BLOCK_ROWS + 1)
-        scores = [self.view(block) @ self.weights[:, :classes] for block in blocks]
+        scores = [self.transform(block) @ self.weights[:, :classes] for block in blocks]
         return -(np.concatenate(scores) + self.biases[:classes])
 
     def stored_bytes(self) -> int | None:
-        """All that is kept between tasks."""
+        """Return the size of all that is kept between tasks."""
         return sum(value.nbytes for value in vars(self).values() if isinstance(value, np.ndarray))
 
 
@@ -55,6 +57,7 @@ class WithMeans(Baseline):
         self.means = np.zeros((classes, feature_dim))
 
     def update_means(self, x: Floats, y: Labels) -> None:
+        """Merge these samples into the counts and the means of their classes."""
         for label in np.unique(y):
             rows = x[y == label].astype(np.float64)
             self.counts[label] += len(rows)
@@ -62,5 +65,5 @@ class WithMeans(Baseline):
 
 
 def baseline_named(name: str) -> type[Baseline]:
-    """The `BASELINE` of the module with that name."""
+    """Return the class of the baseline that `--methods` calls `name`."""
     return import_module(f"{__name__}.{name}").BASELINE

@@ -12,10 +12,11 @@ class Deesil(Baseline):
 
     def learn(self, x: Floats, y: Labels) -> None:
         present = np.unique(y)
-        if (fresh := ~self.weights[:, present].any(axis=0)).any():
+        untrained = ~self.weights[:, present].any(axis=0)  # a class that returns keeps its SVM
+        if untrained.any():
             weights, biases = one_against_rest(x, y, self.seed)
-            self.weights[:, present[fresh]] = weights[:, fresh]
-            self.biases[present[fresh]] = biases[fresh]
+            self.weights[:, present[untrained]] = weights[:, untrained]
+            self.biases[present[untrained]] = biases[untrained]
 
 
 BASELINE = Deesil

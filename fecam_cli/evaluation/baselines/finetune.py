@@ -18,11 +18,12 @@ class Finetune(Baseline):
         self.outputs = np.arange(max(classes, 3))  # two classes would get a single output
         self.head: Any = MLPClassifier((), random_state=np.random.RandomState(seed))
 
-    def view(self, x: Floats) -> Floats:
+    def transform(self, x: Floats) -> Floats:
+        """Scale each row so that its entries have a mean square of 1."""
         return unit(x) * x.shape[1] ** 0.5
 
     def learn(self, x: Floats, y: Labels) -> None:
-        x = self.view(x)
+        x = self.transform(x)
         self.head.batch_size = max(1, min(128, len(x) // 32))
         for _ in range(HEAD_EPOCHS):
             self.head.partial_fit(x, y, classes=self.outputs)

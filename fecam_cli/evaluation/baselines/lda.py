@@ -11,9 +11,9 @@ LDA_SHRINKAGE = 1e-4
 class Lda(WithMeans):
     def __init__(self, feature_dim: int, classes: int, seed: int) -> None:
         super().__init__(feature_dim, classes, seed)
-        self.products = np.zeros((feature_dim, feature_dim))
+        self.products = np.zeros((feature_dim, feature_dim))  # XᵀX of all samples so far
 
-    def view(self, x: Floats) -> Floats:
+    def transform(self, x: Floats) -> Floats:
         return x
 
     def learn(self, x: Floats, y: Labels) -> None:

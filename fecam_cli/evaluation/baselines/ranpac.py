@@ -10,8 +10,11 @@ RANPAC_WIDTH = 10_000
 RANPAC_RIDGES = 10.0 ** np.arange(-8, 9)
 
 
-def _ridge(gram: Floats, targets: Floats, ridge: float) -> Floats | None:
-    """(gram + ridge·I)⁻¹·targets, or none if rounding hides the ridge. Reads the lower triangle."""
+def _try_solve(gram: Floats, targets: Floats, ridge: float) -> Floats | None:
+    """Return (gram + ridge·I)⁻¹·targets, or None if rounding hides the ridge.
+
+    Only the lower triangle of `gram` is read.
+    """
     matrix = gram.copy(order="F")
     matrix[np.diag_indices_from(matrix)] += ridge
     try:
@@ -22,13 +25,16 @@ def _ridge(gram: Floats, targets: Floats, ridge: float) -> Floats | None:
 
 
 def _solve(gram: Floats, targets: Floats, ridge: float) -> Floats:
-    """The same, with a larger ridge if the Gram matrix of all tasks needs one to stay definite."""
-    solutions = (_ridge(gram, targets, each) for each in ridge * 10.0 ** np.arange(30))
+    """Solve the ridge regression, raising the ridge tenfold until the matrix is definite."""
+    solutions = (_try_solve(gram, targets, each) for each in ridge * 10.0 ** np.arange(30))
     return next(solution for solution in solutions if solution is not None)
 
 
 class Ranpac(Baseline):
-    """While the samples are few, it holds them and solves the dual problem, which is the same."""
+    """RanPAC's head. H is the projected features, and Y the one-hot labels.
+
+    While the samples are few, it holds them and solves the dual problem, which has the same answer.
+    """
 
     def __init__(self, feature_dim: int, classes: int, seed: int) -> None:
         super().__init__(RANPAC_WIDTH, classes, seed)
@@ -37,38 +43,38 @@ class Ranpac(Baseline):
         self.waiting: list[tuple[Floats, Floats]] = []  # samples and targets
         self.products: tuple[Floats, Floats] | None = None  # HᵀH, as its lower triangle, and HᵀY
 
-    def view(self, x: Floats) -> Floats:
+    def transform(self, x: Floats) -> Floats:
         return np.maximum(x @ self.projection, 0).astype(np.float64)
 
     def stored_bytes(self) -> int:
-        """What the method keeps, which is the products and no sample."""
+        """Return the size of what the method keeps, which is the products and no sample."""
         products = 8 * RANPAC_WIDTH**2 + self.weights.nbytes
         return self.projection.nbytes + self.weights.nbytes + self.biases.nbytes + products
 
-    def _products(
+    def _accumulate(
         self, x: Floats, targets: Floats, before: tuple[Floats, Floats] | None = None
     ) -> tuple[Floats, Floats]:
-        """HᵀH and HᵀY of these samples, added in place to any from `before`."""
-        gram, sums = before or (np.zeros((RANPAC_WIDTH,) * 2, order="F"), 0 * self.weights)
+        """Return HᵀH and HᵀY of these samples, added in place to any from `before`."""
+        gram, sums = before or (np.zeros((RANPAC_WIDTH, RANPAC_WIDTH), order="F"), 0 * self.weights)
         for start in range(0, len(x), BLOCK_ROWS):
-            h = self.view(x[start : start + BLOCK_ROWS])
+            h = self.transform(x[start : start + BLOCK_ROWS])
             linalg.blas.dsyrk(1, h.T, beta=1, c=gram, lower=True, overwrite_c=True)
             sums += h.T @ targets[start : start + BLOCK_ROWS]
         return gram, sums
 
     def _choose_ridge(self, x: Floats, targets: Floats) -> float:
-        """The ridge that best predicts a fifth of a task's samples from the others."""
+        """Return the ridge that best predicts a fifth of a task's samples from the others."""
         held, kept = np.split(self.rng.permutation(len(x)), [len(x) // 5])
-        probes = self.view(x[held])
+        probes = self.transform(x[held])
         gram: Floats
-        if len(kept) < RANPAC_WIDTH:
-            h = self.view(x[kept])
+        if len(kept) < RANPAC_WIDTH:  # the dual problem is the smaller one
+            h = self.transform(x[kept])
             probes, gram, sums = probes @ h.T, (h @ h.T).T, targets[kept]
         else:
-            gram, sums = self._products(x[kept], targets[kept])
+            gram, sums = self._accumulate(x[kept], targets[kept])
 
         def error(ridge: float) -> float:
-            solution = _ridge(gram, sums, ridge)
+            solution = _try_solve(gram, sums, ridge)
             return np.inf if solution is None else ((probes @ solution - targets[held]) ** 2).sum()
 
         return min(RANPAC_RIDGES[::-1], key=error)
@@ -79,10 +85,10 @@ class Ranpac(Baseline):
         self.waiting.append((x, targets))
         x, targets = map(np.concatenate, zip(*self.waiting, strict=True))
         if self.products is None and 2 * len(x) <= RANPAC_WIDTH:
-            h = self.view(x)
+            h = self.transform(x)
             self.weights = h.T @ _solve((h @ h.T).T, targets, ridge)
         else:
-            self.products, self.waiting = self._products(x, targets, self.products), []
+            self.products, self.waiting = self._accumulate(x, targets, self.products), []
             self.weights = _solve(*self.products, ridge)
 
 
