@@ -113,7 +113,8 @@ def _with_current_fields(record: Any) -> Any:
 def _from_first_release(state: dict[str, Any]) -> _FittedState:
     """Return what a pickle of version 0.1 had learned, and take its attributes out of `state`."""
     header = _with_current_fields(state.pop("_header"))
-    images, _ = state.pop("_fingerprints"), state.pop("classes_")
+    images = state.pop("_fingerprints")
+    _ = state.pop("classes_")
     classifier = replace(
         header.empty_classifier(),
         tasks=header.tasks,

@@ -50,7 +50,8 @@ def _invert_cholesky(matrix: Array, out: Array) -> None:
         out[...] = xp.tril(xp.linalg.inv(xp.linalg.cholesky(matrix)))
         return
     half = matrix.shape[-1] // 2
-    top, bottom = out[..., :half, :half], out[..., half:, half:]
+    top = out[..., :half, :half]
+    bottom = out[..., half:, half:]
     _invert_cholesky(matrix[..., :half, :half], top)
     below = matrix[..., half:, :half] @ top.mT
     _invert_cholesky(matrix[..., half:, half:] - below @ below.mT, bottom)

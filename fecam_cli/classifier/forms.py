@@ -139,7 +139,8 @@ class LowRank:
         # (directions, classes): weighs the square of each, and adds it to its class
         membership = np.eye(len(models))[owners]
         mixing = backend.put((np.concatenate(weights)[:, None] * membership).astype(dtype))
-        diagonal, share = backend.put(np.array(diagonals)), backend.put(np.array(shares))
+        diagonal = backend.put(np.array(diagonals))
+        share = backend.put(np.array(shares))
         any_diagonal = np.any(diagonals)
 
         def kernel(points: Array, shared_norms: Array) -> Array:

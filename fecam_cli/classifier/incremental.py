@@ -172,7 +172,8 @@ class IncrementalClassifier:
         """
         new = {name: each for name, each in classes.items() if name not in self.appearances}
         check_class_count(len(self.appearances) + len(new), "the classifier")
-        summaries, taught = dict(self.summaries), {**self.taught, **classes}
+        summaries = dict(self.summaries)
+        taught = {**self.taught, **classes}
         for name in classes.keys() - new.keys():
             key = (self.appearances[name][-1], name)
             before = self.taught.get(name)
@@ -189,6 +190,8 @@ class IncrementalClassifier:
         """Return a copy without these samples of a class. A class with none left is forgotten."""
 
         def without_samples(summary: Summary) -> Summary:
+            """Return the summary less the samples. Its moments are subtracted when loaded."""
+
             def moments() -> Moments:
                 removed = measure(name, features, self.space)
                 return subtract(summary.moments(), removed).truncated(self.space.rank)

@@ -91,7 +91,8 @@ def squared_distances(
     @cache
     def shared_norms() -> Array:
         """Return ‖S(x − origin)‖² of each point."""
-        xp, whitening = namespace(points), backend.put(np.asarray(shared))
+        xp = namespace(points)
+        whitening = backend.put(np.asarray(shared))
 
         def norms(rows: slice) -> Array:
             whitened = xp.asarray(points[rows, 1:], dtype=xp.float64) @ whitening.T

@@ -55,7 +55,8 @@ def _check_names_and_types(arrays: Mapping[str, Stored], place: str) -> None:
         if name.startswith("X"):
             kinds, wanted = "biuf", "numbers"
         else:
-            kinds, wanted = "biufUS", "numbers or strings (.astype(str))"
+            kinds = "biufUS"
+            wanted = "numbers or strings (.astype(str))"
         if each.dtype.kind not in kinds:
             raise FecamError(
                 f"{each.origin} has the type {each.dtype}", f"save it as plain {wanted}"

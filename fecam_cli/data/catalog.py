@@ -43,7 +43,8 @@ def open_dataset(settings: Settings, download: bool = True) -> Dataset:
 def _open_builtin(known: Builtin, root: Path, settings: Settings) -> Dataset:
     """Read the known data set in `root`, and warn if it has another number of classes."""
     with expecting(known.layout):
-        samples, order = known.read(root), partial(known.order, root)
+        samples = known.read(root)
+        order = partial(known.order, root)
         dataset = assemble(known.name, samples, settings.without(*COLUMNS), order)
     count = len(dataset.train.class_names)
     if count != known.classes:

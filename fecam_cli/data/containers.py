@@ -52,6 +52,7 @@ class Member(NamedTuple):
         return f"{self.container.path}/{self.name}"
 
     def open(self, mode: Any) -> IO[bytes]:
+        """Read this one image from its container, and return its bytes as a file."""
         (image,) = self.container.read([self])
         assert not isinstance(image, np.ndarray)
         return image.open(mode)

@@ -86,7 +86,9 @@ def open_image(
 
 def prepare(source: ImageSource, preprocessing: Preprocessing, warn: Warn | None = None) -> Pixels:
     """Return the network's input, (size, size, 3), as torchvision's Resize and CenterCrop do."""
-    size, side, fill = preprocessing.size, preprocessing.resize, (0, 0, 0)
+    size = preprocessing.size
+    side = preprocessing.resize
+    fill = (0, 0, 0)
     image = open_image(source, preprocessing.levels, warn, side if preprocessing.draft else None)
     resample = Image.Resampling[preprocessing.interpolation.upper()]
     if image.width == image.height <= preprocessing.whole_up_to:
@@ -270,12 +272,16 @@ def _random_box(
     If ten draws do not fit into the image, it is the largest such box in the centre.
     """
     for _ in range(10):
-        area, ratio = width * height * rng.uniform(least, 1), (4 / 3) ** rng.uniform(-1, 1)
-        across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        area = width * height * rng.uniform(least, 1)
+        ratio = (4 / 3) ** rng.uniform(-1, 1)
+        across = round(math.sqrt(area * ratio))
+        down = round(math.sqrt(area / ratio))
         if 0 < across <= width and 0 < down <= height:
-            left, top = int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1))
+            left = int(rng.integers(width - across + 1))
+            top = int(rng.integers(height - down + 1))
             break
     else:
-        across, down = min(width, round(height * 4 / 3)), min(height, round(width * 4 / 3))
+        across = min(width, round(height * 4 / 3))
+        down = min(height, round(width * 4 / 3))
         left, top = (width - across) // 2, (height - down) // 2
     return left, top, left + across, top + down

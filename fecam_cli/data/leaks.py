@@ -20,7 +20,8 @@ def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
     """Refuse tasks that bring in, after the first, a class that the backbone was trained on."""
     if network is None or network.trained_on is None or is_upper_bound(network):
         return
-    trained, trained_domain = set(network.trained_on.classes), network.trained_on.domain
+    trained = set(network.trained_on.classes)
+    trained_domain = network.trained_on.domain
     leaked = []
     for task in tasks[1:]:
         if task.domain is None or trained_domain is None or task.domain == trained_domain:

@@ -146,7 +146,8 @@ def _warn_if_different(
     """Warn if the rows that have a `value` differ in it, and return whether they do."""
 
     def side(group: list[Result]) -> str:
-        labels, shared = some((row.label for row in group), 3), value(group[0])
+        labels = some((row.label for row in group), 3)
+        shared = value(group[0])
         return f"{labels} ({shared})" if isinstance(shared, str) else labels
 
     groups = _grouped(filter(value, rows), value)

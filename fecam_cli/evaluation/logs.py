@@ -83,7 +83,8 @@ class _PycilRun:
 
     def results(self, name: str) -> Iterator[Result]:
         """Yield a result for each classifier that has a top-1 curve."""
-        method, planned = self.settings.get("model_name", name), self.planned()
+        method = self.settings.get("model_name", name)
+        planned = self.planned()
         # A run that was resumed has no curve for the tasks before.
         skipped = 0
         if self.classes and self.classes[0] in planned:

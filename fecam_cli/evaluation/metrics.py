@@ -23,7 +23,8 @@ def first_rivals(distances: NDArray[Any], truth: Indices) -> Indices:
     A row with fewer is filled up with the number of columns. The rivals below k give the true
     class's rank among the first k classes, up to `TOP`. As in `argmin`, a tie goes to the earlier.
     """
-    rows, classes = np.arange(len(truth)), distances.shape[1]
+    rows = np.arange(len(truth))
+    classes = distances.shape[1]
     own = distances[rows, np.minimum(truth, classes - 1), None]
     closer = (distances < own) | ((distances == own) & (np.arange(classes) < truth[:, None]))
     rivals = np.empty((len(truth), TOP), dtype=np.int64)
@@ -101,7 +102,9 @@ def few_shot(steps: Sequence[Step], ranks: Indices, task_rows: Sequence[Indices]
     """Return the few-shot figures from the last step's `ranks`, if all of them exist."""
     if len(steps) < 2:
         return None
-    first, last, base = steps[0].accuracy, steps[-1].accuracy, steps[-1].per_task[0]
+    first = steps[0].accuracy
+    last = steps[-1].accuracy
+    base = steps[-1].per_task[0]
     new = _percent(ranks[np.concatenate(task_rows[1:])] == 0)
     if first is None or last is None or base is None or new is None:
         return None

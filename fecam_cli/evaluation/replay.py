@@ -96,8 +96,10 @@ class Evaluation:
         size = max(1, FLOATS_PER_PIECE // self.known[step])  # rows in one piece
 
         def rank_block(block: Indices, matrix: Floats) -> None:
+            """Fill in `rivals` and `nearest` for these rows, and call the watchers."""
             for start in range(0, len(block), size):
-                rows, piece = block[start : start + size], matrix[start : start + size]
+                rows = block[start : start + size]
+                piece = matrix[start : start + size]
                 rivals[rows] = metrics.first_rivals(piece, self.truth[rows])
                 nearest[rows] = piece.argmin(axis=1)
                 for watch in watchers:
@@ -126,6 +128,7 @@ class Evaluation:
         with progress.track("Scoring", work, "classes") as advance:
 
             def rank(step: int, watchers: Sequence[Watcher]) -> Ranking:
+                """Return the ranking by the classifier as it was after one task."""
                 many = len(self._blocks(step, backend)) > 1
                 at_step = steps[step].for_many_blocks(backend) if many else steps[step]
                 distances = partial(at_step.distances, backend=backend, advance=advance)
@@ -146,7 +149,8 @@ class Evaluation:
                 scored = metrics.unscored_step(step, classes)
                 last_only = True
             else:
-                ranks, nearest = (ranking.rivals < classes).sum(axis=1), ranking.nearest
+                ranks = (ranking.rivals < classes).sum(axis=1)
+                nearest = ranking.nearest
                 scored = metrics.score_step(ranks, self.truth, classes, self.task_rows[: step + 1])
             steps.append(replace(scored, domain=self.tasks[step].domain))
         few_shot = any(task.shots for task in self.tasks)

@@ -48,7 +48,8 @@ def _import_file(file: Path) -> Any:
 
 def _import_module(place: str, name: str) -> Any:
     """Import `place`: as a file if there is one, else as a module. Errors give `name`."""
-    is_path, package = place.endswith(".py"), place.partition(".")[0]
+    is_path = place.endswith(".py")
+    package = place.partition(".")[0]
     file = Path(place if is_path else f"{place}.py")
     folder = str(file.parent.resolve())
     if folder not in sys.path:
@@ -104,7 +105,9 @@ class UserClassifier(Baseline):
 
     def __init__(self, name: str, feature_dim: int, classes: int, seed: int) -> None:
         super().__init__(0, 0, seed)
-        self.name, self.classes, self.rng = name, classes, np.random.default_rng(seed)
+        self.name = name
+        self.classes = classes
+        self.rng = np.random.default_rng(seed)
         kind = load_class(name)  # anew, so that a file keeps nothing from another seed
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
@@ -114,6 +117,7 @@ class UserClassifier(Baseline):
             self.model = kind(**_seed_arguments(kind, seed))
 
     def learn(self, x: Floats, y: Labels) -> None:
+        """Give the task's rows to the model's `partial_fit`, shuffled."""
         order = self.rng.permutation(len(y))  # as the rows come class by class
         with _users_code(self.name):
             announced = _takes(self.model.partial_fit, "classes")

@@ -27,9 +27,11 @@ def validation_rows(store: FeatureStore, tasks: Sequence[Task], seed: int) -> Va
         wanted = np.isin(
             store.header.class_names, [name for task in tasks for name in task.classes]
         )
-        split, rows = store.val, np.flatnonzero(wanted[store.val.samples.labels])
+        split = store.val
+        rows = np.flatnonzero(wanted[store.val.samples.labels])
     if not len(rows):
-        split, rows = store.train, hold_out(store.train.samples, tasks, seed)
+        split = store.train
+        rows = hold_out(store.train.samples, tasks, seed)
     if not len(rows):
         raise FecamError(
             "no class has a training sample to spare", "give the data a validation split"

@@ -43,7 +43,8 @@ class Measure:
 
     def text(self, result: Result) -> str:
         """Return the figure as it is printed, with any deviation: "70.90 ± 0.25"."""
-        mean, deviation = percent(self.of(result)), self.deviation(result)
+        mean = percent(self.of(result))
+        deviation = self.deviation(result)
         return mean if deviation is None else f"{mean} ± {percent(deviation)}"
 
 

@@ -229,7 +229,8 @@ def confusions_table(result: Result) -> Table:
         title, unit = "The most confused classes", "Images"
         note = "Share: percent of the true class's images."
     else:
-        title, unit = f"{name_of(result)}: most confused classes", "Samples"
+        title = f"{name_of(result)}: most confused classes"
+        unit = "Samples"
         note = "After the final task. Share: percent of the true class's test samples."
     return Table(
         title=title,

@@ -108,3 +108,11 @@ def test_files_are_found_as_given_and_folders_in_order(tmp_path):
 def test_finding_nothing_is_an_error(tmp_path, name, cause):
     with pytest.raises(FecamError, match=cause):
         find_images([tmp_path / name], Settings())
+
+
+def test_loose_photos_get_advice_about_folders_and_labels(photos):
+    with pytest.raises(FecamError) as caught:
+        labelled_images(photos / "cat", "train", Settings())
+    assert "a folder for each class" in caught.value.remedy
+    assert "--label" in caught.value.remedy
+    assert "domain" not in str(caught.value)

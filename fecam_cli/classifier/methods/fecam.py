@@ -123,6 +123,7 @@ def single_sample_warnings(
 class Fecam(Method):
     @staticmethod
     def warnings(formula: Formula, counts: Mapping[str, int], feature_dim: int) -> list[str]:
+        """Return warnings of classes with one sample, and of very unequal class sizes."""
         warnings = single_sample_warnings(formula, counts, feature_dim)
         largest = max(counts.values())
         too_small = [
@@ -139,6 +140,7 @@ class Fecam(Method):
         return warnings
 
     def fit(self, group: Group) -> list[ClassModel]:
+        """Return each class's model: in low-rank form where it can be, else as a full factor."""
         models: dict[str, ClassModel] = {}
         for name, moments in group:
             if moments.scatter is not None:

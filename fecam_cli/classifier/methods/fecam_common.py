@@ -73,6 +73,7 @@ class Common(Method):
 
     @staticmethod
     def defaults(recipe: Formula) -> Formula:
+        """Return the recipe as the authors apply it to a common covariance: not normalized."""
         if recipe.recipe == "resnet":  # the authors shrink it once, not twice
             recipe = replace(recipe, gamma1=1.0, gamma2=1.0)
         return replace(recipe, normalize="none")

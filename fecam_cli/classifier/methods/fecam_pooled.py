@@ -97,7 +97,8 @@ def _pooled_scatter(classifier: IncrementalClassifier) -> tuple[Floats, Floats, 
         return moments, _scatter_rows(moments, 1), _projected_scatter(moments, 1)
 
     feature_dim = classifier.feature_dim
-    pooled, diagonal = np.zeros((feature_dim, feature_dim)), np.zeros(feature_dim)
+    pooled = np.zeros((feature_dim, feature_dim))
+    diagonal = np.zeros(feature_dim)
     waiting = np.zeros((0, feature_dim))  # the rows of many classes make one product
     vectors = []  # each class's mean, a and b
     samples = 0
@@ -124,7 +125,8 @@ def _pooled_scatter(classifier: IncrementalClassifier) -> tuple[Floats, Floats, 
 def learn_prior(classifier: IncrementalClassifier) -> Prior:
     """Return the centre and the covariance that all of a classifier's classes share."""
     pooled, means, samples = _pooled_scatter(classifier)
-    feature_dim, degrees_of_freedom = classifier.feature_dim, max(samples - 1, 1)
+    feature_dim = classifier.feature_dim
+    degrees_of_freedom = max(samples - 1, 1)
     between = means - means.mean(axis=0)
     pooled = (pooled + between.T @ between) / degrees_of_freedom
 
@@ -207,6 +209,7 @@ class Pooled(Method):
         self.shared = self.prior.whitening
 
     def fit(self, group: Group) -> list[ClassModel]:
+        """Return each class's model. Those with a full scatter are factored as one stack."""
         prior, backend = self.prior, self.backend
         factors = {}
         if many := {name: moments for name, moments in group if moments.scatter is not None}:

@@ -92,7 +92,8 @@ class _Edition:
     def _batch(self, file: Path, names: list[str]) -> list[tuple[Pixels, str]]:
         """Return the pixels and the class name of each image in one file."""
         with _unpickled(file) as batch:
-            images, labels = _pixels(batch["data"]), _integers(batch[self.labels_key])
+            images = _pixels(batch["data"])
+            labels = _integers(batch[self.labels_key])
             if labels.shape != (len(images),):
                 raise ValueError("it does not have one label for each image")
             if not 0 <= labels.min() <= labels.max() < len(names):

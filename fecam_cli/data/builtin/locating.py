@@ -14,7 +14,8 @@ KAGGLE_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
 def with_wrapped_folders(folder: Path, depth: int = 3) -> Iterator[Path]:
     """Yield the folder, then the folders that it merely wraps, as unpacking leaves them."""
     yield folder
-    children, name = subfolders(folder), folder.resolve().name
+    children = subfolders(folder)
+    name = folder.resolve().name
     wrapped = [child for child in children if len(children) == 1 or child.name == name]
     if depth and wrapped and not split_folders(folder):
         yield from with_wrapped_folders(wrapped[0], depth - 1)

@@ -42,7 +42,8 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     else:
         _warn_of_hidden_splits(folder, {sample.label for sample in train})
     used = {each.relative_to(path).parts[0] for each in splits.values()}
-    if splits and (others := [f.name for f in subfolders(path) if f.name not in used]):
+    others = [each.name for each in subfolders(path) if each.name not in used]
+    if splits and others:
         log.info("reading %s in %s, and leaving out %s", some(sorted(used)), path, some(others))
     candidates = [splits[role] for role in ("test", "val") if role in splits]
     return train + _test_samples(candidates, path, train)

@@ -64,7 +64,8 @@ def read(path: Path, settings: Settings) -> list[Sample]:
 
 def _read_lists(path: Path, settings: Settings) -> list[Sample]:
     """Return the samples of each split's list. No image may be in two of them."""
-    samples, splits = dict[object, Sample](), _find_lists(path)
+    samples = dict[object, Sample]()
+    splits = _find_lists(path)
     for split in sorted(splits, key=lambda split: split != "train"):
         file, *others = splits[split]
         if others:

@@ -127,7 +127,8 @@ def _to_samples(
     rows: list[Row], bases: list[Path], index: _ImageIndex, split: str | None
 ) -> list[Sample]:
     """Return a sample for each row. A repeated row is passed over, unless it disagrees."""
-    samples, locate = [], _choose_locator(rows, bases, index)
+    samples = []
+    locate = _choose_locator(rows, bases, index)
     seen: dict[Path, tuple[int, tuple[str | None, ...]]] = {}
     for row in rows:
         role = row.split or "train"

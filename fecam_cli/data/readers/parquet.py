@@ -121,7 +121,8 @@ def _read_file(path: Path, name: str, split: str, image: str, label: str) -> Ite
         named = {role: schema.names[k] for role, k in named_columns(schema.names).items()}
         wanted = [label, named.get("split", ""), named.get("domain", "")]
         table = file.read([column for column in dict.fromkeys(wanted) if column in schema.names])
-    images, lists = _ImageColumn(path, image), _class_lists(schema)
+    images = _ImageColumn(path, image)
+    lists = _class_lists(schema)
 
     def texts(column: str) -> list[str]:
         """Return a column as text, with names for class numbers; "" where it is missing."""

@@ -72,7 +72,8 @@ def _tar_entries(file: Any) -> Iterator[tuple[str, int, int]]:
             return
         if len(header) < BLOCK or header[257:262] != b"ustar":
             raise ValueError(f"it is cut short or damaged at byte {start:,}")
-        size, kind = int(header[124:136].strip(b" \0") or b"0", 8), header[156:157]
+        size = int(header[124:136].strip(b" \0") or b"0", 8)
+        kind = header[156:157]
         start += BLOCK
         if kind == b"L":  # GNU's record of the next name
             long_name = file.read(min(size, MAX_TEXT)).rstrip(b"\0")
@@ -151,7 +152,9 @@ def _read_shard(
     path: Path, image: str, label: str, label_suffix: str
 ) -> Iterator[tuple[str, Member, str]]:
     """Return each sample's key, image and label. A sample's files need not be neighbours."""
-    shard, members, labels = _Shard(path), dict[str, Member](), dict[str, str]()
+    shard = _Shard(path)
+    members = dict[str, Member]()
+    labels = dict[str, str]()
     with _opened(path) as file:
         for key, suffix, start, size in _sample_files(file):
             member = members.get(key)

@@ -11,6 +11,7 @@ class Deesil(Baseline):
     fewest_classes = 2
 
     def learn(self, x: Floats, y: Labels) -> None:
+        """Fit an SVM for each new class of the task, against the task's other classes."""
         present = np.unique(y)
         untrained = ~self.weights[:, present].any(axis=0)  # a class that returns keeps its SVM
         if untrained.any():

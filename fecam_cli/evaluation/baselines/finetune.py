@@ -23,11 +23,13 @@ class Finetune(Baseline):
         return unit(x) * x.shape[1] ** 0.5
 
     def learn(self, x: Floats, y: Labels) -> None:
+        """Train the head further, on these samples alone."""
         x = self.transform(x)
         self.head.batch_size = max(1, min(128, len(x) // 32))
         for _ in range(HEAD_EPOCHS):
             self.head.partial_fit(x, y, classes=self.outputs)
-        self.weights, self.biases = self.head.coefs_[0], self.head.intercepts_[0]
+        self.weights = self.head.coefs_[0]
+        self.biases = self.head.intercepts_[0]
 
 
 BASELINE = Finetune

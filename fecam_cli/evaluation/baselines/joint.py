@@ -16,7 +16,8 @@ class Joint(Finetune):
         self.y = np.empty(0, dtype=np.int64)
 
     def learn(self, x: Floats, y: Labels) -> None:
-        self.x, self.y = np.concatenate([self.x, x]), np.concatenate([self.y, y])
+        self.x = np.concatenate([self.x, x])
+        self.y = np.concatenate([self.y, y])
         super().learn(self.x, self.y)
 
 

@@ -17,6 +17,7 @@ class Lda(WithMeans):
         return x
 
     def learn(self, x: Floats, y: Labels) -> None:
+        """Add the samples to the means and the products, and solve for the head again."""
         self.update_means(x, y)
         x = x.astype(np.float64)
         self.products += x.T @ x

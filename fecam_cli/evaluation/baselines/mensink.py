@@ -68,8 +68,12 @@ def learn_metric(x: Floats, y: Labels, rng: np.random.Generator) -> Floats:
     w = min((scale * w for scale in scales), key=held_out_loss)
     rate = LEARNING_RATE * float((w**2).mean()) ** 0.5
 
-    best, best_loss, epochs_since_best = w, held_out_loss(w), 0
-    first_moment, second_moment, steps = np.zeros_like(w), np.zeros_like(w), 0
+    best = w
+    best_loss = held_out_loss(w)
+    epochs_since_best = 0
+    first_moment = np.zeros_like(w)
+    second_moment = np.zeros_like(w)
+    steps = 0
     for _ in range(MOST_EPOCHS):
         for rows in np.array_split(rng.permutation(kept), max(8, len(kept) // BATCH)):
             if not len(rows):
@@ -93,12 +97,14 @@ class Mensink(WithMeans):
     metric: Floats | None = None
 
     def learn(self, x: Floats, y: Labels) -> None:
+        """Update the class means. The first call also learns the metric."""
         x = unit(x)
         self.update_means(x, y)
         if self.metric is None:
             self.metric = learn_metric(x, y, np.random.default_rng(self.seed))
         centres = self.means @ self.metric.T
-        self.weights, self.biases = 2 * (centres @ self.metric).T, -(centres**2).sum(axis=1)
+        self.weights = 2 * (centres @ self.metric).T
+        self.biases = -(centres**2).sum(axis=1)
 
 
 BASELINE = Mensink

@@ -69,7 +69,9 @@ class Ranpac(Baseline):
         gram: Floats
         if len(kept) < RANPAC_WIDTH:  # the dual problem is the smaller one
             h = self.transform(x[kept])
-            probes, gram, sums = probes @ h.T, (h @ h.T).T, targets[kept]
+            probes = probes @ h.T
+            gram = (h @ h.T).T
+            sums = targets[kept]
         else:
             gram, sums = self._accumulate(x[kept], targets[kept])
 
@@ -80,6 +82,7 @@ class Ranpac(Baseline):
         return min(RANPAC_RIDGES[::-1], key=error)
 
     def learn(self, x: Floats, y: Labels) -> None:
+        """Solve the regression again over all tasks, with a ridge that is chosen on this one."""
         targets: Floats = (y[:, None] == np.arange(len(self.biases))).astype(np.float64)
         ridge = self._choose_ridge(x, targets)
         self.waiting.append((x, targets))
@@ -88,7 +91,8 @@ class Ranpac(Baseline):
             h = self.transform(x)
             self.weights = h.T @ _solve((h @ h.T).T, targets, ridge)
         else:
-            self.products, self.waiting = self._accumulate(x, targets, self.products), []
+            self.products = self._accumulate(x, targets, self.products)
+            self.waiting = []
             self.weights = _solve(*self.products, ridge)
 
 
