@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Container
+import math
+from collections.abc import Container, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -10,16 +11,31 @@ from fecam_cli.errors import counted
 
 TRAINED = "trained"  # the backbone name of a network made by `train-base`
 ONNX = "onnx"  # and of one in an ONNX file
+HUGGING_FACE = "hf:"  # what the name of a transformers model starts with
 PAPER_VIT = "vit_base_patch16_224.augreg_in21k"
-PAPER_VIT_ALIAS = "vit_b16_in21k"  # the same, or a stand-in where those cannot be had
-GOOGLE_VIT = "google/vit-base-patch16-224-in21k"  # that stand-in
+PAPER_VIT_ALIAS = "vit_b16_in21k"  # the same weights
+GOOGLE_VIT = "google/vit-base-patch16-224-in21k"  # the same architecture, with other weights
 INT8 = "int8"  # the precision of a quantized network
 STEM_POOLS = {"small": "none", "small-pool": "max"}  # the `--stem-pool` of each small stem
+# How far two probes of one network may lie apart, relative to their length. Float32 differs by
+# about 1e-6 between CPUs and runtimes. In 8 or 16 bits, each CPU's kernels round in their own way.
+PROBE_TOLERANCE, ROUGH_PROBE_TOLERANCE = 1e-3, 0.25
 
 
 def digest(*values: object) -> str:
-    """A short identity for values that JSON can hold."""
+    """Return a short digest of values that JSON can hold."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def probes_agree(
+    first: Sequence[float] | None, second: Sequence[float] | None, rough: bool = False
+) -> bool:
+    """Return whether two probes may be of one network. A missing probe contradicts none."""
+    if first is None or second is None:
+        return True
+    tolerance = ROUGH_PROBE_TOLERANCE if rough else PROBE_TOLERANCE
+    length = max(math.hypot(*first), math.hypot(*second))
+    return len(first) == len(second) and math.dist(first, second) <= tolerance * length
 
 
 def hidden_name(name: str) -> str:
@@ -53,6 +69,7 @@ class Task:
     shots: dict[str, list[str]] = field(default_factory=dict)  # only these sample ids, by class
 
     def without(self, gone: Container[str]) -> Self:
+        """Return a copy without these classes and their shots."""
         classes = [name for name in self.classes if name not in gone]
         shots = {name: ids for name, ids in self.shots.items() if name not in gone}
         return replace(self, classes=classes, shots=shots)
@@ -72,7 +89,7 @@ class Network:
 
     name: str  # an exact name, never an alias
     file: str | None = None  # local weights
-    weights: str  # their digest
+    weights: str  # digest of that file, or else of the parameters
     preprocessing: Preprocessing
     key: str | None = None  # which of the file's networks or outputs, if the user chose
     stem: str | None = None  # of a ResNet from a file, if it is not the standard one
@@ -83,19 +100,38 @@ class Network:
     trained_on: Task | None = None
     training: dict[str, Any] = field(default_factory=dict)  # the settings of `train-base`
     adapted: bool | None = None  # after `--adapt`, whether the adapters were kept
+    architecture: str | None = None  # what decides the function, besides the tensors
+    tensors: str | None = None  # digest of the parameters and normalization statistics, as loaded
+    files: str | None = None  # digest of all the local files that it loads from
+    revision: str | None = None  # the hub's commit
+    probe: list[float] | None = None  # its features of the probe image, in float32: see probe.py
 
     @property
     def _variant(self) -> list[object]:
+        """The choices among the networks that the same weights can make; empty if none is made."""
         variant: list[object] = [self.key, self.stem, self.pooling]
-        return [*variant, self.layers] if self.layers else variant if any(variant) else []
+        if self.layers:
+            return [*variant, self.layers]
+        return variant if any(variant) else []
+
+    @property
+    def _pixel_steps(self) -> dict[str, Any]:
+        """The preprocessing, but for `draft`, which only rounds differently."""
+        steps = asdict(replace(self.preprocessing, draft=None))
+        return {name: value for name, value in steps.items() if value is not None}
 
     @property
     def definition(self) -> list[object]:
-        """All that decides an image's features, but for rounding in the decoder and the floats."""
-        how = {
-            k: v for k, v in asdict(self.preprocessing).items() if v is not None and k != "draft"
-        }
-        return [self.weights, how, *self._variant, *[INT8] * self.is_int8]
+        """The values from which the digests of a store, a graph and an adapter are made.
+
+        They are the same on every machine, and `completed_by` does not change them. They differ
+        between copies of one network, so `is_same_as` is the way to compare networks.
+        """
+        origin: object = self.weights
+        if self.architecture:
+            origin = [self.architecture, self.tensors, self.files]
+        precision = [INT8] if self.is_int8 else []
+        return [origin, self._pixel_steps, *self._variant, *precision]
 
     @property
     def is_int8(self) -> bool:
@@ -106,9 +142,44 @@ class Network:
         """Whether the weights are a user's file, which does not say what it was trained on."""
         return bool(self.file and not self.trained_on)
 
-    def matches(self, other: "Network | None") -> bool:
-        """Whether the features of both may go into one classifier."""
-        return other is not None and self.definition == other.definition
+    def is_same_as(self, other: "Network | None") -> bool:
+        """Return whether both give an image the same features, so that a classifier may mix them.
+
+        Names, places and file formats do not count, nor does the step from 32 to 16 bits.
+        """
+        if other is None or self.is_int8 != other.is_int8:
+            return False
+        if self._pixel_steps != other._pixel_steps or self.layers != other.layers:
+            return False
+        # A user's ONNX file may compute in few bits.
+        if not probes_agree(self.probe, other.probe, rough=self.name == ONNX):
+            return False
+        if self.tensors and other.tensors:
+            return self.tensors == other.tensors
+        own, theirs = ((n.weights, n._variant, n._family) for n in (self, other))
+        return own == theirs
+
+    @property
+    def _family(self) -> str:
+        """As much of the architecture as the name tells."""
+        return HUGGING_FACE if self.name.startswith(HUGGING_FACE) else self.name.partition(".")[0]
+
+    def completed_by(self, loaded: "Network") -> Self:
+        """Return a copy that takes what it lacks from the same network, as it was just loaded."""
+        if self.architecture:
+            return self
+        return replace(
+            self,
+            name=loaded.name if loaded.name.startswith(HUGGING_FACE) else self.name,  # absolute
+            tensors=self.tensors or loaded.tensors,
+            files=self.files or loaded.files,
+            revision=self.revision or loaded.revision,
+            probe=self.probe or loaded.probe,
+        )
+
+    def in_precision(self, int8: bool) -> Self:
+        """Return the same network in int8, or in float32."""
+        return replace(self, precision=INT8 if int8 else "float32")
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -121,8 +192,10 @@ class Network:
         }
 
     def describe(self) -> str:
+        """Return the network in a few words, for messages and reports."""
         layers = f" (layers {','.join(map(str, self.layers))})" if self.layers else ""
-        return self._describe_weights() + layers + " in int8" * self.is_int8
+        precision = " in int8" if self.is_int8 else ""
+        return self._describe_weights() + layers + precision
 
     def _describe_weights(self) -> str:
         if self.trained_on:
@@ -156,9 +229,10 @@ class Source:
     @property
     def identity(self) -> str:
         """The digest of all the features of this source."""
-        if (network := self.network) is None:
+        network = self.network
+        if network is None:
             return self.samples
-        draft = ["draft"] * bool(network.preprocessing.draft)
+        draft = ["draft"] if network.preprocessing.draft else []
         return digest(self.samples, *network.definition, network.precision, *draft)
 
     def hiding(self, gone: Container[str]) -> Self:

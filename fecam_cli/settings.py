@@ -25,6 +25,7 @@ PIXEL_NORMS = {
 }
 # Values that mean the same as leaving their setting out.
 NEUTRAL: dict[str, object] = {"layers": "last", "rank": 0, "adapt": False, "int8": False}
+_NO_EFFECT_ON_OUTPUT = ("data_dir", "skip_broken")
 
 _NUMBER = r"-?\d*\.?\d+"
 
@@ -377,3 +378,15 @@ GROUPS = tuple(dict.fromkeys(meta["group"] for meta in FIELDS.values()))
 def names_in(*groups: str) -> list[str]:
     """The settings that have these groups or names."""
     return [name for name, meta in FIELDS.items() if name in groups or meta["group"] in groups]
+
+
+def differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """Describe each wanted setting that the record disagrees with."""
+    recorded = {**NEUTRAL, **recorded}
+    return [
+        f"{flag(name)} was {show(recorded.get(name))}, now {show(value)}"
+        for name, value in wanted.items()
+        if value != recorded.get(name)
+        and name not in _NO_EFFECT_ON_OUTPUT
+        and (value or name in recorded)
+    ]

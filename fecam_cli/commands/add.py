@@ -18,15 +18,15 @@ from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
 from fecam_cli.evaluation.cross_validation import Review, cross_validate
 from fecam_cli.features.embedding import Encodes, embed_samples
+from fecam_cli.features.encoders import exact_encoder, new_encoder
+from fecam_cli.features.loading import network_differences, require_network, stem_setting
 from fecam_cli.records import Network, Source
 from fecam_cli.run.class_names import class_to_teach, warn_of_lookalikes
 from fecam_cli.run.contents import Contents
-from fecam_cli.run.graphs import new_encoder, teaching_encoder
-from fecam_cli.run.networks import network_differences, require, stem_setting
 from fecam_cli.run.plan import Plan, plan_to_write
 from fecam_cli.run.protocol import choose_formula, warn_of_class_sizes
-from fecam_cli.run.request import Request, differences
-from fecam_cli.settings import Settings, names_in
+from fecam_cli.run.request import Request
+from fecam_cli.settings import Settings, differences, names_in
 from fecam_cli.store.features import Features
 from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.stats import StatsHeader, write_stats
@@ -101,8 +101,8 @@ def gather(paths: Sequence[Path], label: str | None, request: Request) -> Sample
 def _other_network(plan: Plan, old: StatsHeader) -> list[str]:
     """How the network that the flags and fecam.toml name differs from the classifier's."""
     asked, choice = plan.request.settings, plan.extract.choice
-    network = require(old.source.network)
-    same = choice.weights == network.weights if choice.file else choice.name == network.name
+    network = require_network(old.source.network)
+    same = not choice.has_other_weights(network) if choice.file else choice.name == network.name
     backbone = choice.name or str(choice.file) if asked.backbone and not same else None
     return network_differences(old.settings, network, asked, backbone)
 
@@ -127,7 +127,7 @@ def _continued(plan: Plan, old: StatsHeader) -> Encodes:
             f"{request.run.stats} was made with other settings ({changes}): "
             "add --force to change them, or choose another --run-dir"
         )
-    return teaching_encoder(request, old.source.network)
+    return exact_encoder(old.source.network, request.places, request.settings)
 
 
 def _first_encoder(plan: Plan) -> Encodes:
@@ -148,7 +148,9 @@ def _header(plan: Plan, encoder: Encodes, features: Features) -> StatsHeader:
     chosen = choose_formula(plan.request, old, non_negative, None if old else DEFAULT_METHOD)
     chosen.announce(old, non_negative)
     if old:
-        return chosen.applied_to(old)
+        assert old.source.network is not None
+        network = replace(network, precision=old.source.network.precision)
+        return chosen.applied_to(replace(old, source=replace(old.source, network=network)))
     resolved = Settings(
         backbone=plan.extract.choice.name or network.name, img_size=network.preprocessing.size
     ).over(stem_setting(network))
@@ -231,7 +233,7 @@ def _adapt(request: Request, samples: Samples) -> None:
         if damage := held.damage.get(request.run.stats):
             raise damage
         if held.stats:
-            return _check_later_add(request, require(held.stats.source.network))
+            return _check_later_add(request, require_network(held.stats.source.network))
         if not request.settings.adapt:
             return request.refuse(TRAINING, "nothing is trained: leave that out, or add --adapt")
         if held.has_store:

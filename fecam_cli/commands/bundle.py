@@ -4,12 +4,10 @@ import logging
 import shutil
 from pathlib import Path
 
-from fecam_cli.errors import FecamError, GraphError, UsageError, counted
-from fecam_cli.features.runtime import graph_name
+from fecam_cli.errors import UsageError, counted
+from fecam_cli.features.encoders import bundle_graphs
 from fecam_cli.run.contents import open_stats
 from fecam_cli.run.directory import Run
-from fecam_cli.run.graphs import as_asked, graph_of
-from fecam_cli.run.networks import require
 from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
 from fecam_cli.store.config import format_config
@@ -28,14 +26,7 @@ def bundle(request: Request, folder: Path) -> None:
     open_stats(run).file.close()  # before the lock makes a run directory
     with sole_writer(run.root), open_stats(run) as stats:
         stats.classifier.verify()
-        network = require(stats.header.source.network)
-        try:
-            networks = {graph_name(n): n for n in (network, as_asked(network, request.settings))}
-            graphs = {name: graph_of(request, each) for name, each in networks.items()}
-        except GraphError as error:
-            raise FecamError(
-                f"{error}: hand over the run directory, to a machine with torch"
-            ) from error
+        graphs = bundle_graphs(stats.header.source.network, request.places, request.settings)
         with replacing(folder.resolve()) as new:
             new.mkdir()
             for name, graph in graphs.items():

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.errors import FecamError, some
+from fecam_cli.features.loading import require_network
 from fecam_cli.records import hidden_name
 from fecam_cli.run.directory import Run
 from fecam_cli.run.editing import commit, warn_if_inexact
 from fecam_cli.run.joining import joined, overlapping
-from fecam_cli.run.networks import require
 from fecam_cli.run.plan import plan_to_write
 from fecam_cli.run.request import Request
 from fecam_cli.store.stats import StatsFile, StatsHeader
@@ -20,9 +20,9 @@ log = logging.getLogger(__name__)
 
 def _check(ours: StatsHeader, theirs: StatsHeader, other: Path) -> None:
     """Refuse moments that are not of the same features as ours."""
-    own, foreign = require(ours.source.network), theirs.source.network
+    own, foreign = require_network(ours.source.network), theirs.source.network
     anew = "`add` its images to this run instead"
-    if not (foreign and own.matches(foreign)):
+    if not (foreign and own.is_same_as(foreign)):
         name = foreign.describe() if foreign else "imported features"
         how = (
             "other weights, or images that are prepared otherwise"

@@ -17,9 +17,9 @@ from fecam_cli.errors import UsageError, some
 from fecam_cli.evaluation import provenance
 from fecam_cli.evaluation.metrics import per_class
 from fecam_cli.evaluation.replay import Evaluation, Watcher, warn_of_unlearned_classes
+from fecam_cli.features.loading import require_network
 from fecam_cli.records import INT8, Network, Task, digest
 from fecam_cli.report.results import Mistake, Result, Unknowns
-from fecam_cli.run.networks import require
 from fecam_cli.run.outputs import Drawing, publish, to_json
 from fecam_cli.run.plan import Plan, plan_to_write
 from fecam_cli.run.protocol import choose_formula
@@ -72,12 +72,16 @@ def _on_images(
 ) -> tuple[Result, Samples]:
     from fecam_cli.data.catalog import labelled_images
     from fecam_cli.features.embedding import embed_samples
-    from fecam_cli.run.graphs import as_asked, teaching_encoder
+    from fecam_cli.features.encoders import exact_encoder, with_precision
 
     header, settings = plan.evaluate.header, plan.request.settings
     listed = Samples.of(labelled_images(path, "test", settings))
-    source = replace(header.source, network=(network := as_asked(header.source.network, settings)))
-    test, features = embed_samples(listed, teaching_encoder(plan.request, network), settings)
+    source = replace(
+        header.source, network=(network := with_precision(header.source.network, settings))
+    )
+    test, features = embed_samples(
+        listed, exact_encoder(network, plan.request.places, plan.request.settings), settings
+    )
     fingerprints = np.asarray(test.fingerprints)
     learned = np.concatenate([each.fingerprints for each in classifier.summaries.values()])
     if seen := int(np.isin(fingerprints, learned).sum()):
@@ -132,7 +136,7 @@ def _thumbnails(result: Result, test: Samples, network: Network | None) -> Itera
 
     images = dict(zip(test.ids_of(), test.images_of(), strict=True))
     for image in fetched(images[each.path] for each in result.mistakes[:MOST_PICTURES]):
-        yield thumbnail(open_image(image, require(network).preprocessing.levels, side=SIDE))
+        yield thumbnail(open_image(image, require_network(network).preprocessing.levels, side=SIDE))
 
 
 def evaluate(

@@ -11,11 +11,11 @@ import torch
 from fecam_cli.classifier.confidence import calibrate
 from fecam_cli.errors import FecamError, GraphError, MissingExtraError, UsageError, counted
 from fecam_cli.features.encoder import Encoder
+from fecam_cli.features.encoders import can_make_graphs
+from fecam_cli.features.loading import reload_backbone, require_network
 from fecam_cli.features.onnx_graph import MAX_BYTES, Graph, serialize
 from fecam_cli.records import ONNX
 from fecam_cli.run.contents import Contents
-from fecam_cli.run.graphs import can_make_graphs
-from fecam_cli.run.networks import reload_backbone, require
 from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
 from fecam_cli.store.files import write_file
@@ -40,7 +40,7 @@ def export(request: Request, path: Path) -> None:
         held.check_output(path)
         if path.exists() and not request.force:
             raise UsageError(f"{path} exists already", "add --force to replace it")
-        network, names = require(stats.header.source.network), stats.header.class_names
+        network, names = require_network(stats.header.source.network), stats.header.class_names
         if network.name == ONNX:
             raise FecamError(
                 "the backbone is an ONNX file already, and export cannot join a classifier to one: "
@@ -51,7 +51,7 @@ def export(request: Request, path: Path) -> None:
                 "the run's network is in int8, and an export's would be in float32: "
                 "hand it over with `fecam bundle FOLDER`"
             )
-        backbone = reload_backbone(request, network)
+        backbone = reload_backbone(network, request.places)
         calibration = calibrate(stats.classifier, stats.classifier.distances)
         graph = Graph(backbone, stats.classifier, calibration.stricter(request.settings.strictness))
         if graph.size > MAX_BYTES:

@@ -9,9 +9,9 @@ from fecam_cli import machine
 from fecam_cli.commands.import_features import import_features
 from fecam_cli.data import leaks
 from fecam_cli.errors import FecamError
+from fecam_cli.features.encoders import new_encoder
+from fecam_cli.features.loading import reload_backbone, require_network, stem_setting
 from fecam_cli.records import Source
-from fecam_cli.run.graphs import new_encoder
-from fecam_cli.run.networks import reload_backbone, require, stem_setting
 from fecam_cli.run.plan import Plan, plan
 from fecam_cli.run.protocol import plan_as_typed
 from fecam_cli.run.request import Request
@@ -40,7 +40,7 @@ def _prepare(current: Plan) -> "Extraction":
     from fecam_cli.features.extraction import Extraction
 
     if held.job and stage.verdict.state == "unfinished":
-        backbone = reload_backbone(request, require(held.job.header.source.network))
+        backbone = reload_backbone(require_network(held.job.header.source.network), request.places)
         precision = backbone.network.precision
     else:
         backbone, precision = load_backbone(stage.choice, settings), None

@@ -13,9 +13,9 @@ from fecam_cli.data.catalog import find_images
 from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.errors import FecamError
 from fecam_cli.features.embedding import NothingToReadError
+from fecam_cli.features.encoders import fastest_encoder
 from fecam_cli.run.answers import Follower, Prediction, Predictor
 from fecam_cli.run.contents import open_stats
-from fecam_cli.run.graphs import quick_encoder
 from fecam_cli.run.request import Request
 
 STANDARD_INPUT = Path("-")
@@ -63,7 +63,7 @@ def predict(
             job = len(features), len(names), classifier.feature_dim
             return classifier.distances(features, scoring_backend(request.settings.device, *job))
 
-        encoder = quick_encoder(request, stats.header.source.network)
+        encoder = fastest_encoder(stats.header.source.network, request.places, request.settings)
         calibration = calibrate(classifier, distances).stricter(request.settings.strictness)
         predictor = Predictor(names, encoder, distances, calibration)
         return predictor.predict(Samples.of(images), request.settings, top)

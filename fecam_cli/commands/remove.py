@@ -8,10 +8,10 @@ import numpy as np
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.features.embedding import embed_samples
+from fecam_cli.features.encoders import exact_encoder
+from fecam_cli.features.loading import require_network
 from fecam_cli.run.class_names import existing_class
 from fecam_cli.run.editing import commit, warn_if_inexact
-from fecam_cli.run.graphs import teaching_encoder
-from fecam_cli.run.networks import require
 from fecam_cli.run.plan import plan_to_write
 from fecam_cli.run.request import Request
 
@@ -21,10 +21,10 @@ log = logging.getLogger(__name__)
 def remove(request: Request, label: str, images: Samples) -> None:
     with plan_to_write(request, lambda blank: blank.held.require_stats()) as plan:
         stats = plan.held.require_stats()
-        old, network = stats.classifier, require(stats.header.source.network)
+        old, network = stats.classifier, require_network(stats.header.source.network)
         name = existing_class(label, old.names)
         found, features = embed_samples(
-            images, teaching_encoder(request, network), request.settings
+            images, exact_encoder(network, request.places, request.settings), request.settings
         )
         fingerprints, known = np.asarray(found.fingerprints), old.summary(name).fingerprints
         if (foreign := ~np.isin(fingerprints, known)).any():

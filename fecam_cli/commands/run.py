@@ -6,8 +6,8 @@ from fecam_cli.commands.evaluate import evaluate
 from fecam_cli.commands.extract import extract
 from fecam_cli.commands.fit import fit
 from fecam_cli.commands.train_base import train_base
+from fecam_cli.features.encoders import check_int8
 from fecam_cli.report.results import Result
-from fecam_cli.run.graphs import check_int8
 from fecam_cli.run.outputs import Drawing
 from fecam_cli.run.plan import plan
 from fecam_cli.run.protocol import choose_formula

@@ -5,6 +5,8 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
+from fecam_cli.errors import FecamError
+from fecam_cli.features.loading import check_network_files
 from fecam_cli.run.contents import Contents
 from fecam_cli.run.history import History
 from fecam_cli.run.plan import plan, remedy
@@ -81,6 +83,12 @@ def status(request: Request) -> Status:
             )
             for each in current.stages
         }
+        network = current.held.stats and current.held.stats.source.network
+        if network and {stages[name].state for name in ("extract", "fit")} <= {"current", "unused"}:
+            try:
+                check_network_files(network, request.places)
+            except FecamError as error:
+                stages["fit"] = StageStatus("damaged", run.addressed(str(error)), None)
         classes = current.held.stats.class_names if current.held.stats else []
         return Status(
             str(run.root),

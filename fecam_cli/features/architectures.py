@@ -88,17 +88,24 @@ def _wrong_size(name: str, size: int, error: Exception) -> FecamError:
     )
 
 
-def measure_feature_dim(model: nn.Module, name: str, size: int) -> int:
-    """The length of the output of a forward pass, which `num_features` does not always give."""
+def checked_features(model: nn.Module, name: str, images: Tensor) -> Tensor:
+    """Return a network's features (N, D) of normalized images, or raise why it gives none."""
     try:
         with torch.no_grad():
-            features = model.eval()(torch.zeros(1, 3, size, size))
+            features: Tensor = model.eval()(images)
     except (AssertionError, RuntimeError, ValueError) as error:
-        raise _wrong_size(name, size, error) from error
+        raise _wrong_size(name, images.shape[-1], error) from error
     if features.ndim != 2:
-        raise FecamError(f"{name} does not pool its output into a vector: choose another backbone")
+        raise FecamError(
+            f"{name} does not pool its output into a vector", "choose another backbone"
+        )
     check_feature_dim(features.shape[1], name)
-    return int(features.shape[1])
+    return features
+
+
+def measure_feature_dim(model: nn.Module, name: str, size: int) -> int:
+    """Return the length of a network's output, which `num_features` does not always give."""
+    return int(checked_features(model, name, torch.zeros(1, 3, size, size)).shape[1])
 
 
 def timm_preprocessing(name: str, settings: Settings) -> Preprocessing:

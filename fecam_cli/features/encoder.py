@@ -38,7 +38,10 @@ class Encoder(Encodes):
         size = preprocessing.size
         self.hardware = hardware = choose_hardware(backbone.needs.over(settings), precision)
         self.network = replace(backbone.network, precision=hardware.precision)
-        self.feature_dim = measure_feature_dim(backbone.module, backbone.network.name, size)
+        backbone.module.eval()
+        self.feature_dim = backbone.feature_dim or measure_feature_dim(
+            backbone.module, backbone.network.name, size
+        )
         fitting = PIXELS_PER_BATCH[hardware.device.type] // size**2
         self.batch_size = settings.batch_size or min(max(1, fitting), MAX_BATCH)
         self._turn = threading.Lock()  # reading a network's layers puts hooks on it

@@ -8,19 +8,14 @@ import numpy as np
 
 from fecam_cli import machine
 from fecam_cli.data.samples import Pixels
-from fecam_cli.errors import FecamError, first_line
+from fecam_cli.errors import FecamError
 from fecam_cli.features.embedding import Encodes, Pending
-from fecam_cli.records import Network, digest
+from fecam_cli.features.probe import probe_image, summarize
+from fecam_cli.records import Network
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
-from fecam_cli.store.files import DamagedFileError
 
 PIXELS_PER_BATCH = 8 * 224**2
-
-
-def graph_name(network: Network) -> str:
-    """The name of the file with a network's graph, which no other network's has."""
-    return f"network-{digest(*network.definition)}.onnx"
 
 
 def open_session(graph: Path | bytes, threads: int | None = None) -> Any:
@@ -38,12 +33,7 @@ class GraphEncoder(Encodes):
     """A network in ONNX Runtime, in float32 or int8. Threads may call it at once."""
 
     def __init__(self, graph: Path | bytes, network: Network, settings: Settings) -> None:
-        try:
-            self._session = open_session(graph, threads=1 if network.is_int8 else None)
-        except Exception as error:  # ONNX Runtime's errors have no common base
-            if isinstance(error, ImportError) or isinstance(graph, bytes):
-                raise
-            raise DamagedFileError(graph, first_line(error)) from error
+        self._session = open_session(graph, threads=1 if network.is_int8 else None)
         self.network = network if network.is_int8 else replace(network, precision="float32")
         self.feature_dim = self._session.get_outputs()[0].shape[1]
         fitting = max(1, PIXELS_PER_BATCH // network.preprocessing.size**2)
@@ -56,6 +46,10 @@ class GraphEncoder(Encodes):
 
     def _run(self, pixels: Pixels) -> Features:
         return self._session.run(None, {"pixels": pixels})[0]
+
+    def probe(self) -> list[float]:
+        """Return the summary of this graph's features of the probe image."""
+        return summarize(self._run(probe_image(self.network.preprocessing.size)))
 
     def begin(self, pixels: Pixels) -> Pending:
         if self.network.is_int8:  # a batch would share the scales of its activations

@@ -11,9 +11,9 @@ from fecam_cli.classifier.confidence import Calibration, calibrate
 from fecam_cli.classifier.scoring import row_blocks
 from fecam_cli.data.samples import Samples
 from fecam_cli.features.embedding import Encodes, embed_samples
+from fecam_cli.features.encoders import fastest_encoder
 from fecam_cli.records import Network
 from fecam_cli.run.contents import open_stats
-from fecam_cli.run.graphs import quick_encoder
 from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
 from fecam_cli.store.transaction import settle
@@ -92,7 +92,7 @@ class Follower:
         with open_stats(request.run) as stats:
             network, classifier = stats.header.source.network, stats.classifier
             if not encoder or network != self._network:
-                encoder = quick_encoder(request, network)
+                encoder = fastest_encoder(network, request.places, request.settings)
             calibration = calibrate(classifier, scorer := classifier.scorer())
         self._network = network
         return Predictor(

@@ -188,7 +188,7 @@ class Contents(ExitStack):
         """Write the feature store. One that added images cannot join is a step for `undo`."""
         network = self.stats and self.stats.source.network
         strands = (
-            self.added and self.store and network and not network.matches(header.source.network)
+            self.added and self.store and network and not network.is_same_as(header.source.network)
         )
         step = "the change of features" if strands else None
         own = self.owns_store

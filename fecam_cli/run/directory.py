@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fecam_cli.data.splits import SPLITS
 from fecam_cli.settings import DEFAULT_RUN_DIR
+from fecam_cli.store.files import locate
 
 _RESULTS = (
     "results.json",
@@ -42,9 +43,7 @@ class Run:
 
     def locate(self, path: Path) -> Path:
         """Where a file is now, if it is gone from `path` because the run has moved with it."""
-        tails = (Path(*path.parts[start:]) for start in range(1, len(path.parts)))
-        places = [path, *(self.root.resolve() / tail for tail in tails if path.is_absolute())]
-        return next(filter(os.path.exists, places), path)
+        return locate(self.root, path)
 
     def is_reserved(self, path: Path) -> bool:
         """Whether a path is a file of this run or another, or lies in one of this run's folders."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from fecam_cli.errors import FecamError
+from fecam_cli.features.loading import WeightsMissingError
 from fecam_cli.run.contents import Contents
 from fecam_cli.run.request import Request
 from fecam_cli.run.stages.evaluate import Evaluate
@@ -77,5 +78,13 @@ def recovering(request: Request) -> Iterator[None]:
     try:
         settle(request.run.root)
         yield
+    except WeightsMissingError as error:
+        with Contents(request) as held:
+            if not held.backbone_is_in_history:
+                raise
+        raise FecamError(
+            "the backbone was retrained since this classifier was made: go back with "
+            "`fecam undo`, or go on with `fecam run`"
+        ) from error
     except DamagedFileError as error:
         raise FecamError(f"{error}: {remedy(request, error)}") from error

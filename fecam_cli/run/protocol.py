@@ -18,8 +18,8 @@ from fecam_cli.data.tasks import plan_tasks
 from fecam_cli.errors import FecamError
 from fecam_cli.records import Task
 from fecam_cli.run.contents import Contents
-from fecam_cli.run.request import Request, differences
-from fecam_cli.settings import Settings, names_in
+from fecam_cli.run.request import Request
+from fecam_cli.settings import Settings, differences, names_in
 from fecam_cli.store.features import FeatureStore, SplitFile, in_blocks
 from fecam_cli.store.stats import StatsHeader
 

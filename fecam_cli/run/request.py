@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from fecam_cli.errors import UsageError
+from fecam_cli.features.choice import absolute_backbone
+from fecam_cli.features.loading import Places
 from fecam_cli.presets import find_preset
 from fecam_cli.run.directory import Run
-from fecam_cli.settings import COLUMNS, NEUTRAL, Settings, flag, show
+from fecam_cli.settings import COLUMNS, Settings
 from fecam_cli.store.config import read_config
 
 _PATHS = ("features", "data_dir", "checkpoint", "shot_lists")
@@ -26,7 +28,6 @@ _LEADERS = {
     "checkpoint": ("network",),
 }
 _NO_COLUMNS = "the images are not read from a table: leave that out"
-_NO_EFFECT_ON_OUTPUT = ("data_dir", "skip_broken")
 
 
 class Recorded(Protocol):
@@ -63,12 +64,16 @@ def expanded(settings: Settings) -> Settings:
         named = name in _PATHS or path.is_file() or (name == "dataset" and _is_folder(value, path))
         if named and value not in _NEVER_PATHS:
             changes[name] = str(path.resolve())
+    if settings.backbone:
+        changes.setdefault("backbone", absolute_backbone(settings.backbone))
     return replace(settings, **changes)
 
 
 def relocated(run: Run, values: Mapping[str, Any], *more: str) -> dict[str, Any]:
     """Recorded settings, with the paths of inputs that have moved with the run."""
     paths = {"checkpoint", "shot_lists", *_NAMES_OR_PATHS, *more}
+    if values.get("backbone"):
+        values = {**values, "backbone": absolute_backbone(values["backbone"], run.root)}
     return {
         name: str(run.locate(Path(value))) if name in paths and Path(value).is_absolute() else value
         for name, value in values.items()
@@ -90,6 +95,12 @@ class Request:
         if written.adapt and self.flags.adapt is False:  # those lines were meant for adapters
             written = written.without("training")
         return expanded(self.flags.over(written))
+
+    @property
+    def places(self) -> Places:
+        named = self.settings.checkpoint
+        typed = bool(self.flags.checkpoint) and not self.in_pipeline
+        return Places(self.run.root, Path(named) if named else None, typed)
 
     @property
     def redo(self) -> bool:
@@ -143,15 +154,3 @@ class Request:
         if typed := [name for name in names if name in flags and (zeros or flags[name])]:
             ignored = self.flags.only(*typed).as_flags()
             raise UsageError(f"{ignored} would have no effect, as {reason}")
-
-
-def differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """Each wanted setting that the record disagrees with, in words."""
-    recorded = {**NEUTRAL, **recorded}
-    return [
-        f"{flag(name)} was {show(recorded.get(name))}, now {show(value)}"
-        for name, value in wanted.items()
-        if value != recorded.get(name)
-        and name not in _NO_EFFECT_ON_OUTPUT
-        and (value or name in recorded)
-    ]

@@ -75,6 +75,14 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def locate(run_dir: Path, path: Path) -> Path:
+    """Return where a file is now, if it is gone from `path` because it has moved with its run."""
+    if os.path.exists(path) or not path.is_absolute():  # noqa: PTH110 (Path's own may raise)
+        return path
+    tails = (Path(*path.parts[start:]) for start in range(1, len(path.parts)))
+    return next(filter(os.path.exists, (run_dir.resolve() / tail for tail in tails)), path)
+
+
 def clear_leftovers(folder: Path, name: str = "*") -> None:
     """Remove the temporary files that killed writers left."""
     for leftover in folder.glob(_TEMPORARY.format(name, "*")):

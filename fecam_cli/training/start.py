@@ -106,12 +106,11 @@ def starting_point(
     has_tag = "." in architectures.resolve_alias(name) or name == GOOGLE_VIT
     pretrained = settings.adapt or has_tag if settings.pretrained is None else settings.pretrained
     if pretrained or choice.file:
-        module, base, _ = (
-            load_pretrained(begun.base, output)
-            if begun and begun.base
-            else load_backbone(replace(choice, name=name or None), settings)
-        )
-        base = begun.base if begun and begun.base else base
+        if begun and begun.base:
+            module, base = load_pretrained(begun.base, output).module, begun.base
+        else:
+            loaded = load_backbone(replace(choice, name=name or None), settings)
+            module, base = loaded.module, loaded.network
         if settings.stem not in (None, stem := base.stem or "standard"):
             raise UsageError(f"pretrained weights do not fit --stem {settings.stem}: leave it out")
         shown = min(max(EPOCHS * len(images), FEWEST_SHOWN), MOST_SHOWN)

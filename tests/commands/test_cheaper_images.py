@@ -30,7 +30,7 @@ def test_int8_is_near_float32_and_the_same_in_any_batch(fecam, photos, tiny, gra
     rough = stored(*FEATURES)
     assert 0.98 < np.vecdot(unit(exact), unit(rough)).min() <= 1.001
     assert not np.allclose(exact, rough, atol=1e-5)
-    assert "Making the graph" not in fecam("extract --force --batch-size 5").err
+    assert "Preparing the network" not in fecam("extract --force --batch-size 5").err
     assert_array_equal(stored(*FEATURES), rough)
     assert "--int8" in fecam("run --json").json["commands"][0]
     fecam("extract --force --no-int8")

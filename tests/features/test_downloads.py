@@ -3,13 +3,14 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from fecam_cli.features import architectures
-from fecam_cli.features.backbones import load_backbone
+from fecam_cli.features.backbones import load_backbone, paper_vit
 from fecam_cli.features.backbones.hub import DownloadError
 from fecam_cli.features.choice import Choice
 from fecam_cli.records import GOOGLE_VIT, PAPER_VIT
@@ -37,7 +38,12 @@ def without_the_papers_weights(monkeypatch):
     monkeypatch.setattr(architectures, "build", refuse)
 
 
-def test_the_stand_in_is_named_everywhere_and_gives_the_reference_features(
+def load_stand_in(choice, settings):
+    backbone = paper_vit._load_googles(choice, settings)
+    return backbone._replace(network=replace(backbone.network, stands_in_for=PAPER_VIT))
+
+
+def test_a_stored_run_on_googles_weights_goes_on_and_gives_the_reference_features(
     fecam, tmp_path, shared, without_the_papers_weights, monkeypatch
 ):
     require(GOOGLE_VIT)
@@ -45,8 +51,11 @@ def test_the_stand_in_is_named_everywhere_and_gives_the_reference_features(
     tool = [sys.executable, shared / "tools/cifar100.py"]
     for form, path in (("folders", "cifar"), ("features", "reference.npz")):
         subprocess.run([*tool, form, path, "--classes=2", "--train=2", "--test=1"], check=True)
-    outcome = fecam("run --dataset cifar --backbone vit_b16_in21k --report")
-    assert f"warning: the paper's weights, {PAPER_VIT}, cannot be downloaded" in outcome.err
+    with monkeypatch.context() as earlier_release:  # which took these weights under that name
+        earlier_release.setattr(paper_vit, "load", load_stand_in)
+        fecam("extract --dataset cifar --backbone vit_b16_in21k")
+    fecam("extract --backbone vit_b16_in21k --force")
+    fecam("run --report")
     assert GOOGLE_VIT in fecam("status").out
     assert GOOGLE_VIT in (tmp_path / "fecam-run/report.html").read_text()
     assert "is current" in fecam("extract --backbone vit_b16_in21k").err

@@ -4,7 +4,7 @@ import pytest
 import timm
 from safetensors.torch import load_file
 
-from fecam_cli.features.backbones import hub, load_backbone, paper_vit, timm_models
+from fecam_cli.features.backbones import hub, load_backbone, timm_models
 from fecam_cli.features.choice import Choice
 from fecam_cli.records import PAPER_VIT, PAPER_VIT_ALIAS
 from fecam_cli.settings import Settings
@@ -21,18 +21,14 @@ def failing(monkeypatch):
     create, errors = timm.create_model, []
 
     def download(name, pretrained=False, **options):
-        if pretrained and "pretrained_cfg_overlay" in options:
+        if pretrained and "file" in options["pretrained_cfg_overlay"]:
             return create(name, pretrained=True, **options)
         if pretrained and errors:
             raise errors.pop(0)
         return create("test_resnet", num_classes=0)
 
-    def no_stand_in(*_, **__):
-        raise FileNotFoundError
-
     monkeypatch.setattr(timm, "create_model", download)
-    monkeypatch.setattr(timm_models, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(paper_vit, "hf_hub_download", no_stand_in)
+    monkeypatch.setattr(timm_models, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(hub, "PAUSES", (0, 0))
     monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", False)
     return errors
@@ -40,14 +36,14 @@ def failing(monkeypatch):
 
 def test_cached_weights_need_no_request(failing, monkeypatch, tiny_weights):
     failing += [ProxyError("no route")] * 9
-    monkeypatch.setattr(timm_models, "try_to_load_from_cache", lambda *_: str(tiny_weights))
+    monkeypatch.setattr(timm_models, "try_to_load_from_cache", lambda *_, **__: str(tiny_weights))
     module = load_backbone(Choice("test_resnet"), Settings()).module
     assert module.bn1.weight.equal(load_file(tiny_weights)["bn1.weight"])
     assert len(failing) == 9
 
 
 @pytest.mark.parametrize("error", [HubAnswerError(503), HubAnswerError(429), ProxyError("reset")])
-def test_one_failed_request_does_not_bring_the_stand_in(failing, error):
+def test_one_failed_request_is_tried_again(failing, error):
     failing.append(error)
     network = load_backbone(Choice(PAPER_VIT_ALIAS), Settings()).network
     assert (network.name, network.stands_in_for) == (PAPER_VIT, None)
@@ -57,4 +53,4 @@ def test_one_failed_request_does_not_bring_the_stand_in(failing, error):
 def test_a_fault_that_lasts_is_reported(fecam, photos, failing, error):
     failing += [error] * 3
     message = fecam(f"extract --dataset photos --backbone {PAPER_VIT_ALIAS}", status=1).err
-    assert f"cannot get the weights of {PAPER_VIT} ({error}). Try again later" in message
+    assert f"cannot get the weights of {PAPER_VIT} ({error}): try again later" in message

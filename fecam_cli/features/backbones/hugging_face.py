@@ -1,21 +1,24 @@
 """Hugging Face vision models, named `hf:NAME`, through transformers."""
 
 import inspect
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from torch import Tensor, nn
 
 from fecam_cli.data.images import prepare
-from fecam_cli.errors import FecamError, MissingExtraError, first_line
+from fecam_cli.errors import FecamError, MissingExtraError, UsageError, first_line
 from fecam_cli.features import architectures
 from fecam_cli.features.backbones.base import Backbone, refuse_local_weights
-from fecam_cli.features.backbones.hub import DownloadError, from_hub
+from fecam_cli.features.backbones.hub import from_hub, revision_of
 from fecam_cli.features.choice import Choice
-from fecam_cli.records import Preprocessing
+from fecam_cli.features.local_files import digest_files
+from fecam_cli.records import HUGGING_FACE, Preprocessing
 from fecam_cli.settings import Settings
 
 _BICUBIC = 3  # Pillow's number for it
@@ -127,7 +130,8 @@ def _check(
     module.mean = getattr(first, "pooler_output", None) is None and not has_token
 
 
-def _from_transformers(name: str, cached: bool) -> tuple[Pooled, Any]:
+def _from_transformers(name: str, revision: str | None, cached: bool) -> tuple[Pooled, Any]:
+    """Load a model and its image processor from a folder, the hub, or the hub's cache alone."""
     try:
         import transformers
     except ImportError:
@@ -135,6 +139,8 @@ def _from_transformers(name: str, cached: bool) -> tuple[Pooled, Any]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     options: Any = {"trust_remote_code": False, "local_files_only": cached}
+    if revision:
+        options["revision"] = revision
     processor = transformers.AutoImageProcessor.from_pretrained(name, **options)
     model, report = transformers.AutoModel.from_pretrained(
         name, dtype=torch.float32, output_loading_info=True, **options
@@ -148,25 +154,48 @@ def _from_transformers(name: str, cached: bool) -> tuple[Pooled, Any]:
 
 
 def matches(name: str) -> bool:
-    return name.startswith("hf:")
+    return name.startswith(HUGGING_FACE)
+
+
+def _from_folder(folder: Path) -> tuple[Pooled, Any]:
+    """Load a model and its image processor from a folder, without asking the hub."""
+    if not folder.is_dir():
+        raise UsageError(f"there is no folder {folder}", "check the path after hf:")
+    try:
+        return _from_transformers(str(folder), None, cached=True)
+    except (FecamError, MemoryError):
+        raise
+    except Exception as error:  # each file format has errors of its own
+        raise FecamError(
+            f"cannot load {HUGGING_FACE}{folder} ({first_line(error)})",
+            "save both the model and its image processor there, with save_pretrained",
+        ) from error
 
 
 def load(choice: Choice, settings: Settings) -> Backbone:
-    name = str(choice.name)
+    """Load `hf:NAME` from the hub, or `hf:FOLDER`."""
     refuse_local_weights(choice.file)
-    try:
-        module, processor = from_hub(name, lambda cached: _from_transformers(name[3:], cached))
-    except DownloadError as error:
-        if not Path(name[3:]).is_dir():
-            raise
-        raise FecamError(
-            f"cannot load {name} ({error.reason}): save both the model and its image processor "
-            "there, with save_pretrained"
-        ) from error
+    name, folder = str(choice.name), choice.folder
+    config_file: object
+    if folder:
+        name = f"{HUGGING_FACE}{folder}"
+        module, processor = _from_folder(folder)
+        config_file, revision = folder / "config.json", None
+    else:
+        repository, pinned = name.removeprefix(HUGGING_FACE), choice.revision_of(name)
+        module, processor = from_hub(name, partial(_from_transformers, repository, pinned), pinned)
+        config_file = try_to_load_from_cache(repository, "config.json", revision=pinned)
+        revision = revision_of(config_file)
     own = _preprocessing(processor.to_dict())
     if choice.recorded:  # a run goes on with the network that it was made with
         module.mean = choice.recorded.pooling == "mean"
     else:
         _check(name, module, own, processor, settings)
-    how = architectures.adjusted(architectures.keeping_small_images_whole(own), settings)
-    return Backbone.of(name, module, how, pooling="mean" if module.mean else None)
+    return Backbone.of(
+        name,
+        module,
+        architectures.adjusted(architectures.keeping_small_images_whole(own), settings),
+        architecture=f"{HUGGING_FACE}{digest_files([Path(str(config_file))])}",
+        pooling="mean" if module.mean else None,
+        revision=revision,
+    )

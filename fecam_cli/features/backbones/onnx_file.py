@@ -13,7 +13,7 @@ from fecam_cli.features import architectures
 from fecam_cli.features.backbones.base import Backbone
 from fecam_cli.features.choice import Choice
 from fecam_cli.features.runtime import open_session
-from fecam_cli.records import ONNX, Preprocessing
+from fecam_cli.records import ONNX, Network, Preprocessing, digest
 from fecam_cli.settings import Settings, pixel_norm
 
 log = logging.getLogger(__name__)
@@ -131,5 +131,12 @@ def load(choice: Choice, settings: Settings) -> Backbone:
     how = architectures.adjusted(architectures.keeping_small_images_whole(own), settings)
     if not choice.recorded:
         _say_what_is_assumed(session, how, norm, file)
-    backbone = Backbone.of(ONNX, session, how, file=str(file), key=settings.checkpoint_key)
-    return backbone._replace(needs=Settings(device="cpu", amp=False))
+    network = Network(
+        name=ONNX,
+        file=str(file),
+        weights=str(choice.weights),
+        tensors=digest(choice.files, session.output),
+        preprocessing=how,
+        key=settings.checkpoint_key,
+    )
+    return Backbone(session, network, needs=Settings(device="cpu", amp=False))

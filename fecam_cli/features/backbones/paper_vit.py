@@ -1,4 +1,4 @@
-"""The paper's ViT-B/16 under its alias, and Google's original weights, which stand in for it."""
+"""The paper's ViT-B/16 under its alias, and Google's original weights for it."""
 
 import logging
 from dataclasses import replace
@@ -13,7 +13,7 @@ from torch import Tensor
 from fecam_cli.features import architectures
 from fecam_cli.features.backbones import timm_models
 from fecam_cli.features.backbones.base import Backbone, refuse_local_weights
-from fecam_cli.features.backbones.hub import DownloadError, from_hub
+from fecam_cli.features.backbones.hub import DownloadError, from_hub, revision_of
 from fecam_cli.features.checkpoints import load_state
 from fecam_cli.features.choice import Choice
 from fecam_cli.records import GOOGLE_VIT, PAPER_VIT, PAPER_VIT_ALIAS, Preprocessing
@@ -31,7 +31,7 @@ _VIT_LAYERS = {
 
 
 def _state_for_timm(file: str, module: Any) -> dict[str, Tensor]:
-    """A transformers ViT's weights, under the names of timm's `module`."""
+    """Return a transformers ViT's weights under the names of timm's `module`."""
     theirs = load_file(file)
     positions = theirs["embeddings.position_embeddings"]
     state = {
@@ -54,37 +54,47 @@ def matches(name: str) -> bool:
     return name in (PAPER_VIT_ALIAS, GOOGLE_VIT)
 
 
-def _googles(settings: Settings, download: bool = True) -> Backbone:
+def _load_googles(choice: Choice, settings: Settings) -> Backbone:
+    """Load Google's original weights into timm's ViT, which needs no transformers."""
+    pinned = choice.revision_of(GOOGLE_VIT)
+
     def fetch(cached: bool) -> str:
-        return hf_hub_download(GOOGLE_VIT, "model.safetensors", local_files_only=cached)
+        return hf_hub_download(
+            GOOGLE_VIT, "model.safetensors", revision=pinned, local_files_only=cached
+        )
 
     half = (0.5, 0.5, 0.5)
     own = Preprocessing(size=224, resize=224, squash=True, mean=half, std=half)
-    how, file = architectures.adjusted(own, settings), from_hub(GOOGLE_VIT, fetch, download)
-    module = architectures.build(GOOGLE_VIT, how.size)
+    preprocessing = architectures.adjusted(own, settings)
+    file = from_hub(GOOGLE_VIT, fetch, pinned)
+    module = architectures.build(GOOGLE_VIT, preprocessing.size)
     load_state(module, _state_for_timm(file, module), GOOGLE_VIT, PAPER_VIT)
-    return Backbone.of(GOOGLE_VIT, module, how)
+    return Backbone.of(GOOGLE_VIT, module, preprocessing, revision=revision_of(file))
 
 
 def load(choice: Choice, settings: Settings) -> Backbone:
+    """Load the paper's weights, or Google's if they are named or the run is on them already."""
     if choice.name == GOOGLE_VIT:
         refuse_local_weights(choice.file)
-        return _googles(settings)
-    try:  # the alias is the only name that is ever given other weights than it names
+        return _load_googles(choice, settings)
+    earlier = choice.earlier
+    if earlier and earlier.stands_in_for and not choice.file:
+        log.warning(
+            "this run was made on %s, and goes on with it. For the paper's weights, give "
+            "--backbone %s",
+            GOOGLE_VIT,
+            PAPER_VIT,
+        )
+        backbone = _load_googles(choice, settings)
+        return backbone._replace(network=replace(backbone.network, stands_in_for=PAPER_VIT))
+    try:
         return timm_models.load(replace(choice, name=PAPER_VIT), settings)
     except DownloadError as error:
-        # A fault that may pass must not decide a run's weights. A node with no network, though,
-        # has only what `fetch` could get.
-        if not (error.is_refusal or error.is_unreachable):
-            raise
-        try:
-            stand_in = _googles(settings, download=error.is_refusal)
-        except DownloadError:
-            raise error from None
-    log.warning(
-        "the paper's weights, %s, cannot be downloaded. Using %s in their place, "
-        "so results are not comparable with the paper's",
-        PAPER_VIT,
-        GOOGLE_VIT,
-    )
-    return stand_in._replace(network=replace(stand_in.network, stands_in_for=PAPER_VIT))
+        if not (error.is_transient or error.revision):
+            error.remedy = (
+                f"choose another network, such as the similar --backbone {GOOGLE_VIT}, whose "
+                "results are not the paper's. Or give a copy of these weights with --checkpoint, "
+                f"or run `fecam fetch --backbone {PAPER_VIT_ALIAS}` on a machine that reaches "
+                "them and has the same HF_HOME"
+            )
+        raise

@@ -1,6 +1,8 @@
 """timm's architectures, with their own weights or those in a local file."""
 
 import logging
+import re
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
@@ -10,7 +12,7 @@ from torch import Tensor, nn
 from fecam_cli.errors import UsageError
 from fecam_cli.features import architectures, checkpoints
 from fecam_cli.features.backbones.base import Backbone
-from fecam_cli.features.backbones.hub import from_hub
+from fecam_cli.features.backbones.hub import from_hub, revision_of
 from fecam_cli.features.choice import Choice
 from fecam_cli.records import STEM_POOLS, Preprocessing
 from fecam_cli.settings import Settings
@@ -18,52 +20,84 @@ from fecam_cli.settings import Settings
 log = logging.getLogger(__name__)
 
 SMALL_STEM_SIZE = 32  # the default input of a ResNet with a 3x3 stem: CIFAR's
+# The files that timm prefers to the pickles of these names.
+_SAFETENSORS_OF = {
+    "pytorch_model.bin": "model.safetensors",
+    "open_clip_pytorch_model.bin": "open_clip_model.safetensors",
+}
 
 
-def _with_own_weights(name: str, size: int, cached: bool) -> nn.Module:
-    if not cached:
-        return architectures.build(name, size, pretrained=True)
+def _cached_weights(name: str, revision: str | None) -> str | None:
+    """Return the file in the hub's cache that timm would load for this name, if it is there."""
     config = architectures.timm_config(name)
-    names = ("model.safetensors", "open_clip_model.safetensors", "pytorch_model.bin")
-    files = (try_to_load_from_cache(config.hf_hub_id, each) for each in names)
-    overlay = {"file": next(file for file in files if isinstance(file, str)), "custom_load": False}
+    if not config.hf_hub_id:
+        return None
+    named = config.hf_hub_filename or "pytorch_model.bin"
+    # A repository may hold the weights of several networks, so no other file will do.
+    for filename in (_SAFETENSORS_OF.get(named, re.sub(r"\.bin$", ".safetensors", named)), named):
+        file = try_to_load_from_cache(config.hf_hub_id, filename, revision=revision)
+        if isinstance(file, str):
+            return file
+    return None
+
+
+def _with_own_weights(name: str, size: int, revision: str | None, cached: bool) -> nn.Module:
+    """Build a network with its weights from the hub, or from the hub's cache alone."""
+    overlay: dict[str, object] = {}
+    if cached:
+        file = _cached_weights(name, revision)
+        if file is None:
+            raise FileNotFoundError(f"{name} is not in the cache")
+        overlay = {"file": file, "custom_load": False}
+    elif revision:
+        config = architectures.timm_config(name)
+        # timm resets `custom_load` when it is given a repository.
+        overlay = {"hf_hub_id": f"{config.hf_hub_id}@{revision}", "custom_load": config.custom_load}
     return architectures.build(name, size, pretrained=True, pretrained_cfg_overlay=overlay)
 
 
 def _from_file(
     name: str, file: Path, own: Preprocessing, choice: Choice, settings: Settings
 ) -> Backbone:
-    how, stem, key = architectures.adjusted(own, settings), None, settings.checkpoint_key
-    module = architectures.build(name, how.size)
-    state = checkpoints.find_network(whole := checkpoints.read_state(file), module, key, file)
-    first = state.get("conv1.weight")
-    if isinstance(module, ResNet) and first is not None and first.shape[1:] == (3, 3, 3):
-        how = architectures.adjusted(own, settings.over(Settings(img_size=SMALL_STEM_SIZE)))
+    """Load a timm architecture from a user's checkpoint. `own` is its default preprocessing."""
+    preprocessing, stem = architectures.adjusted(own, settings), None
+    module = architectures.build(name, preprocessing.size)
+    whole_file = checkpoints.read_state(file)
+    state = checkpoints.find_network(whole_file, module, settings.checkpoint_key, file)
+    first_filter = state.get("conv1.weight")
+    has_small_stem = first_filter is not None and first_filter.shape[1:] == (3, 3, 3)
+    if isinstance(module, ResNet) and has_small_stem:
+        small = settings.over(Settings(img_size=SMALL_STEM_SIZE))
+        preprocessing = architectures.adjusted(own, small)
         asked = (stem for stem, pool in STEM_POOLS.items() if pool == settings.stem_pool)
-        stem = next(asked, architectures.paper_stem(how.size))
-        module = architectures.build(name, how.size, stem)
+        stem = next(asked, architectures.paper_stem(preprocessing.size))
+        module = architectures.build(name, preprocessing.size, stem)
         if not (choice.recorded or (settings.stem_pool and settings.img_size)):
             log.info(
                 "%s has a 3x3 stem: taking images of %d pixels, with %s max-pool after it. Set "
                 "--img-size, --stem-pool and --pixel-norm as they were in its training",
                 file,
-                how.size,
+                preprocessing.size,
                 "no" if stem == "small" else "a",
             )
     unused = checkpoints.load_state(module, state, file, name)
     if not choice.recorded:  # a run goes on with the network that it was made with
-        checkpoints.check_nothing_is_dropped(
-            unused + checkpoints.adapters(whole, module), file, name
+        unused += checkpoints.adapters(whole_file, module)
+        checkpoints.check_nothing_is_dropped(unused, file, name)
+        _warn_if_resized(state, module, file, preprocessing.size)
+    key = settings.checkpoint_key
+    return Backbone.of(name, module, preprocessing, file=str(file), key=key, stem=stem)
+
+
+def _warn_if_resized(state: checkpoints.State, module: nn.Module, file: Path, size: int) -> None:
+    saved, loaded = state.get("pos_embed"), getattr(module, "pos_embed", None)
+    if saved is not None and isinstance(loaded, Tensor) and saved.shape != loaded.shape:
+        log.warning(
+            "%s was trained on images of another size, and is resized for %d pixels: "
+            "--img-size sets that",
+            file,
+            size,
         )
-        theirs, ours = state.get("pos_embed"), getattr(module, "pos_embed", None)
-        if theirs is not None and isinstance(ours, Tensor) and theirs.shape != ours.shape:
-            log.warning(
-                "%s was trained on images of another size, and is resized for %d pixels: "
-                "--img-size sets that",
-                file,
-                how.size,
-            )
-    return Backbone.of(name, module, how, file=str(file), key=key, stem=stem)
 
 
 def matches(name: str) -> bool:
@@ -71,15 +105,17 @@ def matches(name: str) -> bool:
 
 
 def load(choice: Choice, settings: Settings) -> Backbone:
+    """Load a timm network, with local weights or its own."""
     name = architectures.exact_name(str(choice.name))
     own = architectures.keeping_small_images_whole(architectures.timm_preprocessing(name, settings))
     if choice.file:
         return _from_file(name, choice.file, own, choice, settings)
     if not architectures.timm_config(name).has_weights:
         raise UsageError(
-            f"timm has no weights for {name}: give some with --checkpoint, "
-            f"or make them with `fecam train-base --backbone {name}`"
+            f"timm has no weights for {name}",
+            f"give some with --checkpoint, or make them with `fecam train-base --backbone {name}`",
         )
-    how = architectures.adjusted(own, settings)
-    module = from_hub(name, lambda cached: _with_own_weights(name, how.size, cached))
-    return Backbone.of(name, module, how)
+    preprocessing, pinned = architectures.adjusted(own, settings), choice.revision_of(name)
+    module = from_hub(name, partial(_with_own_weights, name, preprocessing.size, pinned), pinned)
+    revision = pinned or revision_of(_cached_weights(name, None))
+    return Backbone.of(name, module, preprocessing, revision=revision)

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from fecam_cli.errors import FecamError
 from fecam_cli.features import adapters, architectures, backbones
-from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.backbones.base import Backbone, digest_module
 from fecam_cli.features.checkpoints import load_state
-from fecam_cli.features.choice import Choice
-from fecam_cli.records import TRAINED, Network
+from fecam_cli.features.choice import Choice, find_base
+from fecam_cli.records import TRAINED, Network, digest
 from fecam_cli.settings import Settings
 from fecam_cli.store.checkpoint import Tensors, read_checkpoint
 
@@ -20,49 +20,30 @@ def matches(name: str) -> bool:
     return name == TRAINED
 
 
-def _below(prefix: str, tensors: Tensors) -> dict[str, Tensor]:
-    named = (
-        (key.removeprefix(prefix), value)
-        for key, value in tensors.items()
-        if key.startswith(prefix)
-    )
-    return {key: torch.tensor(value) for key, value in named}
+def _tensors_under(prefix: str, tensors: Tensors) -> dict[str, Tensor]:
+    """Return the tensors whose names start with `prefix`, by the rest of their names."""
+    return {
+        name.removeprefix(prefix): torch.tensor(value)
+        for name, value in tensors.items()
+        if name.startswith(prefix)
+    }
 
 
 def updates_in(tensors: Tensors) -> dict[str, Tensor]:
-    """A checkpoint's adapters, as `adapters.merge` takes them."""
-    return _below("backbone.adapters.", tensors)
+    """Return a checkpoint's adapters, as `adapters.merge` takes them."""
+    return _tensors_under("backbone.adapters.", tensors)
 
 
 def load_pretrained(base: Network, checkpoint: Path, size: int | None = None) -> Backbone:
-    """The network that a training started from. Local weights may have moved to the checkpoint."""
-    choice = Choice(base.name, recorded=base)
-    if base.file:
-        places = (Path(base.file), checkpoint.with_name(Path(base.file).name))
-        choices = (replace(choice, file=place) for place in places)
-        if not (found := next((c for c in choices if c.weights == base.weights), None)):
-            raise FecamError(
-                f"{checkpoint} needs the weights that were at {base.file}: "
-                "put that file back, or beside it"
-            )
-        choice = found
+    """Load the network that a checkpoint's training started from, for images of side `size`."""
     settings = Settings(img_size=size).over(Settings(**base.settings))
-    backbone = backbones.load_backbone(choice, settings)
-    # A table of positions is resized for the images, which changes the digest.
-    if settings.img_size == base.preprocessing.size and backbone.network.weights != base.weights:
-        raise _other_weights(base, checkpoint)
-    return backbone
-
-
-def _other_weights(base: Network, checkpoint: Path) -> FecamError:
-    return FecamError(
-        f"the weights of {base.name} have changed since {checkpoint} was made from them: "
-        "restore the old ones, or start a new run"
-    )
+    return backbones.load_backbone(find_base(base, checkpoint), settings)
 
 
 def load(choice: Choice, settings: Settings) -> Backbone:
-    header, tensors = read_checkpoint(file := Path(str(choice.file)))
+    """Load a checkpoint of `train-base`, and merge it into its base if it holds adapters."""
+    file = Path(str(choice.file))
+    header, tensors = read_checkpoint(file)
     settings = settings.over(Settings(draft=bool(header.preprocessing.draft)))
     network = Network(
         name=TRAINED,
@@ -72,15 +53,29 @@ def load(choice: Choice, settings: Settings) -> Backbone:
         trained_on=header.trained_on,
         training=header.settings,
     )
-    if base := header.adapts:
-        module = load_pretrained(base, file, network.preprocessing.size).module
-        if not adapters.merge(module, updates_in(tensors)):
-            raise _other_weights(base, file)
-        network = replace(network, adapted=not header.left_frozen)
+    if header.adapts:
+        frozen = load_pretrained(header.adapts, file, network.preprocessing.size)
+        module, updates = frozen.module, updates_in(tensors)
+        if not adapters.merge(module, updates):
+            raise FecamError(
+                f"the weights of {header.adapts.name} have changed since {file} was made from them",
+                "restore the old ones, or start a new run",
+            )
+        # The merged weights are not hashed, as each CPU rounds their products in its own way.
+        before = frozen.network.tensors
+        network = replace(
+            network,
+            architecture=frozen.network.architecture,
+            tensors=digest(before, header.weights) if updates else before,
+            adapted=not header.left_frozen,
+        )
     else:
-        name, stem = header.architecture or header.settings["backbone"], header.settings["stem"]
-        module = architectures.build(name, header.preprocessing.size, stem)
-        load_state(module, _below("backbone.", tensors), file, name)
-    if base := header.base:
+        name = header.architecture or header.settings["backbone"]
+        module = architectures.build(name, header.preprocessing.size, header.settings["stem"])
+        load_state(module, _tensors_under("backbone.", tensors), file, name)
+        _, loaded_tensors = digest_module(module)
+        network = replace(network, architecture=name, tensors=loaded_tensors)
+    base = header.base
+    if base:
         network = replace(network, key=base.key, stem=base.stem, stands_in_for=base.stands_in_for)
     return Backbone(module, network)

@@ -12,12 +12,11 @@ from fecam_cli.data import leaks
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
 from fecam_cli.features.choice import Choice, choose_backbone
+from fecam_cli.features.loading import network_differences
 from fecam_cli.records import TRAINED
-from fecam_cli.run.networks import network_differences
-from fecam_cli.run.request import differences
 from fecam_cli.run.stages import Verdict
 from fecam_cli.run.stages.images import ImageStage
-from fecam_cli.settings import COLUMNS, Settings
+from fecam_cli.settings import COLUMNS, Settings, differences
 from fecam_cli.store.checkpoint import CheckpointHeader
 from fecam_cli.store.features import FeaturesHeader, FeatureStore, salvage_header
 from fecam_cli.store.files import DamagedFileError
@@ -132,7 +131,7 @@ class Extract(ImageStage):
         if network and network.trained_on and not (file.exists() or self.held.training):
             theirs = Path(str(network.file))  # such as that of the run whose store this is
             file = theirs if theirs.exists() or self.held.is_shared else file
-        return choose_backbone(self.given, file)
+        return choose_backbone(self.given, file).following(network or None)
 
     @cached_property
     def settings(self) -> Settings:
@@ -162,7 +161,7 @@ class Extract(ImageStage):
 
     def _has_new_weights(self, header: FeaturesHeader) -> bool:
         network = header.source.network
-        return network is not None and self.choice.weights not in (None, network.weights)
+        return network is not None and self.choice.has_other_weights(network)
 
     def _is_retrained(self, header: FeaturesHeader) -> bool:
         trained = header.source.network and header.source.network.trained_on
@@ -175,7 +174,7 @@ class Extract(ImageStage):
         backbone = None if self.choice.name == network.name else self.choice.name
         found = network_differences(header.settings, network, asked, backbone)
         if not (found or self.choice.file == self.run.backbone) and self._has_new_weights(header):
-            found.append(f"the weights are now those in {self.choice.file}")
+            found.append(f"the weights are now those in {self.choice.file or self.choice.folder}")
         return found
 
     def changes(self, header: FeaturesHeader) -> list[str]:

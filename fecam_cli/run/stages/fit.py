@@ -8,9 +8,8 @@ from pathlib import Path
 from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.records import Source
 from fecam_cli.run.protocol import ChosenFormula, choose_formula, choose_tasks, named_task_changes
-from fecam_cli.run.request import differences
 from fecam_cli.run.stages import Stage, Verdict
-from fecam_cli.settings import Settings, names_in
+from fecam_cli.settings import Settings, differences, names_in
 from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.stats import StatsHeader
 
@@ -19,7 +18,7 @@ def _source_changes(then: Source, now: Source) -> list[str]:
     """How features differ in kind, if they are not merely newer."""
     a, b = then.network, now.network
     retrained = a and b and a.trained_on and (a.file, a.preprocessing) == (b.file, b.preprocessing)
-    if a and then.dataset == now.dataset and (a.matches(b) or retrained):
+    if a and then.dataset == now.dataset and (a.is_same_as(b) or retrained):
         return []
     if then.describe() == now.describe():
         return ["the features are of other weights, or of images that were prepared in another way"]
@@ -87,7 +86,7 @@ class Fit(Stage):
         old, store = self.held.stats, self.held.store
         if not (old and old.added and store and old.source.network):
             return False
-        same_network = old.source.network.matches(store.header.source.network)
+        same_network = old.source.network.is_same_as(store.header.source.network)
         return same_network and self.chosen.formula.can_use(old.space)
 
     @property

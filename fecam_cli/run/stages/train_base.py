@@ -12,10 +12,10 @@ from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.records import TRAINED, Task, digest
 from fecam_cli.run.protocol import plan_as_typed
-from fecam_cli.run.request import Record, Recorded, differences
+from fecam_cli.run.request import Record, Recorded
 from fecam_cli.run.stages import Verdict
 from fecam_cli.run.stages.images import DEFAULT_DATASET, ImageStage
-from fecam_cli.settings import Settings
+from fecam_cli.settings import Settings, differences
 from fecam_cli.store.checkpoint import CheckpointHeader
 from fecam_cli.store.files import DamagedFileError
 
