@@ -4,11 +4,12 @@ A weight W becomes W + scale·up·down, reshaped. The updates merge into the wei
 network is as fast as the frozen one, and serves wherever that does.
 """
 
-import hashlib
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+
+from fecam_cli.features.backbones.base import hash_tensor
 
 RANK = 16
 # A step of Adam changes `up` and `down` by this many times the learning rate, relative to the
@@ -17,27 +18,26 @@ PACE = 10.0
 
 
 def _adaptable(network: nn.Module) -> dict[str, str]:
-    """The name of each weight that may be adapted, and the key of its update.
+    """Return the key of the update for each weight that may be adapted, by the weight's name.
 
     The key is a digest of the weight's values, as a library may rename its layers between versions.
     """
     layers = (m for m in network.modules() if isinstance(m, nn.Linear | nn.Conv2d))
     weights = {id(layer.weight) for layer in layers}
     return {
-        name: hashlib.sha256(weight.detach().cpu().float().reshape(-1).numpy().data).hexdigest()[
-            :16
-        ]
+        name: hash_tensor(weight).hex()[:16]
         for name, weight in network.named_parameters()
         if id(weight) in weights
     }
 
 
 def _updated(weight: Tensor, scale: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    """Return W + scale·up·down, in the shape of W."""
     return weight + (scale * up @ down).view(weight.shape)
 
 
 class Update(nn.Module):
-    """Starts at zero. Its scale follows the weight's, so one learning rate suits any network."""
+    """The update of one weight, at first zero. It scales with the weight, so one rate suits all."""
 
     scale: Tensor
 
@@ -52,11 +52,12 @@ class Update(nn.Module):
 
 
 class Adapted(nn.Module):
-    """A frozen network with updates to train. `probe` is a batch that the network takes."""
+    """A frozen network with updates to train. `example` is a batch that the network takes."""
 
-    def __init__(self, network: nn.Module, probe: Tensor) -> None:
+    def __init__(self, network: nn.Module, example: Tensor) -> None:
         super().__init__()
-        network.eval().requires_grad_(True)(probe).sum().backward()
+        # Only weights that reach the output get an update, and a backward pass shows which do.
+        network.eval().requires_grad_(True)(example).sum().backward()
         used = {name for name, weight in network.named_parameters() if weight.grad is not None}
         network.zero_grad()
         self.frozen = network.requires_grad_(False)
@@ -75,11 +76,14 @@ class Adapted(nn.Module):
 
 @torch.no_grad()
 def merge(network: nn.Module, updates: Mapping[str, Tensor]) -> bool:
-    """Add updates, named KEY.up and so on, to the weights. Returns whether each found its own."""
-    left = {name.partition(".")[0] for name in updates}
-    for name, key in _adaptable(network).items() if updates else ():
+    """Add updates, named KEY.up and so on, to the weights. Return whether each found its weight."""
+    if not updates:
+        return True
+    unmerged = {name.partition(".")[0] for name in updates}
+    for name, key in _adaptable(network).items():
         if f"{key}.up" in updates:
-            weight, parts = network.get_parameter(name), ("scale", "up", "down")
-            weight.copy_(_updated(weight, *(updates[f"{key}.{part}"] for part in parts)))
-            left.discard(key)
-    return not left
+            weight = network.get_parameter(name)
+            scale, up, down = (updates[f"{key}.{part}"] for part in ("scale", "up", "down"))
+            weight.copy_(_updated(weight, scale, up, down))
+            unmerged.discard(key)
+    return not unmerged

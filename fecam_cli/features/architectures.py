@@ -1,6 +1,7 @@
 """timm architectures without their heads, and the preprocessing that each expects."""
 
 import difflib
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,37 +21,35 @@ MAX_UNPOOLED = 64  # the paper's stem has no max-pool up to this side
 
 
 def resolve_alias(name: str) -> str:
-    """The timm name for our own alias, and for the older names that papers use."""
-    return (
-        PAPER_VIT
-        if name == PAPER_VIT_ALIAS
-        else timm.models.get_deprecated_models().get(name) or name
-    )
+    """Return the timm name for fecam's own alias, or for an older name that papers use."""
+    if name == PAPER_VIT_ALIAS:
+        return PAPER_VIT
+    return timm.models.get_deprecated_models().get(name) or name
 
 
 def paper_stem(size: int) -> str:
+    """Return the stem that the paper gives a ResNet for images of this side."""
     return "small" if size <= MAX_UNPOOLED else "small-pool"
 
 
 def timm_config(name: str) -> Any:
-    """The configuration of a timm name, which may end in a weights tag."""
+    """Return timm's configuration for a name, which may end in a weights tag."""
     name = resolve_alias(name)
-    try:
-        if config := timm.models.get_pretrained_cfg(name):
+    with suppress(RuntimeError):  # a known architecture with an unknown tag
+        config = timm.models.get_pretrained_cfg(name)
+        if config:
             return config
-    except RuntimeError:  # a known architecture with an unknown tag
-        pass
     known = [PAPER_VIT_ALIAS, *timm.list_models(), *timm.list_pretrained()]
     close = difflib.get_close_matches(name, known, n=3)
+    opening = f"did you mean {some(close)}? Give" if close else "give"
     raise UsageError(
-        f"there is no backbone called '{name}': "
-        + (f"did you mean {some(close)}? Give" if close else "give")
-        + " a timm name, vit_b16_in21k, hf:NAME or a weights file"
+        f"there is no backbone called '{name}'",
+        f"{opening} a timm name, vit_b16_in21k, hf:NAME or a weights file",
     )
 
 
 def exact_name(name: str) -> str:
-    """The name with the weights tag that timm would choose for it."""
+    """Return the name with the weights tag that timm would choose for it."""
     config = timm_config(name)
     return f"{config.architecture}.{config.tag}" if config.tag else config.architecture
 
@@ -58,15 +57,16 @@ def exact_name(name: str) -> str:
 def build(
     name: str, size: int, stem: str = "standard", pretrained: bool = False, **options: Any
 ) -> nn.Module:
-    """A network from images of side `size` to pooled features."""
+    """Build a timm network from images of side `size` to pooled features, with no head."""
     if name == GOOGLE_VIT:
         name, options["norm_layer"] = PAPER_VIT, partial(nn.LayerNorm, eps=1e-12)
-    config = timm_config(name := resolve_alias(name))
+    name = resolve_alias(name)
+    config = timm_config(name)
     if config.fixed_input_size and (size, size) != tuple(config.input_size[1:]):
         options["img_size"] = size
     if stem != "standard":
         options["zero_init_last"] = False  # as in the paper's ResNet
-    unfit = UsageError(f"--stem {stem} is for plain ResNets, not {name}: use --stem standard")
+    unfit = UsageError(f"--stem {stem} is for plain ResNets, not {name}", "use --stem standard")
     try:
         model = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
     except TypeError as error:
@@ -84,7 +84,7 @@ def build(
 
 def _wrong_size(name: str, size: int, error: Exception) -> FecamError:
     return FecamError(
-        f"{name} cannot take images of {size} pixels ({first_line(error)}): change --img-size"
+        f"{name} cannot take images of {size} pixels ({first_line(error)})", "change --img-size"
     )
 
 
@@ -109,12 +109,14 @@ def measure_feature_dim(model: nn.Module, name: str, size: int) -> int:
 
 
 def timm_preprocessing(name: str, settings: Settings) -> Preprocessing:
+    """Return the preprocessing that timm gives for a network."""
     config = timm_config(name)
     height, size = config.input_size[1:]
     if height != size and not settings.img_size:
         raise UsageError(
             f"{name} is made for images of {height} x {size} pixels, and fecam gives a network "
-            "squares: choose another backbone, or a side with --img-size"
+            "squares",
+            "choose another backbone, or a side with --img-size",
         )
     return Preprocessing(
         size=size,
@@ -128,7 +130,7 @@ def timm_preprocessing(name: str, settings: Settings) -> Preprocessing:
 
 
 def adjusted(own: Preprocessing, settings: Settings) -> Preprocessing:
-    """A backbone's own preprocessing, with the user's changes."""
+    """Return a backbone's `own` preprocessing with the changes that the settings ask for."""
     size = settings.img_size or own.size
     chosen = replace(
         own,
@@ -136,7 +138,7 @@ def adjusted(own: Preprocessing, settings: Settings) -> Preprocessing:
         resize=round(own.resize * size / own.size),
         interpolation=settings.interpolation or own.interpolation,
         levels=settings.levels or own.levels,
-        draft=settings.draft is not False or None,
+        draft=None if settings.draft is False else True,
     )
     if settings.pixel_norm:
         mean, std = pixel_norm(settings.pixel_norm)
@@ -145,14 +147,15 @@ def adjusted(own: Preprocessing, settings: Settings) -> Preprocessing:
         side, squash, _ = settings.resize.partition("x")
         if int(side) < size:
             raise UsageError(
-                f"--resize {settings.resize} is smaller than the network's input of {size}: "
-                "raise it, or lower --img-size"
+                f"--resize {settings.resize} is smaller than the network's input of {size}",
+                "raise it, or lower --img-size",
             )
         chosen = replace(chosen, resize=int(side), squash=bool(squash), whole_up_to=0, pad=None)
     return chosen
 
 
 def keeping_small_images_whole(own: Preprocessing) -> Preprocessing:
+    """Return a preprocessing that resizes small squares without cropping them."""
     return replace(own, whole_up_to=SMALL_IMAGE)
 
 

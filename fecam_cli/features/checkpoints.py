@@ -40,27 +40,32 @@ USUAL_KEYS = ("state_dict.", "model.")  # of the network itself, beside copies s
 
 
 def read_state(path: Path) -> State:
+    """Read every tensor in a checkpoint, by its dotted path."""
     return {key: value for key, value in read_values(path).items() if isinstance(value, Tensor)}
 
 
 def _respelled(key: str, layers: Container[str]) -> str:
+    """Return the spelling of a tensor's name that is among `layers`, or else the name as it is."""
+    if key in layers:
+        return key
     spellings = (pattern.sub(ours, key) for pattern, ours in SPELLINGS)
-    return key if key in layers else next((each for each in spellings if each in layers), key)
+    return next((each for each in spellings if each in layers), key)
 
 
 def _needed(module: nn.Module) -> State:
+    """Return the module's tensors that a checkpoint must supply."""
     return {key: t for key, t in module.state_dict().items() if "num_batches" not in key}
 
 
-def _below(state: State, prefix: str, module: nn.Module) -> State:
-    """The tensors under a prefix, by the module's names for them."""
+def _tensors_under(state: State, prefix: str, module: nn.Module) -> State:
+    """Return the tensors under a prefix, by the module's names for them."""
     layers = module.state_dict()
     inner = ((key.removeprefix(prefix), t) for key, t in state.items() if key.startswith(prefix))
     return {_respelled(key, layers): tensor for key, tensor in inner}
 
 
 def _prefixes(state: State, module: nn.Module) -> list[str]:
-    """The prefixes under which the most of the module's layers are named."""
+    """Return the prefixes under which a checkpoint names the most of the module's layers."""
     needed, counts = _needed(module), Counter[str]()
     for key in state:
         starts = [0, *(dot.end() for dot in re.finditer(r"\.", key))]
@@ -71,7 +76,7 @@ def _prefixes(state: State, module: nn.Module) -> list[str]:
 
 
 def find_network(state: State, module: nn.Module, key: str | None, file: Path) -> State:
-    """The tensors of the one network in a checkpoint that fits, or of that under `key`."""
+    """Return the tensors of the one network in a checkpoint that fits, or of that under `key`."""
     prefixes = _prefixes(state, module)
     names = [prefix.rstrip(".") for prefix in prefixes]
     if key:
@@ -80,25 +85,27 @@ def find_network(state: State, module: nn.Module, key: str | None, file: Path) -
         prefixes = [prefix for prefix in chosen if prefix == f"{parts}."] or chosen
         if not prefixes:
             remedy = f"choose from {some(names)}" if any(names) else "leave out --checkpoint-key"
-            raise UsageError(f"{file} has no such network under '{key}': {remedy}")
-    first, *others = (_below(state, prefix, module) for prefix in prefixes)
+            raise UsageError(f"{file} has no such network under '{key}'", remedy)
+    first, *others = (_tensors_under(state, prefix, module) for prefix in prefixes)
     shared = _needed(module).keys() & first.keys()
     if all(k in other and torch.equal(first[k], other[k]) for other in others for k in shared):
-        return first
-    choice = f"{file} holds several networks that fit ({some(names, 8)})"
-    if not key and (usual := [prefix for prefix in USUAL_KEYS if prefix in prefixes]):
-        log.warning("%s. Taking '%s': --checkpoint-key names another", choice, usual[0][:-1])
-        return _below(state, usual[0], module)
-    raise UsageError(f"{choice}: name one with --checkpoint-key")
+        return first  # the others are copies of it
+    problem = f"{file} holds several networks that fit ({some(names, 8)})"
+    usual = [prefix for prefix in USUAL_KEYS if prefix in prefixes]
+    if usual and not key:
+        log.warning("%s. Taking '%s': --checkpoint-key names another", problem, usual[0][:-1])
+        return _tensors_under(state, usual[0], module)
+    raise UsageError(problem, "name one with --checkpoint-key")
 
 
 def _misfits(module: nn.Module, state: State) -> list[str]:
+    """Return the names of the module's tensors that `state` lacks, or has in another shape."""
     needed = _needed(module).items()
     return [key for key, t in needed if getattr(state.get(key), "shape", None) != t.shape]
 
 
 def _converted_by_timm(module: nn.Module, state: State) -> State:
-    """The tensors after timm's own conversion, if that resizes nothing but position tables."""
+    """Return the tensors after timm's own conversion, if that resizes only position tables."""
     with suppress(Exception):  # it expects weights of its own architecture
         convert = sys.modules[type(module).__module__].checkpoint_filter_fn
         converted = convert({key: tensor.float() for key, tensor in state.items()}, module)
@@ -109,33 +116,36 @@ def _converted_by_timm(module: nn.Module, state: State) -> State:
 
 
 def load_state(module: nn.Module, state: State, origin: object, name: str) -> list[str]:
-    """Fill every layer. Returns the tensors that are left over, but for a head's."""
+    """Fill every layer of a module. Return the names of the unused tensors, but for a head's."""
     if _misfits(module, state):
         converted = _converted_by_timm(module, state)
         state = state if _misfits(module, converted) else converted
-    if misfits := _misfits(module, state):
+    misfits = _misfits(module, state)
+    if misfits:
         key = next((key for key in misfits if "pos" not in key), misfits[0])
         found = f"has the shape {tuple(state[key].shape)}" if key in state else "is missing"
         raise FecamError(
             f"{origin} does not hold weights for {name}, as timm names its layers ('{key}' "
-            f"{found}, and should be {tuple(module.state_dict()[key].shape)}): "
-            "name its architecture with --backbone, or export the network to ONNX"
+            f"{found}, and should be {tuple(module.state_dict()[key].shape)})",
+            "name its architecture with --backbone, or export the network to ONNX",
         )
     unused = module.load_state_dict(state, strict=False).unexpected_keys
     return [key for key in unused if not (HEAD.match(key) or NO_WEIGHTS.search(key))]
 
 
 def adapters(checkpoint: State, module: nn.Module) -> list[str]:
-    """The adapters and prompts anywhere in a checkpoint, as many lie beside their network."""
+    """Return the names of the adapters and prompts anywhere in a checkpoint."""
     native = tuple(filter(ADAPTER.search, module.state_dict()))
     return [key for key in checkpoint if ADAPTER.search(key) and not key.endswith(native)]
 
 
 def check_nothing_is_dropped(unused: list[str], file: Path, name: str) -> None:
     """Refuse weights that would change the features of the network that they were saved from."""
-    if dropped := list(dict.fromkeys(key.rpartition(".")[0] or key for key in unused)):
+    dropped = list(dict.fromkeys(key.rpartition(".")[0] or key for key in unused))
+    if dropped:
         raise FecamError(
             f"{file} has layers that {name} lacks ({some(dropped, 3)}), so its features would not "
-            "be that network's: name its architecture with --backbone, or export it to ONNX. "
-            "If they are only a head, save the weights without them"
+            "be that network's",
+            "name its architecture with --backbone, or export it to ONNX. If they are only a "
+            "head, save the weights without them",
         )

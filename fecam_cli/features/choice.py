@@ -142,5 +142,5 @@ def find_base(base: Network, checkpoint: Path) -> Choice:
             return choice
     raise WeightsMissingError(
         f"{checkpoint} needs the weights that were at {place}, which are gone or have changed",
-        "put them back, or beside it",
+        f"put that {'file' if base.file else 'folder'} back, or beside it",
     )

@@ -4,6 +4,7 @@ Threads decode images ahead of the network, and a GPU is given a batch before th
 """
 
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -47,7 +48,7 @@ class Encodes(ABC):
         """Set the network to work on a batch."""
 
     def enlarges(self, side: int) -> bool:
-        """Whether `begin` also takes squares of that side, and gives them the same features."""
+        """Return whether `begin` also takes squares of that side, with the same features."""
         return False
 
     def __call__(self, pixels: Pixels) -> Features:
@@ -73,21 +74,26 @@ class Embedded(NamedTuple):
 
 
 def workers(settings: Settings) -> int:
+    """Return the number of threads that decode images."""
     return machine.cpus() if settings.workers is None else settings.workers
 
 
 def refusal(error: BrokenImageError) -> FecamError:
-    return FecamError(f"{error}. Mend or remove it, or pass over such files with --skip-broken")
+    """Return the error with which a broken image stops a command."""
+    return FecamError(str(error), "mend or remove it, or pass over such files with --skip-broken")
 
 
 def list_skipped(faults: Sequence[str]) -> None:
-    if faults := [fault for fault in faults if fault]:
+    """Warn of the broken images. `faults` has a reason for each, and is empty for the others."""
+    faults = [fault for fault in faults if fault]
+    if faults:
         log.warning("skipped %s:\n  %s", counted(len(faults), "broken image"), "\n  ".join(faults))
 
 
 def decode(
     images: Iterable[ImageSource], how: Preprocessing, batch_size: int, settings: Settings
 ) -> Iterator[Batch]:
+    """Yield the images as batches of the network's input, which threads prepare ahead."""
     warned: list[str] = []
 
     def warn_once(text: str) -> None:
@@ -100,10 +106,11 @@ def decode(
             pixels = np.empty((len(group), how.size, how.size, 3), np.uint8)
             batch = Batch(pixels, np.zeros(len(group), np.uint64), [""] * len(group))
             size = _job_size(len(group), settings)
-            yield from ((batch, k, group[k : k + size]) for k in range(0, len(group), size))
+            for start in range(0, len(group), size):
+                yield batch, start, group[start : start + size]
 
     def load(job: tuple[Batch, int, list[ImageSource]]) -> Batch | None:
-        """Fill some rows of a batch. Returns the batch, if they are its last."""
+        """Fill some rows of a batch. Return the batch, if they are its last."""
         batch, start, group = job
         for row, image in enumerate(group, start):
             try:
@@ -123,16 +130,19 @@ def decode(
 
 
 def _job_size(images: int, settings: Settings) -> int:
-    return min(-(-images // max(1, workers(settings))), IMAGES_PER_JOB)
+    """Return how many of a batch's images one thread decodes at a time."""
+    return min(math.ceil(images / max(1, workers(settings))), IMAGES_PER_JOB)
 
 
 def _common_side(images: Sequence[ImageSource]) -> int | None:
-    """The side of the images, if they are all square arrays of one size, as CIFAR's are."""
-    shape, *others = {getattr(image, "shape", None) for image in images} or [None]
-    return shape[0] if shape and not others and shape == (shape[0], shape[0], 3) else None
+    """Return the images' side, if they are all square arrays of one size, as CIFAR's are."""
+    shapes = {getattr(image, "shape", None) for image in images}
+    shape = shapes.pop() if len(shapes) == 1 else None
+    return shape[0] if shape and shape == (shape[0], shape[0], 3) else None
 
 
 def _fingerprints(pixels: Pixels, settings: Settings) -> NDArray[np.uint64]:
+    """Return the fingerprint of each image in a batch, computed by threads."""
     groups = in_groups(pixels, _job_size(len(pixels), settings))
     hashes = machine.in_threads(lambda g: list(map(fingerprint, g)), groups, workers(settings))
     return np.array([each for group in hashes for each in group], np.uint64)
@@ -141,20 +151,19 @@ def _fingerprints(pixels: Pixels, settings: Settings) -> NDArray[np.uint64]:
 def embed(
     images: Sequence[ImageSource], encoder: Encodes, settings: Settings, wanted: Filter | None
 ) -> Iterator[Embedded]:
-    """The batches of these images. Those that are readable and `wanted` are kept."""
+    """Yield the features of these images in batches. The readable and `wanted` ones are kept."""
     how = encoder.network.preprocessing
-    if not wanted and (side := _common_side(images)) and encoder.enlarges(side):
+    side = None if wanted else _common_side(images)  # a filter needs fingerprints beforehand
+    if side and encoder.enlarges(side):
         how = replace(how, size=side, resize=side)
 
     def begin(batch: Batch, start: int) -> Callable[[], Embedded]:
         rows = enumerate(zip(batch.faults, batch.fingerprints.tolist(), strict=True), start)
         kept = np.array([not fault and (not wanted or wanted(row, h)) for row, (fault, h) in rows])
         features = np.zeros((len(kept), encoder.feature_dim), dtype=np.float32)
-        pending = (
-            encoder.begin(batch.pixels if kept.all() else batch.pixels[kept])
-            if kept.any()
-            else None
-        )
+        pending = None
+        if kept.any():
+            pending = encoder.begin(batch.pixels if kept.all() else batch.pixels[kept])
 
         def finish() -> Embedded:
             if pending:
@@ -173,15 +182,17 @@ def embed(
 def embed_samples(
     samples: Samples, encoder: Encodes, settings: Settings, wanted: Filter | None = None
 ) -> tuple[Samples, Features]:
-    """The samples that are readable and `wanted`, with their fingerprints, and their features."""
+    """Return the readable and `wanted` samples, with their fingerprints, and their features."""
     batches, faults = [], []
     with progress.track("Reading", len(samples), "images") as advance:
-        for features, hashes, own, kept in embed(samples.images_of(), encoder, settings, wanted):
+        for features, hashes, reasons, kept in embed(
+            samples.images_of(), encoder, settings, wanted
+        ):
             batches.append((features[kept], hashes, kept))
-            faults += own
+            faults += reasons
             advance(len(kept))
     list_skipped(faults)
     if all(faults):
-        raise NothingToReadError("none of the images can be read: check the files")
+        raise NothingToReadError("none of the images can be read", "check the files")
     features, hashes, kept = map(np.concatenate, zip(*batches, strict=True))
     return replace(samples, fingerprints=hashes).take(kept), features

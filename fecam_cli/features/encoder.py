@@ -44,7 +44,7 @@ class Encoder(Encodes):
         )
         fitting = PIXELS_PER_BATCH[hardware.device.type] // size**2
         self.batch_size = settings.batch_size or min(max(1, fitting), MAX_BATCH)
-        self._turn = threading.Lock()  # reading a network's layers puts hooks on it
+        self._lock = threading.Lock()  # reading a network's layers puts hooks on it
         self._enlargers: dict[int, Enlarge] = {}
         self._normalize = Normalize(preprocessing).to(hardware.device)
         drop_unread_tokens(backbone.module)
@@ -63,12 +63,15 @@ class Encoder(Encodes):
 
     @torch.inference_mode()
     def _launch(self, pixels: Pixels) -> tuple[Callable[[], Features], Callable[[], Pixels] | None]:
+        """Start on one batch. Return waits for its features, and for any enlarged pixels."""
         hardware, enlarged = self.hardware, None
         inputs = hardware.receive(torch.from_numpy(pixels))
-        if enlarge := self._enlargers.get(pixels.shape[1]):
-            enlarged = hardware.send(inputs := enlarge(inputs))
+        enlarge = self._enlargers.get(pixels.shape[1])
+        if enlarge:
+            inputs = enlarge(inputs)
+            enlarged = hardware.send(inputs)
         images = self._normalize(inputs).to(hardware.dtype)
-        with self._turn, hardware.exact():
+        with self._lock, hardware.exact():
             return hardware.send(self._module(images).float()), enlarged
 
     def begin(self, pixels: Pixels) -> Pending:
@@ -81,14 +84,14 @@ class Encoder(Encodes):
                 if self.batch_size == 1 or not is_out_of_memory(error):
                     raise
                 self.batch_size //= 2
-                log.warning("out of memory: lowering the batch size to %d", self.batch_size)
+                log.warning("out of memory: going on with %d images at a time", self.batch_size)
 
         def finish() -> tuple[Features, Pixels | None]:
             features = np.concatenate([wait() for wait, _ in launched])
             if not np.isfinite(features).all():
                 raise FecamError(
-                    f"the backbone gives features that are not finite on {self}: "
-                    "try --no-amp, or other weights"
+                    f"the network gives numbers that are not finite on {self}",
+                    "try --no-amp, or other weights",
                 )
             enlarged = [wait() for _, wait in launched if wait]
             return features, np.concatenate(enlarged) if enlarged else None

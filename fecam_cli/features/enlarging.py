@@ -30,7 +30,7 @@ class Enlarge(nn.Module):
         return planes.to(torch.uint8).permute(0, 2, 3, 1).contiguous()
 
     def agrees(self) -> bool:
-        """Whether it gives what this version of Pillow does, on noise."""
+        """Return whether this gives the bytes that the installed Pillow does, on noise."""
         probe = np.random.default_rng(0).integers(256, size=(self.side,) * 2 + (3,), dtype=np.uint8)
         (ours,) = self(torch.from_numpy(probe[None]).to(self.filters.device))
         return np.array_equal(ours.cpu().numpy(), prepare(probe, self.how))

@@ -39,7 +39,8 @@ class Extraction:
         """Add the parts that these rows still lack."""
         gaps = self.parts.missing(self.job, shard)
         left = sum(map(len, gaps))
-        if done := len(shard) - left:
+        done = len(shard) - left
+        if done:
             log.info("Resuming: %s already done", counted(done, "image"))
         source = self.job.header.source.describe()
         log.info("Extracting %s of %s, on %s", counted(left, "image"), source, self.encoder)
@@ -53,8 +54,10 @@ class Extraction:
         return {name: reading_order(split.images_of()) for name, split in self.splits.items()}
 
     def _batches(self, gap: range) -> Iterator[Embedded]:
+        """Yield the features of these rows of the job, in batches."""
         images = [i for name, s in self.splits.items() for i in s.images_of(self._orders[name])]
-        edge = min(max(gap.start, self.job.rows - self.job.header.val_size), gap.stop)
+        first_validation_row = self.job.rows - self.job.header.val_size
+        edge = min(max(gap.start, first_validation_row), gap.stop)
         yield from embed(images[gap.start : edge], self.encoder, self.settings, None)
         lenient = replace(self.settings, skip_broken=True)  # no result rests on validation images
         yield from embed(images[edge : gap.stop], self.encoder, lenient, None)
@@ -93,7 +96,7 @@ class Extraction:
                         save()
 
     def _in_store_order(self, rows: range, order: Indices, kept: Any) -> Iterator[Features]:
-        """The `kept` features of one split. If the job had another order, a file sorts them."""
+        """Yield the `kept` features of a split. If the job had another order, a file sorts them."""
         blocks: Iterator[Features] = self.parts.read(self.job, "features", rows)
         with tempfile.TemporaryFile(dir=self.parts.folder) as file:
             if (np.diff(order) < 0).any():
@@ -106,26 +109,28 @@ class Extraction:
                 blocks = (np.frombuffer(each, np.float32).reshape(-1, width) for each in pieces)
             reached = 0
             for block in blocks:
-                yield block[kept[reached : (reached := reached + len(block))]]
+                yield block[kept[reached : reached + len(block)]]
+                reached += len(block)
 
     def assemble(self) -> tuple[FeaturesHeader, Splits]:
-        """The store that the finished parts make, less any broken images."""
+        """Return the store that the finished parts make, less any broken images."""
         header = self.job.header
         faults, fingerprints, least = (
             self.parts.column(self.job, name) for name in ("faults", "fingerprints", "least")
         )
         splits, skipped, start, non_negative = {}, [], 0, True
         for name, samples in self.splits.items():
-            rows = range(start, start := start + len(samples))
+            rows = range(start, start + len(samples))
+            start = rows.stop
             places = rows.start + np.argsort(self._orders[name])
             kept = faults[places] == b""
-            whole = replace(samples, fingerprints=fingerprints[places]).take(kept)
-            splits[name] = whole, self._in_store_order(rows, self._orders[name], kept)
+            readable = replace(samples, fingerprints=fingerprints[places]).take(kept)
+            splits[name] = readable, self._in_store_order(rows, self._orders[name], kept)
             if name == "val":
                 list_skipped([fault.decode() for fault in faults[places][~kept]])
                 continue
             if not kept.any():
-                raise FecamError(f"none of the {name} images can be read: check the files")
+                raise FecamError(f"none of the {name} images can be read", "check the files")
             non_negative &= bool(least[places][kept].min() >= 0)
             broken = samples.take(~kept)
             skipped += [

@@ -41,6 +41,7 @@ class Hardware:
         return f"{self.device} in {self.precision}"
 
     def runner(self, module: torch.nn.Module) -> Callable[[Tensor], Tensor]:
+        """Return the module, compiled if `--compile` asks for that."""
         if not self.compile:
             return module
         log.info("Compiling the network: the first batches may take minutes")
@@ -74,7 +75,7 @@ class Hardware:
         return moved
 
     def send(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
-        """Begin to move a tensor from the device. The result waits for it, and no later work."""
+        """Begin to move a tensor from the device. Return a wait for it, and for no later work."""
         if not self.is_cuda:
             return tensor.cpu().numpy
         moved = tensor.to("cpu", non_blocking=True)
@@ -88,27 +89,37 @@ class Hardware:
 
 
 def _choose_device(name: str) -> torch.device:
-    if name not in ("cpu", "mps") and (gpu := gpus.choose(name, machine.local_rank())):
+    """Return the device that `--device` names; for auto, a GPU if there is one."""
+    gpu = None if name in ("cpu", "mps") else gpus.choose(name, machine.local_rank())
+    if gpu:
         return torch.device(gpu)
     has_mps = name != "cpu" and torch.backends.mps.is_available()
     if name == "mps" and not has_mps:
-        raise UsageError("torch finds no device 'mps' here: use --device cpu, or leave it out")
+        raise UsageError("torch finds no device 'mps' here", "use --device cpu, or leave it out")
     return torch.device("mps" if has_mps else "cpu")
 
 
 def choose_hardware(settings: Settings, precision: str | None = None) -> Hardware:
-    """The hardware for these settings. Work that has begun elsewhere brings its `precision`."""
+    """Return the device and precision for these settings. Begun work brings its `precision`."""
     device = _choose_device(settings.device or "auto")
-    half, fast = torch.bfloat16, device.type == "cpu" and machine.cpu_has("avx512_bf16", "amx_bf16")
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        fast = torch.cuda.get_device_capability(device) >= (7, 0)
-        if not torch.cuda.is_bf16_supported(including_emulation=False):
-            half = torch.float16
-    dtype = half if (fast if settings.amp is None else settings.amp) else torch.float32
-    if precision and (begun := getattr(torch, precision)) != dtype:
-        quick = [half, *[torch.float16] * (device.type == "cuda")] * fast
-        if begun not in (torch.float32, *quick):
+    half, fast_types = _half_precision(device)
+    use_half = bool(fast_types) if settings.amp is None else settings.amp
+    dtype = half if use_half else torch.float32
+    if precision and getattr(torch, precision) != dtype:
+        dtype = getattr(torch, precision)
+        if dtype not in (torch.float32, *fast_types):
             log.warning("the work was begun in %s, which is slow on %s", precision, device)
-        dtype = begun
     return Hardware(device, dtype, bool(settings.compile))
+
+
+def _half_precision(device: torch.device) -> tuple[torch.dtype, list[torch.dtype]]:
+    """Return the 16-bit type that suits a device, and those that it has fast hardware for."""
+    if device.type == "cuda":
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        half = torch.bfloat16 if has_bfloat16 else torch.float16
+        has_tensor_cores = torch.cuda.get_device_capability(device) >= (7, 0)
+        return half, [half, torch.float16] if has_tensor_cores else []
+    is_fast = device.type == "cpu" and machine.cpu_has("avx512_bf16", "amx_bf16")
+    return torch.bfloat16, [torch.bfloat16] if is_fast else []

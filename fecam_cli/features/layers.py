@@ -21,14 +21,16 @@ AUTO = (1 / 2, 3 / 4, 1)  # as shares of the depth
 
 
 def _timm_layers(network: nn.Module) -> list[str]:
-    """The modules that timm lists as a network's layers, less the stem's."""
+    """Return the names of the modules that timm lists as a network's layers, less the stem's."""
     listed: Any = getattr(network, "feature_info", [])
     return [each["module"] for each in getattr(listed, "info", listed) if each["reduction"] > 2]
 
 
 def _mean(output: Tensor, channels_last: bool = False) -> Tensor:
-    """The mean of tokens (N, tokens, D), or of a map (N, D, height, width)."""
-    return output.mean(1 if output.ndim == 3 else (1, 2) if channels_last else (2, 3))
+    """Return the mean (N, D) of tokens (N, tokens, D), or of a map (N, D, height, width)."""
+    if output.ndim == 3:
+        return output.mean(1)
+    return output.mean((1, 2) if channels_last else (2, 3))
 
 
 class Joined(nn.Module):
@@ -39,6 +41,7 @@ class Joined(nn.Module):
         self.network, self.layers, self.depth = network, layers, depth
 
     def _outputs(self, images: Tensor) -> dict[int, Tensor]:
+        """Return the pooled output of each wanted layer by its number, from one forward pass."""
         network, earlier = self.network, [layer for layer in self.layers if layer < self.depth]
         if hasattr(network, "with_hidden_states"):
             last, states = network.with_hidden_states(images)
@@ -65,42 +68,46 @@ class Joined(nn.Module):
         return torch.cat([nn.functional.normalize(outputs[k].float()) for k in self.layers], dim=1)
 
 
-def _depth(network: Any, probe: Tensor) -> int:
+def _depth(network: Any, example: Tensor) -> int:
+    """Return the number of a network's layers. `example` is a batch that it takes."""
     if hasattr(network, "with_hidden_states"):
-        return len(network.with_hidden_states(probe)[1]) - 1
+        return len(network.with_hidden_states(example)[1]) - 1
     return len(_timm_layers(network))
 
 
-def _numbers(asked: str, depth: int, name: str) -> list[int]:
+def _layer_numbers(asked: str, depth: int, name: str) -> list[int]:
+    """Return the layers that a value of `--layers` means in a network of this depth."""
     if not depth:
-        raise UsageError(f"{name} does not name its layers: leave out --layers")
+        raise UsageError(f"{name} does not name its layers", "leave out --layers")
     if asked == "auto":
         return sorted({math.ceil(share * depth) for share in AUTO})
     layers = sorted({depth if word == "last" else int(word) for word in asked.split(",")})
     if layers[-1] > depth:
         raise UsageError(
-            f"--layers is {asked}, but the layers of {name} run from 1 to {depth}: "
-            "name some of those, or use --layers auto"
+            f"--layers is {asked}, but the layers of {name} run from 1 to {depth}",
+            "name some of those, or use --layers auto",
         )
     return layers
 
 
 @torch.no_grad()
 def with_layers(backbone: "Backbone", asked: str | None) -> "Backbone":
-    """The backbone whose feature joins the layers that `--layers` names."""
+    """Return a backbone whose feature joins the layers that `--layers` names."""
     if asked in (None, "last"):
         return backbone
     module, network = backbone.module.eval(), backbone.network
-    probe = torch.zeros(1, 3, network.preprocessing.size, network.preprocessing.size)
+    example = torch.zeros(1, 3, network.preprocessing.size, network.preprocessing.size)
     try:
-        layers = _numbers(str(asked), depth := _depth(module, probe), network.describe())
-        (joined := Joined(module, layers, depth))(probe)
+        depth = _depth(module, example)
+        layers = _layer_numbers(str(asked), depth, network.describe())
+        joined = Joined(module, layers, depth)
+        joined(example)
     except FecamError:
         raise
     except Exception as error:  # a layer may give anything, such as a list of branches
         raise FecamError(
-            f"cannot read the layers of {network.describe()} ({first_line(error)}): "
-            "leave out --layers, or change --img-size or the backbone"
+            f"cannot read the layers of {network.describe()} ({first_line(error)})",
+            "leave out --layers, or change --img-size or the backbone",
         ) from error
     if layers == [depth]:
         return backbone

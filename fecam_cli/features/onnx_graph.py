@@ -46,11 +46,13 @@ class Graph(nn.Module):
         self.order = torch.tensor(np.argsort(columns))
 
     def _constant(self, array: Floats) -> Tensor:
+        """Return an array as a float32 tensor, and count it in the graph's size."""
         tensor = torch.from_numpy(np.ascontiguousarray(array, dtype=np.float32))
         self.size += tensor.nbytes
         return tensor
 
     def _embed(self, x: Tensor) -> Tensor:
+        """Return features after the formula's scaling and Tukey transform."""
         power = self.formula.power
         x = _unit(x) if self.formula.scaling == "before" else x
         if power is not None:
@@ -66,7 +68,7 @@ class Graph(nn.Module):
 
 
 def _exported(graph: nn.Module, example: Tensor, takes: str, gives: list[str]) -> Any:
-    """The module as an ONNX model, for batches of any size."""
+    """Export a module as an ONNX model, for batches of any size."""
     for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(talkative).setLevel(logging.ERROR)
     try:
@@ -82,7 +84,7 @@ def _exported(graph: nn.Module, example: Tensor, takes: str, gives: list[str]) -
             )
     except torch.onnx.OnnxExporterError as error:
         raise GraphError(
-            f"torch cannot export this backbone ({first_line(error.__cause__ or error)})"
+            f"torch cannot export this network ({first_line(error.__cause__ or error)})"
         ) from error
     assert program is not None
     model = program.model_proto
@@ -93,11 +95,11 @@ def _exported(graph: nn.Module, example: Tensor, takes: str, gives: list[str]) -
 
 @torch.no_grad()
 def serialize_backbone(backbone: Backbone) -> bytes:
-    """The graph from bytes (N, size, size, 3) to features, checked in ONNX Runtime."""
+    """Return the ONNX graph from bytes (N, size, size, 3) to features, checked against torch."""
     how = backbone.network.preprocessing
     pixels = np.random.default_rng(0).integers(256, size=(3, how.size, how.size, 3), dtype=np.uint8)
     if sum(tensor.nbytes for tensor in backbone.module.state_dict().values()) > MAX_BYTES:
-        raise GraphError("this backbone is too large for one ONNX file")
+        raise GraphError("this network is too large for one ONNX file")
     drop_unread_tokens(backbone.module)
     module = nn.Sequential(Normalize(how), backbone.module).eval()
     expected = module(torch.from_numpy(pixels)).numpy()
@@ -107,13 +109,14 @@ def serialize_backbone(backbone: Backbone) -> bytes:
     try:
         (found,) = open_session(content).run(None, {"pixels": pixels})
     except Exception as error:  # ONNX Runtime's errors have no common base
-        raise GraphError(f"ONNX Runtime cannot run this backbone ({first_line(error)})") from error
+        raise GraphError(f"ONNX Runtime cannot run this network ({first_line(error)})") from error
     if not np.linalg.norm(found - expected) <= 1e-4 * np.linalg.norm(expected):
-        raise GraphError("ONNX Runtime gives other features for this backbone than torch does")
+        raise GraphError("ONNX Runtime gives other features for this network than torch does")
     return bytes(content)
 
 
 def serialize(graph: Graph, example: Tensor, names: list[str], metadata: dict[str, str]) -> bytes:
+    """Return the ONNX file of a backbone with its classifier, which also gives class names."""
     from onnx import TensorProto, helper
 
     model = _exported(graph, example, "images", ["distances", "confidence", "unknown"])

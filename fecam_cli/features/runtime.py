@@ -19,6 +19,7 @@ PIXELS_PER_BATCH = 8 * 224**2
 
 
 def open_session(graph: Path | bytes, threads: int | None = None) -> Any:
+    """Open an ONNX Runtime session on the CPU for a graph's file or bytes."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -37,9 +38,9 @@ class GraphEncoder(Encodes):
         self.network = network if network.is_int8 else replace(network, precision="float32")
         self.feature_dim = self._session.get_outputs()[0].shape[1]
         fitting = max(1, PIXELS_PER_BATCH // network.preprocessing.size**2)
-        self.batch_size = settings.batch_size or fitting * (
-            machine.threads() if network.is_int8 else 1
-        )
+        if network.is_int8:  # each thread then runs images of its own
+            fitting *= machine.threads()
+        self.batch_size = settings.batch_size or fitting
 
     def __str__(self) -> str:
         return "cpu, in ONNX Runtime"
@@ -59,5 +60,5 @@ class GraphEncoder(Encodes):
         else:
             features = self._run(pixels)
         if not np.isfinite(features).all():
-            raise FecamError("the backbone gives features that are not finite: try other weights")
+            raise FecamError("the network gives numbers that are not finite", "try other weights")
         return lambda: (features, None)

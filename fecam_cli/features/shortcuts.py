@@ -12,8 +12,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from fecam_cli.features.layers import Joined
 
 
-def _convolutions_before_norms(module: nn.Module, probe: Tensor) -> list[tuple[str, str]]:
-    """Each convolution and the BatchNorm that it feeds, as one watched forward pass shows them."""
+def _convolutions_before_norms(module: nn.Module, example: Tensor) -> list[tuple[str, str]]:
+    """Return the names of each convolution and the BatchNorm that it feeds, by a forward pass."""
     made: list[tuple[Tensor, str]] = []
     pairs: list[tuple[str, str]] = []
 
@@ -28,7 +28,7 @@ def _convolutions_before_norms(module: nn.Module, probe: Tensor) -> list[tuple[s
         for name, layer in module.named_modules()
         if type(layer) in (nn.Conv2d, nn.BatchNorm2d, BatchNormAct2d)
     ]
-    module(probe)
+    module(example)
     for hook in hooks:
         hook.remove()
     return pairs
@@ -36,18 +36,18 @@ def _convolutions_before_norms(module: nn.Module, probe: Tensor) -> list[tuple[s
 
 @torch.no_grad()
 def fold_batch_norms(module: nn.Module, size: int) -> nn.Module:
-    """The same function, with each BatchNorm merged into the convolution that feeds it."""
+    """Return the same function, with each BatchNorm merged into the convolution that feeds it."""
     if not any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()):
         return module
-    probe = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    example = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
     folded = copy.deepcopy(module.eval())
-    for conv_name, norm_name in dict(_convolutions_before_norms(module, probe)).items():
+    for conv_name, norm_name in dict(_convolutions_before_norms(module, example)).items():
         conv, norm = module.get_submodule(conv_name), module.get_submodule(norm_name)
         folded.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))  # type: ignore[type-var, arg-type]
         folded.set_submodule(norm_name, getattr(norm, "act", nn.Identity()))
     # Folding is wrong where a convolution's output has a second reader, as in a DenseNet.
-    expected = module(probe)
-    return folded if (folded(probe) - expected).norm() <= 1e-3 * expected.norm() else module
+    expected = module(example)
+    return folded if (folded(example) - expected).norm() <= 1e-3 * expected.norm() else module
 
 
 class _ClassTokenBlock(nn.Module):

@@ -45,6 +45,7 @@ _PICKLE = SimpleNamespace(
 
 
 def _load(path: Path) -> Any:
+    """Load a safetensors or `torch.save` file, with inert records in place of its objects."""
     if path.suffix == ".safetensors":
         return load_file(path)
     with path.open("rb") as file:
@@ -56,6 +57,7 @@ def _load(path: Path) -> Any:
 
 
 def _leaves(value: Any, keys: tuple[str, ...], above: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    """Yield each nested value with its dotted path. `above` has the ids of its containers."""
     if id(value) in above or len(above) > MAX_DEPTH:
         return
     if isinstance(value, Inert) and isinstance(value.state, dict):  # an object, by its attributes
@@ -72,13 +74,13 @@ def _leaves(value: Any, keys: tuple[str, ...], above: tuple[int, ...]) -> Iterat
 
 
 def read_values(path: Path) -> dict[str, Any]:
-    """Each value in the file's dicts and lists, by its dotted path, such as `model.fc.weight`."""
+    """Read each value in the file's dicts and lists, by a dotted path such as `model.fc.weight`."""
     try:
         return dict(_leaves(_load(path), (), ()))
     except (MemoryError, PermissionError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise FecamError(
-            f"{path} is damaged, or is not a file of tensors ({first_line(error)}): "
-            "save them with torch.save or as .safetensors. A whole network can be an ONNX file"
+            f"{path} is damaged, or is not a file of tensors ({first_line(error)})",
+            "save them with torch.save or as .safetensors. A whole network can be an ONNX file",
         ) from error

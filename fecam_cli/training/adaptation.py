@@ -17,8 +17,9 @@ BROAD_CLASSES, BROAD_IMAGES = 20, 1000  # of a task whose updates are taken in f
 
 
 def set_aside(dataset: Dataset, train: Samples, seed: int) -> tuple[Samples, Samples]:
-    """The base task's images to train on, and those to validate on: the data's own, if it can."""
-    if val := dataset.val:
+    """Return the base task's images to train on, and to validate on: the data's own, if it can."""
+    val = dataset.val
+    if val:
         own = val.take(np.isin(val.class_names, list(train.by_class))[val.labels])
         if len(own) >= FEWEST_VALIDATION_IMAGES:
             return train, enough_of(own)
@@ -27,18 +28,18 @@ def set_aside(dataset: Dataset, train: Samples, seed: int) -> tuple[Samples, Sam
 
 
 def too_little(base: Samples, validation: Samples) -> str | None:
-    """Why the base task cannot teach adapters anything, if that is so."""
+    """Return why the base task cannot teach adapters anything, if that is so."""
     if len(base.by_class) < 2:
         return "one class is too little to adapt on"
     if len(base) < FEWEST_IMAGES:
         return f"{counted(len(base), 'image')} are too few to adapt on: that takes {FEWEST_IMAGES}"
     if len(validation) < FEWEST_VALIDATION_IMAGES:
-        return "the classes have too few images to spare some for validation"
+        return "the classes have too few images to spare some for testing the result"
     return None
 
 
 def weakened(tensors: Tensors, classes: int, images: int) -> Tensors:
-    """The trained updates, scaled down if the base task has few classes or few images.
+    """Return the trained updates, scaled down if the base task has few classes or few images.
 
     Such a task teaches a network to drop what tells later classes apart, which its own validation
     images cannot show.

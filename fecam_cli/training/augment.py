@@ -48,7 +48,7 @@ _OPERATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
 
 
 def crop_and_flip(images: Tensor, size: int, flip: bool, rng: np.random.Generator) -> Tensor:
-    """A random window of side `size` from each zero-padded image (N, side, side, 3)."""
+    """Return a random window of side `size` from each zero-padded image (N, side, side, 3)."""
     count, side = images.shape[:2]
     padding = min(MAX_PADDING, max(1, side // 8))
     padded = torch.nn.functional.pad(images, (0, 0, padding, padding, padding, padding))
@@ -60,21 +60,22 @@ def crop_and_flip(images: Tensor, size: int, flip: bool, rng: np.random.Generato
 
 
 def jitter_brightness(images: Tensor, rng: np.random.Generator) -> Tensor:
+    """Return each image at a random brightness."""
     factors = rng.uniform(1 - BRIGHTNESS, 1 + BRIGHTNESS, (len(images), 1, 1, 1))
     scaled = images * torch.as_tensor(factors.astype(np.float32), device=images.device)
     return scaled.clamp_(max=255).to(torch.uint8)
 
 
 def auto_augment(images: Tensor, rng: np.random.Generator) -> Tensor:
-    """AutoAugment's CIFAR-10 policy. Images that drew the same operation go through it together."""
+    """Apply AutoAugment's CIFAR-10 policy. Images that drew the same operation go together."""
     planes = images.permute(0, 3, 1, 2).contiguous()
     drawn = rng.integers(len(_POLICY), size=len(images))
-    luck = rng.random((2, len(images)))
+    chances = rng.random((2, len(images)))
     signs = rng.choice([-1, 1], size=(2, len(images)))
     for index, pair in enumerate(_POLICY):
         for place, (name, probability, level) in enumerate(pair):
             for sign in (-1, 1):
-                hit = (drawn == index) & (luck[place] < probability) & (signs[place] == sign)
+                hit = (drawn == index) & (chances[place] < probability) & (signs[place] == sign)
                 if hit.any():
                     rows = torch.as_tensor(np.flatnonzero(hit), device=images.device)
                     planes[rows] = _OPERATIONS[name](planes[rows], sign * (level or 0) / 9)
@@ -82,6 +83,6 @@ def auto_augment(images: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 def augment(images: Tensor, kind: str, size: int, rng: np.random.Generator) -> Tensor:
-    """`shift` only moves an image, `crop` also flips it, and `cifar` is the paper's recipe."""
+    """Return augmented images: `shift` moves them, `crop` flips too, `cifar` is the paper's way."""
     images = crop_and_flip(images, size, flip=kind != "shift", rng=rng)
     return auto_augment(jitter_brightness(images, rng), rng) if kind == "cifar" else images

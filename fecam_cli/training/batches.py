@@ -24,18 +24,18 @@ BYTES_AT_ONCE = 16 << 20  # enough images to make up for the launch of each smal
 
 class Batches(Protocol):
     def __call__(self, steps: Sequence[Rows], start: int, key: list[int]) -> Iterator[Tensor]:
-        """The batches for one epoch's `steps[start:]`. `key` seeds their augmentation."""
+        """Yield the batches for one epoch's `steps[start:]`. `key` seeds their augmentation."""
 
 
 def resident(images: Pixels, kind: str, size: int, hardware: Hardware) -> Batches:
-    """Batches of small images, which stay on the device and are augmented many at once."""
-    held = torch.from_numpy(images).to(hardware.device)
+    """Return a source of small images, which stay on the device and are augmented in bulk."""
+    on_device = torch.from_numpy(images).to(hardware.device)
 
     def batches(steps: Sequence[Rows], start: int, key: list[int]) -> Iterator[Tensor]:
         span = max(1, BYTES_AT_ONCE // (len(steps[0]) * images[0].nbytes))
         for first in range(start - start % span, len(steps), span):
             group = steps[first : first + span]
-            chosen = held[torch.as_tensor(np.concatenate(group), device=hardware.device)]
+            chosen = on_device[torch.as_tensor(np.concatenate(group), device=hardware.device)]
             pixels = augment(chosen, kind, size, np.random.default_rng([*key, first]))
             yield from pixels.split([len(rows) for rows in group])[max(0, start - first) :]
 
@@ -45,7 +45,7 @@ def resident(images: Pixels, kind: str, size: int, hardware: Hardware) -> Batche
 def streamed(
     load: Callable[[int, np.random.Generator], Pixels], workers: int, hardware: Hardware
 ) -> Batches:
-    """Batches of large images, which threads decode and augment one by one."""
+    """Return a source of large images, which threads decode and augment one by one."""
 
     def batches(steps: Sequence[Rows], start: int, key: list[int]) -> Iterator[Tensor]:
         images = in_threads(

@@ -15,32 +15,33 @@ from fecam_cli.errors import UsageError
 from fecam_cli.features.hardware import Hardware
 
 # The first process may wait long for the run's lock. One that dies still ends the wait at once.
-PATIENCE = timedelta(days=20)
+LOCK_TIMEOUT = timedelta(days=20)
 
-_patient: list[Any] = []  # the process group with that timeout, while there is one
+_waiting_groups: list[Any] = []  # the process group with that timeout, while there is one
 
 
 @contextmanager
 def process_group(hardware: Hardware) -> Iterator[None]:
+    """Connect to torchrun's other processes for the length of the block."""
     if machine.world_size() == 1:
         yield
         return
     on_gpus = hardware.is_cuda
     if on_gpus and machine.local_world_size() > 1 and hardware.device.index != machine.local_rank():
         raise UsageError(
-            f"two training processes cannot share {hardware.device}: leave out --device, "
-            "and give torchrun no more processes per node than there are GPUs"
+            f"two training processes cannot share {hardware.device}",
+            "leave out --device, and give torchrun no more processes per node than there are GPUs",
         )
     # Votes travel between the CPUs, so that taking one never waits for a GPU.
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
-    _patient.append(dist.new_group(backend="gloo", timeout=PATIENCE))
+    _waiting_groups.append(dist.new_group(backend="gloo", timeout=LOCK_TIMEOUT))
     yield
-    _patient.pop()
+    _waiting_groups.pop()
     dist.destroy_process_group()
 
 
 def data_parallel(model: nn.Module, hardware: Hardware) -> nn.Module:
-    """The model, with its gradients averaged over all processes."""
+    """Return the model, with its gradients averaged over all processes."""
     if machine.world_size() == 1:
         return model
     devices = [hardware.device.index] if hardware.is_cuda else None
@@ -50,11 +51,11 @@ def data_parallel(model: nn.Module, hardware: Hardware) -> nn.Module:
 def wait_for_all() -> None:
     """Wait for the other processes, however long they take."""
     if machine.world_size() > 1:
-        dist.all_reduce(torch.zeros(()), group=_patient[-1])
+        dist.all_reduce(torch.zeros(()), group=_waiting_groups[-1])
 
 
 def all_max(value: int) -> int:
-    """The highest value that any process gives. It also keeps the processes in step."""
+    """Return the highest value that any process gives. This also keeps the processes in step."""
     if machine.world_size() == 1:
         return value
     vote = torch.tensor(value)

@@ -47,15 +47,15 @@ def joined(settings: Settings, lock: AbstractContextManager[None]) -> Iterator[N
         distributed.wait_for_all()  # the others go on only once the checkpoint is there
 
 
-def _select(samples: Samples, task: Task) -> Samples:
-    """A task's samples, labelled by the order of its classes."""
+def _task_samples(samples: Samples, task: Task) -> Samples:
+    """Return a task's samples, labelled by the order of its classes."""
     rows = [samples.rows(task, name) for name in task.classes]
     labels: Indices = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
     return replace(samples.take(np.concatenate(rows)), labels=labels, class_names=task.classes)
 
 
-def _ready(samples: Samples, settings: Settings) -> Samples:
-    """The samples, fit for reading in any order, and less the broken ones if those are skipped."""
+def _readable(samples: Samples, settings: Settings) -> Samples:
+    """Return the samples, fit for reading in any order, less any that --skip-broken skips."""
     images = spooled(samples.images_of())
     samples = replace(samples, images=np.fromiter(images, object, len(images)))
     if not settings.skip_broken:
@@ -64,15 +64,17 @@ def _ready(samples: Samples, settings: Settings) -> Samples:
     faults = [f for b in embedding.decode(images, thumbnail, 256, settings) for f in b.faults]
     embedding.list_skipped(faults)
     if all(faults):
-        raise FecamError("none of the base task's images can be read: check the files")
+        raise FecamError("none of the images to train on can be read", "check the files")
     return samples.take(np.array([not fault for fault in faults]))
 
 
-def _batches(
+def _training_batches(
     images: list[ImageSource], preprocessing: Preprocessing, settings: Settings, hardware: Hardware
 ) -> batches.Batches:
+    """Return the source of augmented batches that suits `--augment`."""
     size = settings.train_size or preprocessing.size
-    if (mild := settings.augment == "mild") or settings.augment == "imagenet":
+    if settings.augment in ("mild", "imagenet"):
+        mild = settings.augment == "mild"
         return batches.streamed(
             lambda row, rng: random_crop(images[row], size, rng, preprocessing, mild),
             embedding.workers(settings),
@@ -81,8 +83,9 @@ def _batches(
     side = max(size, preprocessing.resize if settings.resize else preprocessing.size)
     if len(images) * side * side * 3 > MAX_RESIDENT_BYTES:
         raise UsageError(
-            f"--augment {settings.augment} keeps all images on the device, and {len(images):,} "
-            f"of {side} pixels are too many: use --augment imagenet, or lower --img-size"
+            f"--augment {settings.augment} keeps all images on the device, and {len(images):,} of "
+            f"{side} pixels are too many",
+            "use --augment imagenet, or lower --img-size",
         )
     decoded = embedding.decode(
         images, replace(preprocessing, size=side, resize=side), 256, settings
@@ -94,19 +97,20 @@ def _batches(
 def _head_accuracy(
     trainer: Trainer, dataset: Dataset, header: CheckpointHeader, settings: Settings
 ) -> float | None:
-    test = _select(dataset.test, replace(header.trained_on, domain=None))
+    """Return the percentage of the base task's test images that the trained head gets right."""
+    test = _task_samples(dataset.test, replace(header.trained_on, domain=None))
     test = test.take(reading_order(test.images_of()))
     images, labels = test.images_of(), test.labels
     lenient = replace(settings, skip_broken=True)  # `extract` names them; the weights come first
-    whole: list[bool] = []
+    is_readable: list[bool] = []
 
     def pixels() -> Iterator[Pixels]:
         size = max(1, trainer.schedule.batch_size // machine.world_size())
         for batch in embedding.decode(images, header.preprocessing, size, lenient):
-            whole.extend(not fault for fault in batch.faults)
+            is_readable.extend(not fault for fault in batch.faults)
             yield batch.pixels
 
-    hits = (trainer.predict(pixels()) == labels)[whole] if images else []
+    hits = (trainer.predict(pixels()) == labels)[is_readable] if images else []
     return 100 * float(np.mean(hits)) if len(hits) else None
 
 
@@ -122,9 +126,9 @@ class TrainingJob:
     keep: Callable[[CheckpointHeader, Tensors], None]  # is given the state after each epoch
 
     def run(self) -> Checkpoint | None:
-        """The finished checkpoint, in the first process."""
+        """Train to the end. Return the finished checkpoint, in the first process only."""
         choose_hardware(self.settings)  # refuses a missing device before any download
-        train = _ready(_select(self.dataset.train, self.task), self.settings)
+        train = _readable(_task_samples(self.dataset.train, self.task), self.settings)
         torch.manual_seed(self.settings.seed_or_default)
         saved = self.begun[0] if self.begun else None
         start = starting_point(self.dataset, train.images_of(), self.settings, saved, self.output)
@@ -143,10 +147,14 @@ class TrainingJob:
             base=start.base,
         )
         header = replace(header, given=self.given.given(), weights="")  # they are yet to be trained
-        finished = (self._adapt if header.adapts else self._train_all)(start, header, train)
+        if header.adapts:
+            finished = self._adapt(start, header, train)
+        else:
+            finished = self._train_all(start, header, train)
         return finished if machine.rank() == 0 else None
 
     def _train_all(self, start: Start, header: CheckpointHeader, train: Samples) -> Checkpoint:
+        """Train all the weights, and score the head on the test images."""
         probe = None
         if header.base and not self.begun:
             probe = Probe.of(Backbone(start.module, header.base), train, start.settings)
@@ -157,34 +165,39 @@ class TrainingJob:
         return header, trainer.weights()
 
     def _adapt(self, start: Start, header: CheckpointHeader, base: Samples) -> Checkpoint:
+        """Train adapters, and keep them only if they beat the frozen network in validation."""
         assert header.base is not None
         network, settings = Backbone(start.module, header.base), start.settings
         train, validation = adaptation.set_aside(self.dataset, base, settings.seed_or_default)
-        if reason := adaptation.too_little(base, validation):
+        reason = adaptation.too_little(base, validation)
+        if reason:
             return _left_frozen(header, reason)
         # No result rests on a validation split, so its broken images are always passed over.
-        validation = _ready(validation, replace(settings, skip_broken=train is base))
-        images = counted(len(validation), "validation image")
-        log.info("Scoring the frozen network on %s", images)
-        frozen = (probe := Probe.of(network, train, settings)).accuracy(validation)
+        validation = _readable(validation, replace(settings, skip_broken=train is base))
+        images = counted(len(validation), "image")
+        log.info("Testing the network as it is, on %s that it will not train on", images)
+        probe = Probe.of(network, train, settings)
+        frozen = probe.accuracy(validation)
         if distributed.all_max(frozen == 100):
-            return _left_frozen(header, f"it gets all {images} right, which leaves no gain to show")
+            return _left_frozen(
+                header, f"it already gets all {images} right, which leaves no gain to show"
+            )
 
         size = start.preprocessing.size
         adapted = adapters.Adapted(start.module, torch.zeros(1, 3, size, size))
         trainer, header = self._train(start._replace(module=adapted), header, train, probe)
         if machine.rank() > 0:
             return header, {}
-        log.info("Scoring the adapters on %s", images)
+        log.info("Testing the adapted network on the same %s", images)
         tensors = adaptation.weakened(trainer.weights(), len(train.by_class), len(train))
         adapters.merge(start.module.cpu(), updates_in(tensors))
         accuracy = Probe.of(network, train, settings).accuracy(validation)
         scores = AdapterScores(images=len(validation), frozen=frozen, adapted=accuracy)
         header = replace(header, validation=scores)
-        outcome = f"{scores.adapted:.1f}% on {images}, against {scores.frozen:.1f}% without them"
+        outcome = f"{scores.adapted:.1f}% of {images} right, against {scores.frozen:.1f}% before"
         if scores.adapted <= scores.frozen:
-            return _left_frozen(header, f"adapters gave no gain: {outcome}")
-        log.info("Keeping the adapters: %s", outcome)
+            return _left_frozen(header, f"adapting gave no gain: {outcome}")
+        log.info("Keeping the adapted network: %s", outcome)
         return header, tensors
 
     def _train(
@@ -193,10 +206,13 @@ class TrainingJob:
         """Run the schedule to its end. A `probe` gives the head its start."""
         settings, hardware = start.settings, choose_hardware(start.settings)
         values = settings.given()
-        values["recipe"] = "adapt" if header.adapts else "tune" if header.base else "scratch"
+        if header.adapts:
+            values["recipe"] = "adapt"
+        else:
+            values["recipe"] = "tune" if header.base else "scratch"
         schedule = Schedule(**{key: values[key] for key in Schedule.__annotations__})
         if min(schedule.batch_size, len(train)) < 2 * machine.world_size():
-            raise UsageError("each process needs 2 images per step: raise --batch-size")
+            raise UsageError("each process needs 2 images per step", "raise --batch-size")
         width = architectures.measure_feature_dim(
             start.module, values["backbone"], values["train_size"]
         )
@@ -213,11 +229,12 @@ class TrainingJob:
                 self.keep(replace(header, steps=trainer.steps, epochs=epochs), trainer.state())
 
         log.info(
-            "%s %s on %s of %d classes, on %s",
+            "%s %s on %s of %d classes",
             "Adapting" if header.adapts else "Training",
-            *(settings.backbone, counted(len(train), "image"), len(train.class_names), hardware),
+            *(settings.backbone, counted(len(train), "image"), len(train.class_names)),
         )
-        source = _batches(train.images_of(), start.preprocessing, settings, hardware)
+        log.debug("Training on %s, with %s", hardware, schedule)
+        source = _training_batches(train.images_of(), start.preprocessing, settings, hardware)
         try:
             trainer.train(source, train.labels, save)
         except BrokenImageError as error:
@@ -226,6 +243,7 @@ class TrainingJob:
 
 
 def _left_frozen(header: CheckpointHeader, reason: str) -> Checkpoint:
+    """Return a checkpoint with no adapters, and tell the user why."""
     if machine.rank() == 0:
-        log.warning("keeping the frozen network, as %s", reason)
+        log.warning("using the network without adapting it, as %s", reason)
     return replace(header, left_frozen=reason, trained_on=Task(classes=[])), {}

@@ -20,11 +20,13 @@ ENOUGH_IMAGES, ENOUGH_PER_CLASS = 2500, 10
 
 
 def enough_of(samples: Samples) -> Samples:
-    """Images from all parts of each class, up to its share of `ENOUGH_IMAGES`."""
+    """Return images from all parts of each class, up to its share of `ENOUGH_IMAGES`."""
     most = max(ENOUGH_IMAGES // max(1, len(samples.by_class)), ENOUGH_PER_CLASS)
-    places = (np.linspace(0, len(r) - 1, min(len(r), most)) for r in samples.by_class.values())
-    rows = (r[p.astype(int)] for r, p in zip(samples.by_class.values(), places, strict=True))
-    return samples.take(np.concatenate([np.empty(0, int), *rows]))
+    chosen = [np.empty(0, int)]
+    for rows in samples.by_class.values():
+        places = np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)
+        chosen.append(rows[places])
+    return samples.take(np.concatenate(chosen))
 
 
 @dataclass(frozen=True)
@@ -37,18 +39,19 @@ class Probe:
 
     @staticmethod
     def of(backbone: Backbone, train: Samples, settings: Settings) -> "Probe":
+        """Copy a network, and compute its features of enough of the training images."""
         settings = settings.only("device", "workers", "amp")
         encoder = Encoder(backbone._replace(module=copy.deepcopy(backbone.module).cpu()), settings)
         samples, features = embed_samples(enough_of(train), encoder, settings)
         return Probe(encoder, settings, {n: features[rows] for n, rows in samples.by_class.items()})
 
     def means(self, names: list[str]) -> Features:
-        """The mean direction of each class; zero for one with no readable image."""
+        """Return the mean direction of each class; zero for one with no readable image."""
         nothing = np.zeros((1, self.encoder.feature_dim), np.float32)
         return np.stack([unit(self.features.get(name, nothing)).mean(axis=0) for name in names])
 
     def accuracy(self, validation: Samples) -> float:
-        """The percentage of these images that `fecam-pooled` gets right."""
+        """Return the percentage of these images that `fecam-pooled` gets right."""
         non_negative = all(rows.min() >= 0 for rows in self.features.values())
         formula, space = resolve(Settings(method="fecam-pooled"), non_negative)
         classifier = IncrementalClassifier(

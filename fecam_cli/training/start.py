@@ -13,9 +13,10 @@ from fecam_cli.data.samples import ImageSource
 from fecam_cli.errors import UsageError
 from fecam_cli.features import architectures
 from fecam_cli.features.backbones import load_backbone
+from fecam_cli.features.backbones.base import Backbone
 from fecam_cli.features.backbones.trained import load_pretrained
 from fecam_cli.features.choice import Choice, choose_backbone
-from fecam_cli.records import GOOGLE_VIT, ONNX, TRAINED, Network, Preprocessing
+from fecam_cli.records import GOOGLE_VIT, HUGGING_FACE, ONNX, TRAINED, Network, Preprocessing
 from fecam_cli.settings import PIXEL_NORMS, Settings
 from fecam_cli.store.checkpoint import CheckpointHeader
 
@@ -39,7 +40,7 @@ class Start(NamedTuple):
 
 
 def _from_scratch(name: str, dataset: Dataset, example: ImageSource, settings: Settings) -> Start:
-    """A new network. Small squares keep their size; other images are prepared as ImageNet's."""
+    """Return a new network. Small squares keep their size; others are prepared as ImageNet's."""
     width, height = open_image(example).size
     side = width if width == height <= architectures.SMALL_IMAGE else LARGE_INPUT
     if not name.startswith("resnet"):
@@ -59,32 +60,57 @@ def _from_scratch(name: str, dataset: Dataset, example: ImageSource, settings: S
     return Start(architectures.build(name, how.size, stem), how, settings)
 
 
+def _from_pretrained(backbone: Backbone, choice: Choice, images: int, settings: Settings) -> Start:
+    """Return the start from loaded weights, with the defaults that suit so many images."""
+    module, base = backbone.module, backbone.network
+    stem = base.stem or "standard"
+    if settings.stem not in (None, stem):
+        raise UsageError(f"pretrained weights do not fit --stem {settings.stem}", "leave it out")
+    shown = min(max(EPOCHS * images, FEWEST_SHOWN), MOST_SHOWN)
+    defaults = Settings(
+        backbone=base.training.get("backbone", base.name) if choice.file else choice.name,
+        pretrained=not choice.file,
+        stem=stem,
+        epochs=min(math.ceil(shown / images), 5 * EPOCHS),
+    )
+    if settings.adapt:
+        rates = ADAPTING
+    elif any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()):
+        rates = WITH_BATCH_NORM
+    else:
+        rates = WITHOUT_BATCH_NORM
+    settings = settings.over(defaults).over(rates).over(PRETRAINED)
+    return Start(module, base.preprocessing, settings, base)
+
+
 def _choose(settings: Settings, output: Path) -> Choice:
-    """The weights or the architecture to start from."""
+    """Return the weights or the architecture to start from, or raise why they cannot be trained."""
     if not settings.adapt:
         name = settings.backbone or str(PAPER.backbone)
-        if name == TRAINED or name.startswith("hf:") or Path(name).is_file():
+        if name == TRAINED or name.startswith(HUGGING_FACE) or Path(name).is_file():
             raise UsageError(
-                f"train-base trains all of a timm architecture, and not of '{name}': add --adapt, "
-                "or name one with --backbone, and any weights to start from with --checkpoint"
+                f"train-base trains all of a timm architecture, and not of '{name}'",
+                "add --adapt, or name one with --backbone, and any weights to start from with "
+                "--checkpoint",
             )
-        if (ours := choose_backbone(settings, output).checkpoint) and ours.adapts:
+        checkpoint = choose_backbone(settings, output).checkpoint
+        if checkpoint and checkpoint.adapts:
             raise UsageError(
-                f"{settings.checkpoint} holds only adapters: add --adapt, or name other weights"
+                f"{settings.checkpoint} holds only adapters", "add --adapt, or name other weights"
             )
         return Choice(name, Path(settings.checkpoint) if settings.checkpoint else None)
     choice = choose_backbone(settings, output)
     if choice.name == ONNX:
-        raise UsageError("an ONNX file cannot be trained: leave out --adapt")
+        raise UsageError("an ONNX file cannot be trained", "leave out --adapt")
     if settings.pretrained is False and not choice.file:
-        raise UsageError("--adapt is for pretrained weights: leave out --no-pretrained")
+        raise UsageError("--adapt is for pretrained weights", "leave out --no-pretrained")
     if choice.file and choice.file.resolve() == output.resolve():
         raise UsageError(
-            "the adapters would replace the weights that they belong to: name a pretrained "
-            f"--backbone, or give --checkpoint {output} in another --run-dir"
+            "the adapters would replace the weights that they belong to",
+            f"name a pretrained --backbone, or give --checkpoint {output} in another --run-dir",
         )
     if choice.file and not choice.file.is_file():
-        raise UsageError(f"there is no weights file {choice.file}: check the path")
+        raise UsageError(f"there is no weights file {choice.file}", "check the path")
     return choice
 
 
@@ -95,7 +121,7 @@ def starting_point(
     begun: CheckpointHeader | None,
     output: Path,
 ) -> Start:
-    """The network to train on these images. A training that has `begun` keeps all its choices."""
+    """Return the network to train on these images. A `begun` training keeps its choices."""
     settings = settings.without("layers")  # it trains the last
     if begun:
         settings = settings.over(
@@ -104,26 +130,15 @@ def starting_point(
     choice = _choose(settings, output)
     name = (begun and begun.architecture) or choice.name or ""
     has_tag = "." in architectures.resolve_alias(name) or name == GOOGLE_VIT
-    pretrained = settings.adapt or has_tag if settings.pretrained is None else settings.pretrained
+    pretrained = settings.pretrained
+    if pretrained is None:
+        pretrained = settings.adapt or has_tag
     if pretrained or choice.file:
         if begun and begun.base:
-            module, base = load_pretrained(begun.base, output).module, begun.base
+            backbone = load_pretrained(begun.base, output)._replace(network=begun.base)
         else:
-            loaded = load_backbone(replace(choice, name=name or None), settings)
-            module, base = loaded.module, loaded.network
-        if settings.stem not in (None, stem := base.stem or "standard"):
-            raise UsageError(f"pretrained weights do not fit --stem {settings.stem}: leave it out")
-        shown = min(max(EPOCHS * len(images), FEWEST_SHOWN), MOST_SHOWN)
-        own = Settings(
-            backbone=base.training.get("backbone", base.name) if choice.file else choice.name,
-            pretrained=bool(pretrained) and not choice.file,
-            stem=stem,
-            epochs=min(math.ceil(shown / len(images)), 5 * EPOCHS),
-        )
-        has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
-        tuning = WITH_BATCH_NORM if has_batch_norm else WITHOUT_BATCH_NORM
-        settings = settings.over(own).over(ADAPTING if settings.adapt else tuning).over(PRETRAINED)
-        start = Start(module, base.preprocessing, settings, base)
+            backbone = load_backbone(replace(choice, name=name or None), settings)
+        start = _from_pretrained(backbone, choice, len(images), settings)
     else:
         start = _from_scratch(name, dataset, images[0], settings)
     how = begun.preprocessing if begun else start.preprocessing

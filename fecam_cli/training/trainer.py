@@ -51,6 +51,7 @@ class Schedule:
     seed: int
 
     def rate(self, step: int, per_epoch: int) -> float:
+        """Return the learning rate of a step: a cosine, after a warm-up if pretrained."""
         if self.recipe == "scratch":
             return self.lr * (1 + math.cos(math.pi * (step // per_epoch) / self.epochs)) / 2
         done = (step + 0.5) / (per_epoch * self.epochs)
@@ -59,7 +60,7 @@ class Schedule:
         return self.lr * (1 + math.cos(math.pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
 
     def steps(self, samples: int, epoch: int) -> list[Rows]:
-        """This process's rows for each step of an epoch."""
+        """Return this process's rows for each step of an epoch."""
         order = np.random.default_rng([self.seed, epoch]).permutation(samples)
         batches = np.split(order, range(self.batch_size, samples, self.batch_size))
         if self.recipe != "scratch":  # with few steps in all, one on a handful of images would tell
@@ -110,26 +111,29 @@ class Trainer:
         self.steps = 0
 
     def weights(self) -> State:
-        """The model's tensors, less those of a frozen network under adapters."""
+        """Return the model's tensors, less those of a frozen network under adapters."""
         tensors = self.model.state_dict().items()
         return {k: t.cpu().numpy() for k, t in tensors if not k.startswith("backbone.frozen.")}
 
     def state(self) -> State:
-        """The weights, and all else that a resumed run needs."""
+        """Return the weights, and all else that a resumed run needs."""
         state = dict(self.weights())
         for name, parameter in self.trained.items():
             for kind, tensor in self.optimizer.state[parameter].items():
                 state[f"{STORED_AS[kind]}.{name}"] = tensor.cpu().numpy()
-        if scaling := self.scaler.state_dict():
+        scaling = self.scaler.state_dict()
+        if scaling:
             state["loss_scaling"] = np.array([scaling["scale"], scaling["_growth_tracker"]])
         return state
 
     def restore(self, state: State, steps: int) -> None:
+        """Go on from what `state` returned after so many steps."""
         self.steps = steps
         weights = {key: torch.tensor(state[key]) for key in self.weights()}
         self.model.load_state_dict(weights, strict=False)
         for (name, parameter), (kind, prefix) in product(self.trained.items(), STORED_AS.items()):
-            if (saved := state.get(f"{prefix}.{name}")) is not None:
+            saved = state.get(f"{prefix}.{name}")
+            if saved is not None:
                 place = torch.empty(()) if kind == "step" else torch.empty_like(parameter)
                 self.optimizer.state[parameter][kind] = place.copy_(torch.tensor(saved))
         if self.scaler.is_enabled() and "loss_scaling" in state:
@@ -142,6 +146,7 @@ class Trainer:
         return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
 
     def _step(self, network: Callable[[Tensor], Tensor], pixels: Tensor, labels: Tensor) -> Tensor:
+        """Take one optimizer step on a batch, and return its loss."""
         seed = np.random.SeedSequence([self.schedule.seed, self.steps, machine.rank()])
         torch.manual_seed(int(seed.generate_state(1)[0]))  # for dropout, wherever the run resumes
         self.optimizer.zero_grad()
@@ -157,12 +162,14 @@ class Trainer:
         self.steps += 1
         return loss.detach()
 
-    def _check(self, losses: list[Tensor], epoch: int) -> float:
+    def _checked_mean(self, losses: list[Tensor], epoch: int) -> float:
+        """Return the mean of these losses, or raise in all processes if one's is not finite."""
         mean = float(torch.stack(losses).mean())
         if distributed.all_max(not math.isfinite(mean)):
             raise FecamError(
-                f"the loss is no longer finite in epoch {epoch + 1}: start again with --force and "
-                f"an --lr below {self.schedule.lr:g}, or with --no-amp"
+                f"the loss is no longer finite in epoch {epoch + 1}",
+                f"start again with --force and an --lr below {self.schedule.lr:g}, or with "
+                "--no-amp",
             )
         return mean
 
@@ -186,7 +193,9 @@ class Trainer:
                         distributed.all_max(0)
                         raise interrupts.Interrupted(stop)
                 seconds = time.monotonic() - began
-                log.info("Epoch %d/%d: loss %.3f, %.0f s", epoch + 1, epochs, loss, seconds)
+                # Adapting is also for people with photos, whose progress bar says enough.
+                level = logging.DEBUG if self.schedule.recipe == "adapt" else logging.INFO
+                log.log(level, "Epoch %d/%d: loss %.3f, %.0f s", epoch + 1, epochs, loss, seconds)
 
     def _epoch(
         self,
@@ -196,7 +205,7 @@ class Trainer:
         epoch: int,
         advance: Callable[[int], None],
     ) -> tuple[float, int]:
-        """Run what is left of an epoch. Returns its mean loss, and any signal that cut it short."""
+        """Run what is left of an epoch. Return its mean loss, and any signal that cut it short."""
         steps = self.schedule.steps(len(labels), epoch)
         start, losses, stop = self.steps % len(steps), [], 0
         images = batches(steps, start, [self.schedule.seed, epoch, machine.rank()])
@@ -205,15 +214,16 @@ class Trainer:
             targets = self.hardware.receive(torch.from_numpy(labels[rows]))
             losses.append(self._step(network, pixels, targets))
             advance(1)
-            if stop := distributed.all_max(interrupts.received() or 0):
+            stop = distributed.all_max(interrupts.received() or 0)
+            if stop:
                 break
             if self.steps % STEPS_BETWEEN_CHECKS == 0:
-                self._check(losses[-STEPS_BETWEEN_CHECKS:], epoch)
-        return self._check(losses, epoch), stop
+                self._checked_mean(losses[-STEPS_BETWEEN_CHECKS:], epoch)
+        return self._checked_mean(losses, epoch), stop
 
     @torch.no_grad()
     def predict(self, batches: Iterable[Pixels]) -> Rows:
-        """The head's class for each image."""
+        """Return the head's class for each image."""
         self.model.eval()
         with self.hardware.exact(), self._autocast():
             scores = [self.model(self.hardware.receive(torch.from_numpy(b))) for b in batches]

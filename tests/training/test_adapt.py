@@ -64,7 +64,7 @@ def test_adapters_help_later_classes_too_and_are_all_that_is_stored(fecam, strip
     frozen = fecam(f"run {flags} --run-dir frozen").json
     adapted = fecam(f"run {flags} --adapt")
     assert adapted.json["last_accuracy"] > frozen["last_accuracy"] + 10
-    assert "Keeping the adapters" in adapted.err
+    assert "Keeping the adapted network" in adapted.err
     assert "adapted on 4 classes" in adapted.json["backbone"]
 
     saved, tensors = read_checkpoint(CHECKPOINT)
@@ -138,7 +138,7 @@ def test_two_processes_adapt_together(fecam, stripes, tiny, command):
     line = [sys.executable, *shlex.split(f"{torchrun} {tiny} --adapt --device cpu")]
     done = subprocess.run(line, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert done.stderr.count("Keeping the adapters") == 1
+    assert done.stderr.count("Keeping the adapted network") == 1
     assert header().validation.adapted > header().validation.frozen
 
 

@@ -36,6 +36,7 @@ class Pooled(nn.Module):
             model.config.mask_ratio = 0.0
 
     def output(self, images: Tensor, **options: Any) -> Any:
+        """Return the model's whole output, at any input size and with no patch masked."""
         config = self.model.config
         if self.resizes and images.shape[-1] != getattr(config, "image_size", images.shape[-1]):
             options["interpolate_pos_encoding"] = True
@@ -50,12 +51,13 @@ class Pooled(nn.Module):
         return self._pooled(self.output(images))
 
     def with_hidden_states(self, images: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """The features, and the outputs of the stem and of each layer."""
+        """Return the features, and the outputs of the stem and of each layer."""
         output = self.output(images, output_hidden_states=True)
         return self._pooled(output), output.hidden_states
 
     def _pooled(self, output: Any) -> Tensor:
-        if (pooled := getattr(output, "pooler_output", None)) is not None:
+        pooled = getattr(output, "pooler_output", None)
+        if pooled is not None:
             return pooled.flatten(1)
         states = output.last_hidden_state  # (N, tokens, D), or a map (N, D, height, width)
         if not self.mean:
@@ -64,12 +66,12 @@ class Pooled(nn.Module):
 
 
 def _preprocessing(config: dict[str, Any]) -> Preprocessing:
-    """What the settings of an image processor mean in most processors."""
+    """Return what the settings of an image processor mean in most processors."""
 
     def side(size: Any) -> int:
-        return (
-            size if isinstance(size, int) else size.get("shortest_edge") or size.get("height", 224)
-        )
+        if isinstance(size, int):
+            return size
+        return size.get("shortest_edge") or size.get("height", 224)
 
     own = config.get("size") or 224
     resize = size = side(own)
@@ -92,11 +94,11 @@ def _preprocessing(config: dict[str, Any]) -> Preprocessing:
 
 
 def _agrees(own: Preprocessing, processor: Any) -> bool:
-    """Whether our pixels are the processor's, on ramps that show any other crop or colours."""
+    """Return whether our pixels are the processor's, on ramps that show other crops or colours."""
     down, across = np.mgrid[0 : 1 : own.resize * 2j, 0 : 1 : own.resize * 3j]
-    probe = (255 * np.stack([across, down, (1 + across * down) / 4], axis=-1)).astype(np.uint8)
-    theirs = processor(images=Image.fromarray(probe), return_tensors="pt")["pixel_values"]
-    ours = architectures.Normalize(own)(torch.from_numpy(prepare(probe, own))[None])
+    ramps = (255 * np.stack([across, down, (1 + across * down) / 4], axis=-1)).astype(np.uint8)
+    theirs = processor(images=Image.fromarray(ramps), return_tensors="pt")["pixel_values"]
+    ours = architectures.Normalize(own)(torch.from_numpy(prepare(ramps, own))[None])
     # Libraries round differently, in a level and in the place of the crop.
     tolerance = (1 / 255 + 0.5 / own.resize) / min(own.std)
     return theirs.shape == ours.shape and bool(
@@ -110,8 +112,8 @@ def _check(
     """Refuse a model whose features would not be those of its own pipeline, and set its pooling."""
     if not (settings.resize and settings.pixel_norm) and not _agrees(own, processor):
         raise FecamError(
-            f"fecam cannot prepare images as the {type(processor).__name__} of {name} does: "
-            "choose another model, or prepare them another way with --resize and --pixel-norm"
+            f"fecam cannot prepare images as the {type(processor).__name__} of {name} does",
+            "choose another model, or prepare them another way with --resize and --pixel-norm",
         )
     images = torch.rand(1, 3, own.size, own.size, generator=torch.Generator().manual_seed(0))
     try:
@@ -120,11 +122,11 @@ def _check(
         states = first.last_hidden_state
     except Exception as error:
         raise FecamError(
-            f"{name} gives no features for an image alone ({first_line(error)}): "
-            "choose a vision model"
+            f"{name} gives no features for an image alone ({first_line(error)})",
+            "choose a vision model",
         ) from error
     if not torch.allclose(states, second.last_hidden_state, 1e-3, 1e-4):
-        raise FecamError(f"{name} gives other features at each run: choose another model")
+        raise FecamError(f"{name} gives other features at each run", "choose another model")
     names = " ".join(key for key, _ in module.named_parameters())
     has_token = states.ndim == 3 and ("cls_token" in names or "class_embedding" in names)
     module.mean = getattr(first, "pooler_output", None) is None and not has_token
@@ -147,7 +149,7 @@ def _from_transformers(name: str, revision: str | None, cached: bool) -> tuple[P
     )
     model = getattr(model, "vision_model", model)  # CLIP and its kin also have a text tower
     if any(not key.startswith("pooler.") for key in report["missing_keys"]):
-        raise FecamError(f"hf:{name} lacks weights for some of its layers: choose another model")
+        raise FecamError(f"hf:{name} lacks weights for some of its layers", "choose another model")
     if getattr(getattr(model, "pooler", None), "dense", None) is not None:
         model.pooler = None  # a ViT's tanh layer is untrained or task-bound: take the class token
     return Pooled(model).eval(), processor
