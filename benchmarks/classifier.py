@@ -5,18 +5,18 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-
-from benchmarks import peers
-from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
-from benchmarks.measuring import apart, best_of, check, fecam, note
 from fecam_cli.commands.add import teach
 from fecam_cli.commands.evaluate import evaluate
 from fecam_cli.commands.fit import fit
 from fecam_cli.commands.undo import undo
 from fecam_cli.run.contents import Contents
+from fecam_cli.run.request import Request
+
+from benchmarks import peers
+from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
+from benchmarks.measuring import apart, best_of, check, fecam, note
 from fecam_cli.run.directory import Run
 from fecam_cli.run.outputs import Drawing
-from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
 from fecam_cli.store.stats import StatsFile

@@ -7,12 +7,13 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from fecam_cli.commands import extract
+from fecam_cli.run.request import Request
 from PIL import Image
 
 from benchmarks.inputs import RESNET, Inputs
 from benchmarks.measuring import best_of, check, fecam, note
 from fecam_cli import machine
-from fecam_cli.commands import extract
 from fecam_cli.data.catalog import open_dataset
 from fecam_cli.data.images import prepare
 from fecam_cli.data.samples import ImageSource, Pixels
@@ -20,7 +21,6 @@ from fecam_cli.features.embedding import Encodes, Pending
 from fecam_cli.features.extraction import Extraction
 from fecam_cli.records import Network, Preprocessing
 from fecam_cli.run.directory import Run
-from fecam_cli.run.request import Request
 from fecam_cli.settings import Settings
 
 PHONE, GRAIN = (3000, 4000), 4  # pixels, and the deviation of the sensor's noise in levels

@@ -3,13 +3,13 @@
 import shutil
 
 import numpy as np
+from fecam_cli.run.request import Request
 
 from benchmarks.classifier import REPEATS, seconds_to_add
 from benchmarks.generated import write_features
 from benchmarks.inputs import Inputs
 from benchmarks.measuring import Timed, best_of, check, fecam, note
 from fecam_cli.run.directory import Run
-from fecam_cli.run.request import Request
 from fecam_cli.store.files import sync
 
 POOLED = "fit --force --method fecam-pooled --rank 32"

@@ -26,6 +26,14 @@ class UsageError(FecamError):
     status = 2
 
 
+class MissingInputError(FecamError):
+    """An input that an earlier stage makes is missing or outdated. `Run` adds the remedy."""
+
+    def __init__(self, cause: str, stage: str) -> None:
+        super().__init__(cause)
+        self.stage = stage
+
+
 class GraphError(FecamError):
     """A network cannot be turned into an ONNX graph."""
 

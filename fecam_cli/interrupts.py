@@ -14,6 +14,7 @@ class Interrupted(BaseException):
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
         self.status = 128 + number
+        self.outcome = "Nothing was changed"  # a command that has begun says what is true of it
 
 
 def install() -> None:

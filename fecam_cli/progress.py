@@ -1,49 +1,53 @@
-"""Progress on standard error: a bar on a terminal, otherwise a plain line now and then."""
+"""Progress of long jobs, which goes to the callback of whoever started them."""
 
-import logging
-import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 
-log = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_LINES = 20
+@dataclass(frozen=True)
+class Progress:
+    """How far one job has come. It is reported as it starts, as it advances and as it ends."""
+
+    job: str  # such as "Reading"
+    done: int
+    total: int
+    unit: str  # such as "images"
+    ended: bool = False  # this is the job's last report, even if it failed
+
+
+Callback = Callable[[Progress], None]
+
+_callback: ContextVar[Callback | None] = ContextVar("progress_callback", default=None)
+
+
+@contextmanager
+def reporting_to(callback: Callback | None) -> Iterator[None]:
+    """Send the progress of the jobs that this thread runs within the block to `callback`."""
+    token = _callback.set(callback)
+    try:
+        yield
+    finally:
+        _callback.reset(token)
 
 
 @contextmanager
 def track(job: str, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with each further amount of work done."""
-    start = last_line = time.monotonic()
-    first = done
-
-    def describe() -> str:
-        rate = (done - first) / max(time.monotonic() - start, 1e-9)
-        left = timedelta(seconds=round(max(total - done, 0) / rate)) if rate else "?"
-        return f"{done:,}/{total:,} {unit}, {rate:,.1f} {unit}/s, {left} left"
-
-    def advance_plainly(amount: int) -> None:
-        nonlocal done, last_line
-        done += amount
-        if time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            log.info("%s: %s", job, describe())
-
-    if not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):
-        yield advance_plainly
+    """Report a job. The block calls the yielded function with each further amount of work done."""
+    report = _callback.get()
+    if report is None:
+        yield lambda amount: None
         return
+    progress = Progress(job, done, total, unit)
 
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
+    def advance(amount: int) -> None:
+        nonlocal progress
+        progress = replace(progress, done=progress.done + amount)
+        report(progress)
 
-    columns = TextColumn(job, markup=False), BarColumn(), TextColumn("{task.description}")
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        line = bar.add_task(describe(), total=total, completed=done)
-
-        def advance_bar(amount: int) -> None:
-            nonlocal done
-            done += amount
-            bar.update(line, completed=done, description=describe())
-
-        yield advance_bar
+    report(progress)
+    try:
+        yield advance
+    finally:
+        report(replace(progress, ended=True))

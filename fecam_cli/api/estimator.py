@@ -6,10 +6,10 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,16 +19,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.confidence import Calibration, calibrate
-from fecam_cli.classifier.forms import model_from_record
 from fecam_cli.classifier.formula import resolve
-from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier, Summary, loader
-from fecam_cli.classifier.moments import Moments
+from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier
 from fecam_cli.errors import FecamError, some
 from fecam_cli.limits import check_feature_dim
 from fecam_cli.records import Source
 from fecam_cli.settings import Settings
 from fecam_cli.store.files import DamagedFileError, replacing
 from fecam_cli.store.stats import StatsFile, StatsHeader, write_stats
+from fecam_cli.wording import errors_worded, for_python
 
 # How a label becomes one of this type, and how its text does.
 _LABEL_TYPES: dict[str, tuple[Callable[[Any], object], Callable[[str], object]]] = {
@@ -98,35 +97,6 @@ def _read_state(path: Path, data: io.BytesIO | None = None) -> _FittedState:
             return _FittedState.of(stats.header, stats.classifier)
     except DamagedFileError as error:
         raise FecamError(str(error), "restore it from a copy, or fit it again") from error
-
-
-def _with_current_fields(record: Any) -> Any:
-    """Rebuild an unpickled dataclass, so that the fields that it lacks get their defaults."""
-    if not is_dataclass(record):
-        return record
-    known = vars(record).keys() & {each.name for each in fields(record)}
-    return cast(Any, type(record))(
-        **{name: _with_current_fields(getattr(record, name)) for name in known}
-    )
-
-
-def _from_first_release(state: dict[str, Any]) -> _FittedState:
-    """Return what a pickle of version 0.1 had learned, and take its attributes out of `state`."""
-    header = _with_current_fields(state.pop("_header"))
-    images = state.pop("_fingerprints")
-    _ = state.pop("classes_")
-    classifier = replace(
-        header.empty_classifier(),
-        tasks=header.tasks,
-        summaries={
-            key: Summary(loader(Moments.from_record(vars(each))), images.get(key, NO_IMAGES))
-            for key, each in state.pop("_moments").items()
-        },
-        models={n: loader(model_from_record(vars(m))) for n, m in state.pop("_models").items()},
-        shared=loader(state.pop("_shared")),
-    )
-    taught = {name: classifier.summary(name) for name in header.added}
-    return _FittedState.of(header, replace(classifier, taught=taught))
 
 
 class FeCAM(ClassifierMixin, BaseEstimator):
@@ -243,11 +213,9 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         """Return the parameters as checked settings."""
         # A grid search may have set them to NumPy scalars.
         plain = {name: np.asarray(value).item() for name, value in self._parameters().items()}
-        try:
-            return Settings(**plain)
-        except FecamError as error:  # here they are parameters, not flags
-            raise FecamError(str(error).removeprefix("--")) from None
+        return Settings(**plain)
 
+    @errors_worded(for_python)
     def _learn(self, X: ArrayLike, y: ArrayLike, old: _FittedState | None) -> Self:
         """Learn these samples on top of the state `old`, or from nothing."""
         checker = self if old else FeCAM()  # a failed fit must leave no attribute behind
@@ -306,6 +274,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         self._fitted = fitted
         return self
 
+    @errors_worded(for_python)
     def _distances(
         self, X: ArrayLike, state: _FittedState | None = None
     ) -> tuple[NDArray[Any], Floats]:
@@ -367,14 +336,10 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Restore the attributes from a pickle of this release or of any earlier one."""
-        if "_header" in state:
-            fitted = _from_first_release(state)
-            names = list(state.get("feature_names_in_", ())) or None
-            state["_fitted"] = fitted._replace(header=replace(fitted.header, feature_names=names))
-        elif "_fitted" in state:
+        """Restore the attributes that `__getstate__` gave."""
+        if "_fitted" in state:
             state["_fitted"] = _read_state(Path("the pickle"), io.BytesIO(state["_fitted"]))
-        super().__setstate__({"rank": None} | state)  # the first release had no `rank`
+        super().__setstate__(state)
 
 
 def _defaults() -> dict[str, Any]:

@@ -1,26 +1,25 @@
-"""The commands. Each imports its stage when called, so that `--help` answers at once."""
+"""The commands. Each calls one method of `Run`, and prints what that returns."""
 
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
 from importlib.util import find_spec
+from inspect import Parameter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fecam_cli.cli import printing
-from fecam_cli.cli.flags import Command, Style, takes
-from fecam_cli.cli.lists import seed_list, split_list, value_list
-from fecam_cli.cli.overview import Overview
+from fecam_cli.cli import printing, printing_photos
+from fecam_cli.cli.flags import FIGURES, PAGE_AND_FIGURES, Style, force, with_flags
+from fecam_cli.cli.help import Command, Overview
+from fecam_cli.cli.lists import STANDARD_INPUT, seed_list, split_list, value_list, with_piped_paths
+from fecam_cli.command_settings import FORMULA, LISTING_PRESETS
 from fecam_cli.errors import MissingExtraError, UsageError
-from fecam_cli.settings import BASELINES, COLUMNS, GROUPS, METHODS
+from fecam_cli.settings import BASELINES, METHODS, Settings
 from fecam_cli.version import __version__
 
 if TYPE_CHECKING:
-    from fecam_cli.run.outputs import Drawing
-    from fecam_cli.run.request import Request
+    from fecam_cli.run.run import Run
 
 app = typer.Typer(
     name="fecam",
@@ -32,14 +31,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-command = partial(app.command, cls=Command)
-
-NETWORK_MACHINE = ("device", "batch_size", "workers", "amp", "compile")
-IMAGES = ("checkpoint", "skip_broken", *COLUMNS, *NETWORK_MACHINE)
-ADAPTING = ("adapt", "epochs", "lr", "weight_decay", "seed")
-FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge")
-
-Until = Annotated[
+REPLACE = force("Make the output again, even one that was made with other settings.")
+RESCORE = force("Score every row again, even those that a stopped call had finished.")
+OVERRULE = force("Go on even if another program has changed the classes since.")
+LastTask = Annotated[
     int | None,
     typer.Option("--task", min=0, metavar="K", help="Fit tasks 0 to K only. Default: all."),
 ]
@@ -52,19 +47,21 @@ Sessions = Annotated[
     typer.Option("--sessions", help="Show the accuracy after each task instead of the summary."),
 ]
 Values = Annotated[str | None, typer.Option(metavar="A,B,…", help="The values to try.")]
-Images = Annotated[list[Path], typer.Argument(metavar="FILE-OR-FOLDER…", show_default=False)]
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
+def command(name: str, *more_flags: Parameter) -> Callable[[Callable[..., None]], object]:
+    """Return a decorator that makes a function the command of that name."""
+    return lambda function: app.command(name, cls=Command)(with_flags(name, function, *more_flags))
 
 
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"fecam {__version__}")
         raise typer.Exit
-
-
-def _input_lines() -> Iterator[bytes]:
-    # A reader of its own, as a thread that waits in `sys.stdin` would crash Python's exit.
-    with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
-        yield from stream
 
 
 @app.callback()
@@ -81,50 +78,182 @@ def fecam(
     """
 
 
-@command("train-base")
-@takes("preset", "data", "tasks", "network", "training", *NETWORK_MACHINE)
-def train_base(request: "Request") -> None:
-    """Train the backbone, or its adapters, on the base task. Run it again to resume."""
-    from fecam_cli.commands.train_base import train_base
-
-    header = train_base(request)
-    if header and header.head_accuracy is not None:
-        print(f"Cosine head, on the base task's test images: {header.head_accuracy:.2f}% accuracy")
-    elif header and (scores := header.validation):
-        print(
-            f"On {scores.images:,} validation images of the base task: "
-            f"{scores.frozen:.2f}% accuracy frozen, {scores.adapted:.2f}% adapted"
-        )
+# Teach it your photos
 
 
-@command()
-@takes("run", "data", "tasks", "network", "machine")
-def extract(request: "Request") -> None:
-    """Write the features of every image. Run it again to resume."""
-    from fecam_cli.commands.extract import extract
-
-    extract(request)
-
-
-@command()
-@takes("run", "tasks", "classifier", "device")
-def fit(request: "Request", task: Until = None) -> None:
-    """Bring each class's mean and inverse covariance up to date."""
-    from fecam_cli.commands.fit import fit
-
-    fit(replace(request, until=task))
-
-
-@command()
-@takes("run", "classifier", "answers", "int8", *IMAGES)
-def evaluate(
-    request: "Request",
+@command("add", force("Change the classifier's settings to those given."))
+def add(
+    run: "Run",
     style: Style,
-    drawing: "Drawing",
+    paths: Annotated[
+        list[Path],
+        argument(
+            "FILE-OR-FOLDER…",
+            "A folder with a folder for each class, or a list. With --label, photos or folders.",
+        ),
+    ],
+    label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="All of these photos are of this class.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Learn classes from photos, or more photos of known classes.
+
+    A nested folder is a class of its own, named by its path, such as dogs/pug. It says what
+    accuracy to expect, which classes are confused, and which photos look mislabelled.
+    """
+    printing_photos.addition(run, run.add(paths, label, **flags), style)
+
+
+@command("remove")
+def remove(
+    run: "Run",
+    paths: Annotated[list[Path], argument("FILE-OR-FOLDER…", "The photos, or their folders.")],
+    label: Annotated[str, typer.Option(metavar="NAME", help="The class that has these photos.")],
+    **flags: Any,
+) -> None:
+    """Unlearn some photos of one class."""
+    printing_photos.change(run, run.remove(paths, label, **flags))
+
+
+@command("rename", force("Merge the class into one that has the new name already."))
+def rename(
+    run: "Run",
+    old: Annotated[str, argument("OLD", "The class.")],
+    new: Annotated[str, argument("NEW", "Its new name.")],
+    **flags: Any,
+) -> None:
+    """Rename a class, or merge it into another."""
+    printing_photos.change(run, run.rename(old, new, **flags), "the class has that name already")
+
+
+@command("combine", force("Merge classes that share some photos, though that is approximate."))
+def combine(
+    run: "Run",
+    other: Annotated[Path, argument("OTHER-RUN-DIR", "The run to take classes from.")],
+    **flags: Any,
+) -> None:
+    """Take in the classes of another run on the same network. No photo counts twice."""
+    printing_photos.combination(run, run.combine(other, **flags))
+
+
+@command("forget")
+def forget(run: "Run", classes: Annotated[list[str], argument("CLASS…", "Their names.")]) -> None:
+    """Take classes out of every file of the run, for good."""
+    printing_photos.forgetting(run.forget(classes))
+
+
+@command("undo", OVERRULE)
+def undo(run: "Run", **flags: Any) -> None:
+    """Take back the last change to the classes.
+
+    That is an add, remove, rename or combine, or a forced command that dropped added photos or a
+    trained network. `fecam status` says what it would take back.
+    """
+    printing_photos.undoing(run.undo(**flags))
+
+
+@command("redo", OVERRULE)
+def redo(run: "Run", **flags: Any) -> None:
+    """Bring back what undo took back."""
+    printing_photos.redoing(run.redo(**flags))
+
+
+# Put it to work
+
+
+@command("predict")
+def predict(
+    run: "Run",
+    style: Style,
+    paths: Annotated[
+        list[Path] | None,
+        argument(
+            "FILE-OR-FOLDER…",
+            "Photos or folders. With none, or for -, a path on each line of standard input.",
+        ),
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, metavar="K", help="Classes to show per photo.")] = 3,
+    jsonl: Annotated[
+        bool,
+        typer.Option("--jsonl", help="Print a line of JSON for each photo, as soon as it is done."),
+    ] = False,
+    **flags: Any,
+) -> None:
+    """Classify photos. Each gets its nearest classes, a confidence, and whether it is unknown."""
+    if not paths and sys.stdin.isatty():
+        raise UsageError("name some images or folders, or pipe their paths in")
+    if jsonl and style is not Style.table:
+        raise UsageError(f"--jsonl and {style} each choose how to print", "give one of them")
+    images = with_piped_paths(paths or [STANDARD_INPUT])
+    if jsonl:
+        printing.json_lines(run.predict_each(images, top, **flags))
+    else:
+        printing_photos.predictions(run.predict(images, top, keep_loaded=False, **flags), style)
+
+
+@command("serve")
+def serve(
+    run: "Run",
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")
+    ] = 8000,
+    **flags: Any,
+) -> None:
+    """Answer POST /predict over HTTP, with a page to drop photos on."""
+    if not all(map(find_spec, ("starlette", "uvicorn", "python_multipart"))):
+        raise MissingExtraError("Serving", "serve")
+    from fecam_cli.web.server import serve
+
+    serve(run, host, port, **flags)
+
+
+@command("bundle")
+def bundle(
+    run: "Run", folder: Annotated[Path, argument("FOLDER", "A new or empty folder.")], **flags: Any
+) -> None:
+    """Copy the classifier into a folder that needs no torch and no download."""
+    printing_photos.bundle(folder, run.bundle(folder, **flags).classes)
+
+
+@command("export", force("Replace the file if it exists."))
+def export(
+    run: "Run", file: Annotated[Path, argument("FILE.onnx", "The file to write.")], **flags: Any
+) -> None:
+    """Write the network and the classifier as one ONNX graph."""
+    printing_photos.export(file, run.export(file, **flags))
+
+
+# Run the four stages
+
+
+@command("train-base", REPLACE)
+def train_base(run: "Run", **flags: Any) -> None:
+    """Train the backbone, or its adapters, on the base task. Run it again to resume."""
+    printing.training(run.train_base(**flags))
+
+
+@command("extract", REPLACE)
+def extract(run: "Run", **flags: Any) -> None:
+    """Write the features of every image. Run it again to resume."""
+    run.extract(**flags)
+
+
+@command("fit", REPLACE)
+def fit(run: "Run", task: LastTask = None, **flags: Any) -> None:
+    """Bring each class's mean and inverse covariance up to date."""
+    run.fit(task, **flags)
+
+
+@command("evaluate", *PAGE_AND_FIGURES, REPLACE)
+def evaluate(
+    run: "Run",
+    style: Style,
     folder: Annotated[
         Path | None,
-        typer.Argument(
-            help="Class folders or a list to score instead of the test split.", show_default=False
+        argument(
+            "FOLDER", "A folder of photos for each class, or a list. Default: the test split."
         ),
     ] = None,
     distances: Annotated[
@@ -133,114 +262,82 @@ def evaluate(
     last: Annotated[
         bool, typer.Option("--last", help="Score only the last step, and replay no earlier one.")
     ] = False,
+    **flags: Any,
 ) -> None:
-    """Give the accuracy after each fitted task."""
-    from fecam_cli.commands.evaluate import evaluate
-
-    printing.result(evaluate(request, drawing, distances, folder, last), style)
+    """Give the accuracy on a folder of labelled photos, or after each fitted task."""
+    printing.result(run.evaluate(folder, distances=distances, last=last, **flags), style)
 
 
-@command()
-@takes(*GROUPS)
-def init(
-    request: "Request",
-    show: Annotated[bool, typer.Option("--list", help="Show the presets instead.")] = False,
-) -> None:
-    """Write a commented fecam.toml, from a preset or from flags."""
-    if show:
-        request.refuse(request.flags.given(), "--list only shows the presets", zeros=True)
-        printing.presets()
-    else:
-        from fecam_cli.commands.init import init
-
-        init(request)
-
-
-@command("import")
-@takes("features")
-def import_(
-    request: "Request",
-    files: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="FILE…",
-            help="Arrays such as X_train, y_train, X_test and y_test: in .npz, .npy, .pt or "
-            ".safetensors files, or a folder of them.",
-        ),
-    ],
-) -> None:
-    """Make the feature store from features computed elsewhere."""
-    from fecam_cli.commands.import_features import import_features
-
-    import_features(request, files)
-
-
-@command()
-@takes(*(group for group in GROUPS if group != "answers"))
-def run(request: "Request", style: Style, drawing: "Drawing", task: Until = None) -> None:
+@command("run", *PAGE_AND_FIGURES, force("Replace outputs that were made with other settings."))
+def run_all(run: "Run", style: Style, task: LastTask = None, **flags: Any) -> None:
     """Run every stage that is missing or stale."""
-    from fecam_cli.commands.run import run
-
-    if result := run(replace(request, until=task), drawing):
+    if result := run.run(task, **flags):
         printing.result(result, style)
 
 
-@command()
-@takes("features", force=False)
-def status(request: "Request", style: Style) -> None:
-    """Show what the run holds, what is stale, and what to type next."""
-    from fecam_cli.commands.status import status
-
-    printing.status(status(request), style)
+# Prepare and look at a run
 
 
-@command()
-@takes("preset", "dataset", "data_dir", "backbone", force=False)
-def fetch(request: "Request") -> None:
-    """Download the data and the weights, for nodes with no network."""
-    from fecam_cli.commands.fetch import fetch
-
-    fetch(request)
+@command("status")
+def status(run: "Run", style: Style, **flags: Any) -> None:
+    """Show what the run holds, what is out of date, and what to type next."""
+    printing.status(run.status(**flags), style)
 
 
-@command()
-@takes("run", "tasks", *FORMULA, "rank", "device")
-def compare(
-    request: "Request",
-    style: Style,
-    drawing: "Drawing",
-    methods: Annotated[
-        str | None,
-        typer.Option(
-            metavar="A,B,…",
-            help=f"Default: {', '.join(METHODS + BASELINES)}. "
-            "MODULE:CLASS is a classifier of your own, and LABEL=NAME renames a row.",
-        ),
-    ] = None,
-    seeds: Seeds = None,
-    sessions: Sessions = False,
+@command("init", force("Replace a fecam.toml that exists."))
+def init(
+    run: "Run",
+    show: Annotated[bool, typer.Option("--list", help="Show the presets instead.")] = False,
+    **flags: Any,
 ) -> None:
-    """Score several methods on the same features and tasks."""
-    from fecam_cli.commands.compare import compare
-
-    printing.results(
-        compare(request, split_list(methods), seed_list(seeds), drawing), "Methods", style, sessions
-    )
-
-
-@command()
-@takes("run", "tasks", *FORMULA, "device")
-def ablate(request: "Request", style: Style, drawing: "Drawing", seeds: Seeds = None) -> None:
-    """Score the nine rows of the paper's ablation."""
-    from fecam_cli.commands.ablate import ablate
-
-    printing.results(ablate(request, seed_list(seeds), drawing), "Ablation", style)
+    """Write a commented fecam.toml, from a preset or from flags."""
+    if show:
+        LISTING_PRESETS.refuse(Settings.recorded(flags))
+        printing.presets()
+    else:
+        run.init(**flags)
 
 
-@command()
-@takes("run", "tasks", "device", force=False)
+@command("inspect")
+def inspect(
+    run: "Run",
+    style: Style,
+    dataset: Annotated[str, argument("DATASET", "A known data set, a folder or a file.")],
+    **flags: Any,
+) -> None:
+    """Show how a data set would be read: its splits, classes and counts."""
+    printing.inspection(run.inspect(dataset, **flags), style)
+
+
+@command("fetch")
+def fetch(run: "Run", **flags: Any) -> None:
+    """Download the data and the weights, for nodes with no network."""
+    run.fetch(**flags)
+
+
+@command("import", force("Replace a store that holds other features."))
+def import_features(
+    run: "Run",
+    files: Annotated[
+        list[Path],
+        argument(
+            "FILE…",
+            "Arrays such as X_train, y_train, X_test and y_test: in .npz, .npy, .pt or "
+            ".safetensors files, or a folder of them.",
+        ),
+    ],
+    **flags: Any,
+) -> None:
+    """Make the feature store from features computed elsewhere."""
+    run.import_features(files, **flags)
+
+
+# Study the results
+
+
+@command("tune")
 def tune(
-    request: "Request",
+    run: "Run",
     style: Style,
     gamma1: Values = None,
     gamma2: Values = None,
@@ -254,210 +351,58 @@ def tune(
         bool,
         typer.Option("--all-tasks", help="Use the later tasks too, which the protocol forbids."),
     ] = False,
+    **flags: Any,
 ) -> None:
     """Choose the classifier's settings on validation rows of the base task.
 
     It never reads the test split. With no list to choose from, it tries a grid of shrinkages.
     """
-    from fecam_cli.commands.tune import tune
-
     texts = (method, recipe, tukey, gamma1, gamma2, normalize, merge, rank)
     typed = zip(("method", *FORMULA, "rank"), texts, strict=True)
     grid = {name: value_list(name, text) for name, text in typed if text is not None}
-    printing.tuning(tune(request, grid, all_tasks), style)
+    printing.tuning(run.tune(grid, all_tasks=all_tasks, **flags), style)
 
 
-@command()
-@takes(force=False, page=False)
-def table(
-    request: "Request",
+@command("compare", *PAGE_AND_FIGURES, RESCORE)
+def compare(
+    run: "Run",
     style: Style,
-    drawing: "Drawing",
+    methods: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B,…",
+            help=f"Default: {', '.join(METHODS + BASELINES)}. "
+            "MODULE:CLASS is a classifier of your own, and LABEL=NAME renames a row.",
+        ),
+    ] = None,
+    seeds: Seeds = None,
+    sessions: Sessions = False,
+    **flags: Any,
+) -> None:
+    """Score several methods on the same features and tasks. Run it again to resume."""
+    results = run.compare(split_list(methods), seed_list(seeds), **flags)
+    printing.results(results, "Methods", style, sessions)
+
+
+@command("ablate", *PAGE_AND_FIGURES, RESCORE)
+def ablate(run: "Run", style: Style, seeds: Seeds = None, **flags: Any) -> None:
+    """Score the nine rows of the paper's ablation."""
+    printing.results(run.ablate(seed_list(seeds), **flags), "Ablation", style)
+
+
+@command("table", *FIGURES)
+def table(
+    run: "Run",
+    style: Style,
     sources: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="RUN-OR-LOG…",
-            help="Run directories, fecam's JSON, and logs of PyCIL or Mammoth. "
-            "LABEL=PATH names a row.",
-            show_default=False,
+        argument(
+            "RUN-OR-LOG…",
+            "Run directories, fecam's JSON, and logs of PyCIL or Mammoth. LABEL=PATH names a row.",
         ),
     ] = None,
     sessions: Sessions = False,
+    **flags: Any,
 ) -> None:
     """Make one table from many runs and other tools' logs. --figures draws it too."""
-    from fecam_cli.commands.table import table
-
-    printing.results(table(request, sources or [], drawing), "Accuracy", style, sessions)
-
-
-@command()
-@takes("data_dir", *COLUMNS, "test_fraction", "split_seed", "seed", "scenario", force=False)
-def inspect(
-    request: "Request",
-    style: Style,
-    dataset: Annotated[str, typer.Argument(metavar="DATASET", show_default=False)],
-) -> None:
-    """Show how a data set would be read: its splits, classes and counts."""
-    from fecam_cli.commands.inspect import inspect
-
-    printing.inspection(inspect(request.with_flags(dataset=dataset)), style)
-
-
-@command()
-@takes("network", *ADAPTING, "classifier", "int8", *IMAGES)
-def add(
-    request: "Request",
-    style: Style,
-    paths: Images,
-    label: Annotated[
-        str | None, typer.Option(metavar="NAME", help="All of these images are of this class.")
-    ] = None,
-) -> None:
-    """Learn class folders or a list, or with --label the images of one class.
-
-    A nested folder is a class of its own, named by its path, such as dogs/pug. It says what
-    accuracy to expect, which classes are confused, and which images look mislabelled.
-    """
-    from fecam_cli.commands.add import add, gather
-
-    if additions := add(request, gather(paths, label, request)):
-        printing.additions(additions, style)
-
-
-@command()
-@takes("answers", "int8", *IMAGES, force=False)
-def predict(
-    request: "Request",
-    style: Style,
-    paths: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            metavar="FILE-OR-FOLDER…",
-            help="Images or folders. With none, or for -, a path on each line of standard input.",
-            show_default=False,
-        ),
-    ] = None,
-    top: Annotated[int, typer.Option(min=1, metavar="K", help="Classes to show per image.")] = 3,
-    jsonl: Annotated[
-        bool,
-        typer.Option("--jsonl", help="Print a line of JSON for each image, as soon as it is done."),
-    ] = False,
-) -> None:
-    """Classify images. Each gets its nearest classes, a confidence, and whether it is unknown."""
-    from fecam_cli.commands.predict import STANDARD_INPUT, predict, predict_as_they_come
-
-    if not paths and sys.stdin.isatty():
-        raise UsageError("name some images or folders, or pipe their paths in")
-    if jsonl and style is not Style.table:
-        raise UsageError(f"--jsonl and {style} each choose how to print: give one of them")
-    job = request, paths or [STANDARD_INPUT], _input_lines(), top
-    if jsonl:
-        printing.lines(predict_as_they_come(*job))
-    else:
-        printing.predictions(predict(*job), style)
-
-
-@command()
-@takes("answers", "checkpoint", "device", "amp", "int8", force=False)
-def serve(
-    request: "Request",
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")
-    ] = 8000,
-) -> None:
-    """Answer POST /predict over HTTP, with a page to drop photos on."""
-    if not all(map(find_spec, ("starlette", "uvicorn", "python_multipart"))):
-        raise MissingExtraError("Serving", "serve")
-    from fecam_cli.api.server import serve
-    from fecam_cli.data.images import set_pillows_limits
-
-    set_pillows_limits()
-    serve(request, host, port)
-
-
-@command()
-@takes(*IMAGES, force=False)
-def remove(
-    request: "Request",
-    paths: Images,
-    label: Annotated[str, typer.Option(metavar="NAME", help="The class that has these images.")],
-) -> None:
-    """Unlearn some images of one class."""
-    from fecam_cli.commands.add import gather
-    from fecam_cli.commands.remove import remove
-
-    remove(request, label, gather(paths, label, request))
-
-
-@command()
-@takes()
-def rename(
-    request: "Request",
-    old: Annotated[str, typer.Argument(metavar="OLD", show_default=False)],
-    new: Annotated[str, typer.Argument(metavar="NEW", show_default=False)],
-) -> None:
-    """Rename a class. With --force, merge it into a class that has the new name."""
-    from fecam_cli.commands.rename import rename
-
-    rename(request, old, new)
-
-
-@command()
-@takes()
-def combine(
-    request: "Request",
-    other: Annotated[Path, typer.Argument(metavar="OTHER-RUN-DIR", show_default=False)],
-) -> None:
-    """Take in the classes of another run on the same network. No image counts twice."""
-    from fecam_cli.commands.combine import combine
-
-    combine(request, other)
-
-
-@command()
-@takes(force=False)
-def forget(
-    request: "Request",
-    classes: Annotated[list[str], typer.Argument(metavar="CLASS…", show_default=False)],
-) -> None:
-    """Remove classes, and every trace of them, from the run."""
-    from fecam_cli.commands.forget import forget
-
-    forget(request, classes)
-
-
-@command()
-@takes()
-def undo(request: "Request") -> None:
-    """Take back the last step. That is an add, remove, rename or combine, or one that lost work."""
-    from fecam_cli.commands.undo import undo
-
-    undo(request)
-
-
-@command()
-@takes()
-def redo(request: "Request") -> None:
-    """Bring back the step that `undo` took back."""
-    from fecam_cli.commands.undo import undo
-
-    undo(request, redo=True)
-
-
-@command()
-@takes("checkpoint", "answers")
-def export(request: "Request", file: Annotated[Path, typer.Argument(metavar="FILE.onnx")]) -> None:
-    """Write the backbone and the classifier as one ONNX graph."""
-    from fecam_cli.commands.export import export
-
-    export(request, file)
-
-
-@command()
-@takes("checkpoint", "answers", "int8", force=False)
-def bundle(request: "Request", folder: Annotated[Path, typer.Argument(metavar="FOLDER")]) -> None:
-    """Copy the run into a folder that needs no torch and no download."""
-    from fecam_cli.commands.bundle import bundle
-
-    bundle(request, folder)
+    printing.results(run.table(sources or [], **flags), "Accuracy", style, sessions)

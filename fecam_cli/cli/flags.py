@@ -2,37 +2,28 @@
 
 import inspect
 import logging
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from fecam_cli.cli.notes import NOTES
+from fecam_cli.cli.progress_bars import ProgressBars
+from fecam_cli.cli.stopping import after_a_stop
+from fecam_cli.command_settings import TAKES
 from fecam_cli.errors import UsageError
-from fecam_cli.settings import DEFAULT_RUN_DIR, FIELDS, Settings, flag, names_in
+from fecam_cli.interrupts import Interrupted
+from fecam_cli.settings import DEFAULT_RUN_DIR, FIELDS, flag, names_in
+from fecam_cli.wording import for_command_line
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from fecam_cli.run.run import Run
 
 _SHORT = {"batch_size": ["-b"], "workers": ["-j"]}
-# A second one of these reads as one more, while for other flags it reads as a correction.
-_NOT_REPEATABLE = ("dataset", "label", "features", "methods", "seeds", "distances", "figures")
-
-
-class Command(TyperCommand):
-    """A command that passes over no repeated flag in silence."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        typed = Counter(self.make_parser(ctx).parse_args(args=list(args))[2])
-        for option in (each for each, count in typed.items() if count > 1):
-            if option.name in _NOT_REPEATABLE:
-                raise UsageError(f"{option.opts[0]} is given more than once, and takes one value")
-            log.warning("%s is given more than once: the last one counts", option.opts[0])
-        return super().parse_args(ctx, args)
 
 
 class Style(StrEnum):
@@ -49,6 +40,7 @@ class FigureFormat(StrEnum):
 
 
 def _option(kind: Any, name: str, default: Any, help: str, **more: Any) -> inspect.Parameter:
+    """Return the parameter from which typer makes a flag."""
     spellings = more.pop("spellings", [flag(name)])
     option = typer.Option(*spellings, help=help, show_default=False, **more)
     return inspect.Parameter(
@@ -57,91 +49,100 @@ def _option(kind: Any, name: str, default: Any, help: str, **more: Any) -> inspe
 
 
 def _setting(name: str) -> inspect.Parameter:
+    """Return the parameter for the flag of a setting."""
     rule, spelling = FIELDS[name]["rule"], flag(name)
     if rule.kind is bool:
         spelling += "/" + flag(f"no_{name}")
-    return _option(
-        rule.kind | None,
-        name,
-        None,
-        FIELDS[name]["help"],
-        spellings=[spelling, *_SHORT.get(name, [])],
-        metavar=rule.metavar,
-    )
+    spellings, help = [spelling, *_SHORT.get(name, [])], FIELDS[name]["help"]
+    return _option(rule.kind | None, name, None, help, spellings=spellings, metavar=rule.metavar)
 
 
 _RUN_DIR = _option(
     Path,
     "run_dir",
     Path(DEFAULT_RUN_DIR),
-    f"The run directory. Default: ./{DEFAULT_RUN_DIR}.",
+    f"The folder that holds the classifier and its files. Default: ./{DEFAULT_RUN_DIR}.",
     envvar="FECAM_RUN_DIR",
     metavar="DIR",
 )
-_FORCE = _option(bool, "force", False, "Replace an output, even one made with other settings.")
+_VERBOSE = _option(bool, "verbose", False, "Also give the technical details.")
 _STYLE = [
     _option(Style | None, "format", None, "How to print. Default: table.", metavar="|".join(Style)),
     _option(bool, "json", False, "Print one JSON value, and nothing else."),
     _option(bool, "csv", False, "Print CSV."),
 ]
-_DRAWING = [
-    _option(bool, "report", False, "Also write a self-contained HTML page."),
-    _option(bool, "analyses", False, "Add singular values and t-SNE, which take longer."),
+FIGURES = [
     _option(Path | None, "figures", None, "Save the figures here.", metavar="DIR"),
     _option(FigureFormat | None, "figure_format", None, "Default: pdf.", metavar="pdf|png"),
 ]
-COMMON = [parameter.name for parameter in (_RUN_DIR, _FORCE, *_STYLE, *_DRAWING)]
+PAGE_AND_FIGURES = [
+    _option(bool, "report", False, "Also write a self-contained HTML page."),
+    _option(bool, "analyses", False, "Add singular values and t-SNE, which take longer."),
+    *FIGURES,
+]
+COMMON = [parameter.name for parameter in (_RUN_DIR, _VERBOSE, *_STYLE, *PAGE_AND_FIGURES)]
 
 
-def _style(named: Style | None, json: bool, csv: bool) -> Style:
-    asked = {*filter(None, [named, *[Style.json] * json, *[Style.csv] * csv])}
+def force(help: str) -> inspect.Parameter:
+    """Return the parameter for `--force`, with what it means to one command."""
+    return _option(bool, "force", False, help)
+
+
+def _take_style(values: dict[str, Any]) -> Style:
+    """Take `--format`, `--json` and `--csv` out of `values`, and return the style they name."""
+    asked = {values.pop("format")} - {None}
+    for style in (Style.json, Style.csv):
+        if values.pop(style.value):
+            asked.add(style)
     if len(asked) > 1:
-        raise UsageError("--format, --json and --csv each choose how to print: give one of them")
-    return next(iter(asked), Style.table)
+        raise UsageError("--format, --json and --csv each choose how to print", "give one of them")
+    return asked.pop() if asked else Style.table
 
 
-def takes(
-    *wanted: str, force: bool = True, page: bool = True
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the settings of these groups or names, gathered into its `request`.
+@contextmanager
+def _opened_run(command: str, values: dict[str, Any]) -> Iterator["Run"]:
+    """Yield the `Run` that `--run-dir` names, set up to speak to a user of the command line."""
+    from fecam_cli.run.directory import RunDirectory
+    from fecam_cli.run.run import Run
 
-    Parameters called `style` and `drawing` are likewise filled from their flags. A command
-    with no `page` draws only figures.
+    directory = RunDirectory(values.pop("run_dir"))  # as it was typed, for short messages
+    NOTES.wording = for_command_line(directory.root)
+    if values.pop("verbose"):
+        logging.getLogger("fecam_cli").setLevel(logging.DEBUG)
+    reads_images = command == "serve" or "image_column" in names_in(*TAKES[command])
+    if reads_images and (command != "evaluate" or values["folder"]):
+        from fecam_cli.data.images import set_pillows_limits
+
+        set_pillows_limits()
+    run = Run(directory, on_progress=ProgressBars(), wording=NOTES.wording)
+    try:
+        yield run
+    except Interrupted as stop:
+        stop.outcome = after_a_stop(command, run.changes_made > 0, directory.training.exists())
+        raise
+
+
+def with_flags(
+    command: str, function: Callable[..., None], *more: inspect.Parameter
+) -> Callable[..., None]:
+    """Return `function(run, …, **flags)` as typer needs it: with a parameter for each flag.
+
+    Its `flags` get the command's settings and `more`. A `style` gets the way to print.
     """
-    names, drawing_flags = names_in(*wanted), _DRAWING if page else _DRAWING[2:]
+    own = dict(inspect.signature(function).parameters)
+    del own["run"]
+    own.pop("flags", None)
+    prints = own.pop("style", None) is not None
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        own = dict(inspect.signature(command).parameters)
-        del own["request"]
-        style, drawing = own.pop("style", None), own.pop("drawing", None)
+    @wraps(function)
+    def call(**values: Any) -> None:
+        if prints:
+            values["style"] = _take_style(values)
+        with _opened_run(command, values) as run:
+            function(run, **values)
 
-        @wraps(command)
-        def gathered(**values: Any) -> None:
-            from fecam_cli.run.directory import Run
-            from fecam_cli.run.plan import recovering
-            from fecam_cli.run.request import Request
-
-            flags = Settings(**{name: values.pop(name) for name in names})
-            run, forced = Run(values.pop("run_dir")), values.pop("force", False)
-            request, NOTES.addressed = Request(run, flags, forced), run.addressed
-            # Every command that reads images has that setting, and `evaluate` needs a folder too.
-            if "image_column" in names and values.get("folder", True):
-                from fecam_cli.data.images import set_pillows_limits
-
-                set_pillows_limits()
-            if style:
-                values["style"] = _style(*(values.pop(each.name) for each in _STYLE))
-            if drawing:
-                from fecam_cli.run.outputs import Drawing
-
-                values["drawing"] = Drawing(**{p.name: values.pop(p.name) for p in drawing_flags})
-            with recovering(request):
-                command(request, **values)
-
-        parameters = [*own.values(), _RUN_DIR, *[_FORCE] * force, *map(_setting, names)]
-        parameters += (_STYLE if style else []) + (drawing_flags if drawing else [])
-        gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        gathered.__annotations__ = {each.name: each.annotation for each in parameters}
-        return gathered
-
-    return decorate
+    parameters = [*own.values(), _RUN_DIR, *map(_setting, names_in(*TAKES[command]))]
+    parameters += [*(_STYLE if prints else ()), *more, _VERBOSE]
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in parameters}
+    return call

@@ -1,9 +1,37 @@
-"""Flags that take several values, with commas between them."""
+"""Lists on the command line: values with commas between them, and paths from a pipe."""
 
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from fecam_cli.errors import UsageError
+from fecam_cli.errors import FecamError, UsageError
 from fecam_cli.settings import FIELDS, Settings, flag
+
+STANDARD_INPUT = Path("-")
+
+
+def with_piped_paths(paths: Sequence[Path]) -> Iterator[Path]:
+    """Yield these paths, and for "-" one from each line of standard input, as it comes."""
+    yield from (path for path in paths if path != STANDARD_INPUT)
+    if STANDARD_INPUT in paths:
+        # A reader of its own, as a thread that waits in `sys.stdin` would crash Python's exit.
+        with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+            for line in stream:
+                yield from _paths_in(line)
+
+
+def _paths_in(line: bytes) -> Iterator[Path]:
+    """Yield the path on a line as `find`, `dir` or a spreadsheet writes it."""
+    if b"\0" in line:
+        raise FecamError(
+            "standard input has a zero byte, as UTF-16 and `find -print0` write",
+            "give one path on each line, in UTF-8",
+        )
+    for text in map(os.fsdecode, line.removeprefix(b"\xef\xbb\xbf").splitlines()):
+        if trimmed := text.strip().strip('"'):
+            yield Path(text if os.path.lexists(text) else trimmed)
 
 
 def split_list(text: str | None) -> list[str]:
@@ -17,7 +45,7 @@ def seed_list(text: str | None) -> list[int]:
 
 
 def value_list(name: str, text: str) -> list[Any]:
-    """The values in a list for one setting, each checked as its flag would be."""
+    """Return the values in a list for one setting, each checked as its flag would be."""
     try:
         values = list(map(FIELDS[name]["rule"].kind, split_list(text)))
     except ValueError:

@@ -19,6 +19,7 @@ log = logging.getLogger("fecam_cli")
 
 
 def _explain(error: Exception) -> FecamError | None:
+    """Return an error as the user is to see it, or None if it is a bug in fecam."""
     if isinstance(error, FecamError):
         return error
     if is_out_of_memory(error):
@@ -39,7 +40,7 @@ def _explain(error: Exception) -> FecamError | None:
 
 
 def _stopped(stop: interrupts.Interrupted) -> NoReturn:
-    log.warning("stopped by %s. Finished work is kept: run the same command to go on", stop)
+    log.warning("stopped by %s. %s", stop, stop.outcome)
     sys.stdout.flush()
     os._exit(stop.status)  # without waiting for threads that are deep in a library
 
@@ -56,7 +57,7 @@ def _parser() -> Callable[..., object]:
 def execute(arguments: list[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
     log.handlers, log.propagate = [NOTES], False
-    NOTES.addressed = str
+    NOTES.wording = str
     # Pillow remarks on metadata that fecam does not use, and logs errors that it then raises.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.getLogger("PIL").setLevel(logging.CRITICAL)

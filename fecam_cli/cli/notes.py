@@ -2,19 +2,22 @@
 
 import logging
 import sys
-from collections.abc import Callable
+
+from fecam_cli.wording import Wording
 
 
 class _Notes(logging.Handler):
     """Writes to whatever standard error is by then, which a progress bar may have wrapped."""
 
-    addressed: Callable[[str], str] = str  # adds the run directory to the commands in a note
+    def __init__(self) -> None:
+        super().__init__()
+        self.wording: Wording = str
 
     def emit(self, record: logging.LogRecord) -> None:
         from fecam_cli.report.formats import printable
 
         prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        lines = (prefix + self.addressed(record.getMessage())).split("\n")
+        lines = (prefix + self.wording(record.getMessage())).split("\n")
         print("\n".join(map(printable, lines)), file=sys.stderr, flush=True)
 
 

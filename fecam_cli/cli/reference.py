@@ -64,7 +64,7 @@ def reference() -> str:
         lines += _table([p for p in options if p not in common])
         taken = [f"`{p.opts[0]}`" for p in common if p.name not in FIELDS]
         settings = _settings_taken({p.name for p in common})
-        lines += [f"Also takes {', '.join(taken)}{'; ' * bool(settings)}{settings}.", ""]
+        lines += [f"Also takes {'; '.join(filter(None, [', '.join(taken), settings]))}.", ""]
 
     lines += ["## Common flags", "", *_table([p for p in shared.values() if p.name not in FIELDS])]
     lines += ["## Settings", ""]

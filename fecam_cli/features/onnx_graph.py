@@ -131,6 +131,6 @@ def serialize(graph: Graph, example: Tensor, names: list[str], metadata: dict[st
         ]
     )
     labels = helper.make_tensor_value_info("labels", TensorProto.STRING, ["batch"])
-    model.graph.output.insert(1, labels)  # its place since version 0.1
+    model.graph.output.insert(1, labels)  # programs rely on this order
     helper.set_model_props(model, metadata)
     return bytes(model.SerializeToString())

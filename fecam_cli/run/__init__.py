@@ -1,1 +1,1 @@
-"""The run directory: its files, its settings, its plan and its history."""
+"""`Run`, and all that it does with a run directory. docs/architecture.md is the guide."""

@@ -1,22 +1,27 @@
 """What a run says of images: the nearest classes, a confidence, and whether it knows them."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fecam_cli.classifier.backend import Floats
+from fecam_cli.classifier.backend import Floats, scoring_backend
 from fecam_cli.classifier.confidence import Calibration, calibrate
 from fecam_cli.classifier.scoring import row_blocks
 from fecam_cli.data.samples import Samples
+from fecam_cli.errors import UsageError
 from fecam_cli.features.embedding import Encodes, embed_samples
-from fecam_cli.features.encoders import fastest_encoder
-from fecam_cli.records import Network
-from fecam_cli.run.contents import open_stats
-from fecam_cli.run.request import Request
+from fecam_cli.run.context import Context
+from fecam_cli.run.files import no_classifier
+from fecam_cli.run.images import paths_among, refuse_idle_columns, unlabelled_samples
+from fecam_cli.run.networks import LoadedEncoders, reading_settings
 from fecam_cli.settings import Settings
-from fecam_cli.store.transaction import settle
+from fecam_cli.store.features import Features
+from fecam_cli.store.stats import StatsFile
 
 
 @dataclass(frozen=True)
@@ -41,60 +46,116 @@ class Predictor:
 
     names: list[str]
     encoder: Encodes
-    distances: Callable[[Floats], Floats]
+    distances: Callable[[Floats], Floats]  # from features (N, D) to distances (N, classes)
     calibration: Calibration
+    settings: Settings  # for reading images
 
     def answers(self, paths: Sequence[str], features: Floats, top: int) -> list[Prediction]:
+        """Return the answer for each row of features, with its `top` nearest classes."""
         matrix, answers = self.distances(features), []
-        novelty = self.calibration.novelty(matrix).tolist()
-        for path, own, strange in zip(paths, matrix, novelty, strict=True):
-            (chance,) = self.calibration.probabilities(own[None])
-            order = np.argsort(own, kind="stable")[:top]
-            nearest = [Candidate(self.names[k], float(own[k]), float(chance[k])) for k in order]
+        novelties = self.calibration.novelty(matrix).tolist()
+        for path, distances, novelty in zip(paths, matrix, novelties, strict=True):
+            (chances,) = self.calibration.probabilities(distances[None])
+            nearest = [
+                Candidate(self.names[k], float(distances[k]), float(chances[k]))
+                for k in np.argsort(distances, kind="stable")[:top]
+            ]
             best = nearest[0]
-            answers.append(Prediction(path, best.label, best.confidence, strange > 1, nearest))
+            answers.append(Prediction(path, best.label, best.confidence, novelty > 1, nearest))
         return answers
 
-    def predict(self, images: Samples, settings: Settings, top: int) -> list[Prediction]:
-        readable, features = embed_samples(images, self.encoder, settings)
-        paths, blocks = (
-            readable.ids_of(),
-            row_blocks(len(features), len(self.names), features.shape[1]),
-        )
-        return [each for rows in blocks for each in self.answers(paths[rows], features[rows], top)]
+    def predict(self, images: Samples, top: int) -> list[Prediction]:
+        """Return the answer for each image that can be read."""
+        readable, features = embed_samples(images, self.encoder, self.settings)
+        paths, answers = readable.ids_of(), []
+        for rows in row_blocks(len(features), len(self.names), features.shape[1]):
+            answers += self.answers(paths[rows], features[rows], top)
+        return answers
 
 
-class Follower:
-    """A run's latest classifier, held in memory. It may be asked from several threads."""
+def open_classifier(context: Context) -> StatsFile:
+    """Open `stats.h5` alone, since answers need none of the run's other files."""
+    try:
+        return StatsFile(context.writer.latest(context.directory.stats))
+    except FileNotFoundError:
+        raise no_classifier(context.directory) from None
 
-    def __init__(self, request: Request) -> None:
-        self.request, self._turn = request, threading.Lock()
-        self._loaded: tuple[object, Predictor] | None = None
-        self._network: Network | None = None  # as the run records it
 
-    def _signature(self) -> object:
-        """What changes when the file is replaced, as it is never changed in place."""
-        try:
-            found = self.request.run.stats.stat()
-        except OSError:
-            return None
-        return found.st_ino, found.st_mtime_ns, found.st_ctime_ns, found.st_size
+def _predictor(
+    context: Context,
+    encoders: LoadedEncoders,
+    stats: StatsFile,
+    distances: Callable[[Floats], Floats],
+) -> Predictor:
+    encoder = encoders.fastest(context, stats.header.source.network)
+    calibration = calibrate(stats.classifier, distances).stricter(context.asked.strictness)
+    settings = reading_settings(context, stats.header)
+    return Predictor(stats.classifier.names, encoder, distances, calibration, settings)
 
-    def latest(self) -> Predictor:
-        with self._turn:
-            if not self._loaded or self._loaded[0] != self._signature():
-                settle(self.request.run.root)
-                self._loaded = self._signature(), self._load()
-            return self._loaded[1]
 
-    def _load(self) -> Predictor:
-        request, encoder = self.request, self._loaded[1].encoder if self._loaded else None
-        with open_stats(request.run) as stats:
-            network, classifier = stats.header.source.network, stats.classifier
-            if not encoder or network != self._network:
-                encoder = fastest_encoder(network, request.places, request.settings)
-            calibration = calibrate(classifier, scorer := classifier.scorer())
-        self._network = network
-        return Predictor(
-            classifier.names, encoder, scorer, calibration.stricter(request.settings.strictness)
-        )
+@contextmanager
+def streaming_predictor(context: Context, encoders: LoadedEncoders) -> Iterator[Predictor]:
+    """Yield a predictor that reads the classes one by one, which bounds its memory."""
+    with open_classifier(context) as stats:
+        classifier = stats.classifier
+
+        def distances(features: Floats) -> Floats:
+            sizes = len(features), len(classifier.names), classifier.feature_dim
+            return classifier.distances(features, scoring_backend(context.asked.device, *sizes))
+
+        yield _predictor(context, encoders, stats, distances)
+
+
+def _file_version(path: Path) -> tuple[int, ...]:
+    """Return numbers that change whenever the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
+
+
+class ReloadingPredictor:
+    """Holds a run's classifier in memory, and loads it again when it changes. It is thread-safe."""
+
+    def __init__(self, encoders: LoadedEncoders) -> None:
+        self._encoders, self._lock = encoders, threading.Lock()
+        self._predictor: Predictor | None = None
+        self._version: object = None
+
+    def latest(self, context: Context) -> Predictor:
+        """Return the predictor for the run as it is now."""
+        with self._lock:
+            files = context.writer.latest(context.directory.stats), context.directory.toml
+            version = (context.flags, *map(_file_version, files))
+            if self._predictor is None or version != self._version:
+                with open_classifier(context) as stats:
+                    scorer = stats.classifier.scorer()
+                    self._predictor = _predictor(context, self._encoders, stats, scorer)
+                self._version = version
+            return self._predictor
+
+
+def predict(
+    context: Context, predictor: Predictor, images: Sequence[Any], top: int
+) -> list[Prediction]:
+    """Return the answer for each of these images, and for each image in these folders."""
+    if not isinstance(top, int | np.integer) or top < 1:
+        raise UsageError(f"top must be a whole number from 1 up, not {top!r}")
+    refuse_idle_columns(context.own_flags, paths_among(images))
+    samples = unlabelled_samples(
+        images, predictor.settings, lenient=bool(context.asked.skip_broken)
+    )
+    return predictor.predict(Samples.of(samples), top) if samples else []
+
+
+def embed(context: Context, encoders: LoadedEncoders, images: Sequence[Any]) -> Features:
+    """Return the features of these images, from the network that the classifier learns with."""
+    with open_classifier(context) as stats:
+        header = stats.header
+    encoder = encoders.exact(context, header.source.network)
+    settings = reading_settings(context, header)
+    samples = unlabelled_samples(images, settings, lenient=bool(settings.skip_broken))
+    if not samples:
+        return np.empty((0, encoder.feature_dim), np.float32)
+    return embed_samples(Samples.of(samples), encoder, settings)[1]

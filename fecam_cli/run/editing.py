@@ -1,74 +1,285 @@
-"""What the commands that mend a classifier share: naming its classes, and writing it for `undo`."""
+"""Mending a classifier: `remove`, `rename` and `combine`, each a step for `undo`."""
 
 import logging
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.errors import some
+import numpy as np
+
+from fecam_cli.classifier.incremental import Fingerprints, IncrementalClassifier
+from fecam_cli.data.samples import Samples
+from fecam_cli.errors import FecamError, counted, some
+from fecam_cli.features.embedding import embed_samples
+from fecam_cli.features.loading import require_network
 from fecam_cli.records import digest, hidden_name
-from fecam_cli.run.class_names import warn_of_lookalikes
-from fecam_cli.run.contents import Contents
-from fecam_cli.store.stats import StatsFile, write_stats
+from fecam_cli.run.changes import Change
+from fecam_cli.run.class_names import class_to_teach, existing_class, warn_of_lookalikes
+from fecam_cli.run.context import Context
+from fecam_cli.run.directory import RunDirectory
+from fecam_cli.run.images import paths_among, refuse_idle_columns, samples_of_class
+from fecam_cli.run.joining import joined, overlapping
+from fecam_cli.run.networks import LoadedEncoders, reading_settings
+from fecam_cli.run.writer import Undoable
+from fecam_cli.store.forgotten import Forgotten
+from fecam_cli.store.stats import StatsFile, StatsHeader
 
 log = logging.getLogger(__name__)
 
 
-def warn_if_inexact(stats: StatsFile, merged: Collection[str]) -> None:
-    """Say why the outcome is not that of one clean `add`, if these classes' moments change."""
-    formula, rank = stats.header.formula, stats.header.space.rank
-    reasons = [f"--rank {rank} has cut their scatter"] * bool(rank)
-    if not set(merged).isdisjoint(stats.header.approximate):
-        reasons.append("an earlier merge had shared images: `forget` and `add` make it exact")
-    reasons += ["--merge halves does not weigh their images equally"] * (formula.merge != "exact")
-    if merged and reasons:
-        log.warning("the result for %s is approximate, as %s", some(merged), " and ".join(reasons))
-    if formula.method == "fecam-common":
+def remove(context: Context, encoders: LoadedEncoders, images: Sequence[Any], label: str) -> Change:
+    """Unlearn these images of one class. A class goes with its last image."""
+    refuse_idle_columns(context.own_flags, paths_among(images))
+    stats = context.files.require_stats()
+    header, old = stats.header, stats.classifier
+    network, name = require_network(header.source.network), existing_class(label, old.names)
+    samples = samples_of_class(images, name, reading_settings(context, header))
+    found, features = embed_samples(samples, encoders.exact(context, network), context.asked)
+    fingerprints = np.asarray(found.fingerprints)
+    _refuse_foreign_images(old, name, found, fingerprints)
+
+    # A data set may have held an image twice, and it may be named twice here.
+    times_learned = Counter(old.summary(name).fingerprints.tolist())
+    distinct, first_rows = np.unique(fingerprints, return_index=True)
+    rows = np.repeat(first_rows, [times_learned[each] for each in distinct.tolist()])
+    new = old.unlearn(name, features[rows], fingerprints[rows])
+    if not new.names:
+        raise FecamError("those are all the images of the only class", "use `fecam forget`")
+    if name in new.appearances:
+        _warn_if_inexact(header, [name], is_truncated=old.is_truncated(name))
+        if network.precision.endswith("16"):
+            log.warning(
+                "the result is approximate, as the network runs in %s, which rounds a little "
+                "differently each time",
+                network.precision,
+            )
+    else:
+        log.info("'%s' has no image left, so it goes", name)
+        header = replace(header, former_names={name: []} | header.former_names)
+    if network.trained_on and name in network.trained_on.classes:
+        log.info("The network keeps what it may have learned from those images")
+    description = f"the removing of {counted(len(rows), 'image')} from '{name}'"
+    return _save(context, header, new, description, [name])
+
+
+def _refuse_foreign_images(
+    classifier: IncrementalClassifier, name: str, images: Samples, fingerprints: Fingerprints
+) -> None:
+    """Raise an error if the class lacks any of these images, and say which classes have them."""
+    is_foreign = ~np.isin(fingerprints, classifier.summary(name).fingerprints)
+    if not is_foreign.any():
+        return
+    owners = [
+        other
+        for other in classifier.names
+        if np.isin(fingerprints[is_foreign], classifier.summary(other).fingerprints).any()
+    ]
+    paths = images.ids_of(np.flatnonzero(is_foreign))
+    raise FecamError(
+        f"'{name}' does not have {some(paths)}, so nothing was removed",
+        f"look in {some(owners)}" if owners else "leave out what it never had, or has lost",
+    )
+
+
+def rename(context: Context, typed_old: str, typed_new: str) -> Change:
+    """Give a class another name. With `force`, merge it into a class that has that name."""
+    stats = context.files.require_stats()
+    header, classifier = stats.header, stats.classifier
+    if header.source.label_type != "str":
+        raise FecamError("this classifier's labels are numbers, which cannot be renamed")
+    old = existing_class(typed_old, classifier.names)
+    new = class_to_teach(typed_new, [name for name in classifier.names if name != old])
+    if new == old:
+        return Change(description=None, classes=classifier.names)
+
+    is_approximate = old in header.approximate
+    if new not in classifier.appearances:
+        description = f"the renaming of '{old}' to '{new}'"
+        renamed = classifier.replace_class(old, new, classifier.summary(old))
+    elif context.force:
+        description = f"the merging of '{old}' into '{new}'"
+        is_truncated = classifier.is_truncated(old) or classifier.is_truncated(new)
+        _warn_if_inexact(header, [new], is_truncated)
+        rest, moving = classifier.forget([old]), {new: classifier.summary(old)}
+        is_approximate = is_approximate or bool(overlapping(rest, moving))
+        renamed = joined(rest, moving)
+    else:
+        raise FecamError(
+            f"there is a class '{new}' already", f"add --force to merge '{old}' into it"
+        )
+
+    former_names = dict(header.former_names)
+    inherited = [hidden_name(old), *former_names.pop(old, ())]
+    header = _with_former_names(replace(header, former_names=former_names), {new: inherited})
+    if is_approximate:
+        header = replace(header, approximate=[*header.approximate, new])
+    return _save(context, header, renamed, description, [old, new])
+
+
+def combine(context: Context, other: Path) -> Change:
+    """Take in the classes of another run on the same network. No image counts twice."""
+    file = RunDirectory(other).stats
+    if not file.is_file():
+        raise FecamError(f"{other} has no {file.name}", "name the directory of a run with classes")
+    ours = context.files.require_stats()
+    header, old = ours.header, ours.classifier
+    with StatsFile(file) as theirs:
+        _refuse_other_features(header, theirs.header, other)
+        foreign = theirs.classifier
+        foreign = foreign.with_formula(replace(foreign.formula, rank=old.space.rank))
+        foreign.verify()  # its records are copied unread
+        forgotten = _forgotten_among(theirs.header, context.files.forgotten, old.names)
+        if forgotten:
+            log.warning(
+                "leaving out %s, which this run has forgotten: only `fecam add` teaches that again",
+                some(forgotten),
+            )
+        classes = {name: foreign.summary(name) for name in foreign.names if name not in forgotten}
+        partly_shared = overlapping(old, classes)
+        if partly_shared and not context.force:
+            raise FecamError(
+                f"the runs share some images of {some(partly_shared)}, and have others each, so "
+                "the result cannot be exact",
+                "take the shared ones out of one run with `fecam remove`, or add --force",
+            )
+        new = joined(old, classes)
+        if new is old:
+            return Change(description=None, classes=old.names)
+
+        changed = [name for name in classes if new.taught.get(name) is not old.taught.get(name)]
+        merged = [name for name in changed if name in old.appearances]
+        is_truncated = any(old.is_truncated(name) or foreign.is_truncated(name) for name in merged)
+        _warn_if_inexact(header, merged, is_truncated)
+        approximate = {*partly_shared, *theirs.header.approximate}.intersection(changed)
+        header = replace(header, approximate=[*header.approximate, *approximate])
+        their_names = theirs.header.former_names
+        header = _with_former_names(
+            header, {n: their_names[n] for n in changed if n in their_names}
+        )
+        return _save(context, header, new, f"the combining with {other}", changed)
+
+
+def _refuse_other_features(ours: StatsHeader, theirs: StatsHeader, other: Path) -> None:
+    """Refuse a classifier that was not learned from the same kind of features as ours."""
+    own, foreign = require_network(ours.source.network), theirs.source.network
+    instead = "give its photos to `fecam add` instead"
+    if foreign is None or not own.is_same_as(foreign):
+        name = foreign.describe() if foreign else "imported features"
+        if name == own.describe():
+            name = "other weights, or images that are prepared otherwise"
+        raise FecamError(f"{other} is on another network ({name}) than {own.describe()}", instead)
+    if replace(theirs.space, rank=None) != replace(ours.space, rank=None):
+        raise FecamError(f"{other} has another --recipe or --tukey", instead)
+    rank = theirs.space.rank
+    if rank and (ours.space.rank is None or rank < ours.space.rank):
+        raise FecamError(
+            f"{other} has only --rank {rank}", f"lower this run's to that, or {instead}"
+        )
+    if own.preprocessing.draft != foreign.preprocessing.draft:
+        log.warning(
+            "only one of the runs has --draft, so a JPEG above 2 megapixels that came from %s is "
+            "not known again as the same image",
+            other,
+        )
+    if own.precision != foreign.precision:
+        log.warning("%s ran its network in %s, so it differs a little", other, foreign.precision)
+
+
+def _forgotten_among(theirs: StatsHeader, forgotten: Forgotten, present: list[str]) -> list[str]:
+    """Return the classes of another run that this one has forgotten, under any name that they had.
+
+    A class that this run has renamed or emptied stays out too.
+    """
+    erased, found = set(forgotten.erased), []
+    for name in theirs.class_names:
+        all_names = [hidden_name(name), *theirs.former_names.get(name, ())]
+        if not erased.isdisjoint(all_names) or (forgotten.excludes(name) and name not in present):
+            found.append(name)
+    return found
+
+
+def _with_former_names(header: StatsHeader, more: Mapping[str, list[str]]) -> StatsHeader:
+    """Return the header with `more` hidden names among the former ones of each class."""
+    former_names = dict(header.former_names)
+    for name, hidden_names in more.items():
+        former_names[name] = sorted({*former_names.get(name, ()), *hidden_names})
+    return replace(header, former_names=former_names)
+
+
+def _warn_if_inexact(header: StatsHeader, changed: Collection[str], is_truncated: bool) -> None:
+    """Say why changing these classes will not give the classifier of one clean `add`, if so."""
+    reasons = []
+    if is_truncated:
+        reasons.append(f"--rank {header.space.rank} keeps only a part of how their photos differ")
+    if not set(changed).isdisjoint(header.approximate):
+        reasons.append("an earlier merge had shared images (forget and add them to mend that)")
+    if header.formula.merge != "exact":
+        reasons.append("--merge halves does not weigh their images equally")
+    if changed and reasons:
+        log.warning("the result for %s is approximate, as %s", some(changed), " and ".join(reasons))
+    if header.formula.method == "fecam-common":
         log.warning("fecam-common depends on the steps in which classes came, and keeps those")
 
 
-def commit(
-    held: Contents,
+def _image_count(classifier: IncrementalClassifier, name: str) -> int:
+    return len(classifier.summary(name).fingerprints) if name in classifier.appearances else 0
+
+
+def _leaving_the_dataset(
+    old: IncrementalClassifier, new: IncrementalClassifier, changed: Collection[str]
+) -> frozenset[str]:
+    """Return the classes that had images of the run's data set, and now count as wholly added."""
+    fitted = [name for name in changed if name in old.appearances and not old.is_all_taught(name)]
+    return frozenset(
+        name for name in fitted if name not in new.appearances or new.is_all_taught(name)
+    )
+
+
+def _save(
+    context: Context,
+    header: StatsHeader,
     new: IncrementalClassifier,
-    step: str,
+    description: str,
     changed: Collection[str],
-    approximate: Collection[str] = (),
-    former_names: dict[str, list[str]] | None = None,
-) -> None:
+) -> Change:
     """Write the classifier in which these classes have `changed`, as a step for `undo`.
 
-    A class that has lost or renamed samples of the run's data set leaves that data set, so that no
-    later `fit` brings them back. All that is left of it then counts as added. The header
-    remembers those that become `approximate`.
+    A class that has lost or renamed images of the run's data set leaves that data set, so that no
+    later `fit` brings them back.
     """
-    stats, run = held.require_stats(), held.run
-    old, header = stats.classifier, stats.header
-    leaving = frozenset(
-        name
-        for name in changed
-        if header.features and name in old.appearances and not old.is_all_taught(name)
-        if name not in new.appearances or new.is_all_taught(name)
+    files, writer = context.files, context.writer
+    old = files.require_stats().classifier
+    leaving = _leaving_the_dataset(old, new, changed) if header.features else frozenset()
+    added = {name: mark for name, mark in header.added.items() if name in new.taught}
+    for name in changed:
+        if name in new.taught:
+            fingerprints = new.taught[name].fingerprints.tolist()
+            added[name] = digest(header.added.get(name), description, fingerprints)
+    pending = [task.without(leaving) for task in header.pending]
+    header = replace(
+        header,
+        added=added,
+        pending=[task for task in pending if task.classes],
+        approximate=sorted(set(header.approximate).intersection(new.names)),
+        edited=True,
+        unrecorded=files.forgot_without_record,
     )
-    marks = {
-        name: digest(header.added.get(name), step, new.taught[name].fingerprints.tolist())
-        for name in changed
-        if name in new.taught
-    }
-    added = {name: mark for name, mark in header.added.items() if name in new.taught} | marks
-    pending = [rest for task in header.pending if (rest := task.without(leaving)).classes]
-    header = replace(header, added=added, pending=pending, edited=True, unrecorded=held.unrecorded)
-    inexact = sorted({*header.approximate, *approximate}.intersection(new.names))
-    header = replace(header, approximate=inexact, former_names=former_names or header.former_names)
-    with held.changing(step, [run.forgotten] * bool(leaving), added.values()) as change:
-        if leaving:
-            change.stage(run.forgotten).write_bytes(
-                held.forgotten.excluding(map(hidden_name, leaving)).encode()
-            )
-        header = write_stats(change.stage(run.stats), header, new)
-    log.info("Wrote %s: %s", run.stats, header.describe())
-    warn_of_lookalikes({n: new.summary(n).fingerprints.tolist() for n in new.names}, changed)
+    forgotten = files.forgotten.excluding(map(hidden_name, leaving)) if leaving else None
+    undoable = Undoable(description, [context.directory.forgotten] if forgotten else [])
+    with writer.changing(files, undoable) as change:
+        writer.write_classifier(files, header, new)
+        if forgotten:
+            change.stage(context.directory.forgotten).write_bytes(forgotten.encode())
+
+    images = {name: new.summary(name).fingerprints.tolist() for name in new.names}
+    warn_of_lookalikes(images, changed)
     if leaving:
         log.warning(
-            "later stages will leave out the data set's images of %s, so that this change lasts",
+            "from now on the run takes no images of %s from its data set, not even test images, "
+            "so that this change lasts",
             some(sorted(leaving)),
         )
+    gained = {name: _image_count(new, name) - _image_count(old, name) for name in changed}
+    return Change(description=description, classes=new.names, gained=gained)

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from fecam_cli.classifier.backend import fitting_backend
 from fecam_cli.data.samples import Samples
-from fecam_cli.errors import FecamError, counted, some
+from fecam_cli.errors import FecamError, some
 from fecam_cli.records import hidden_name
+from fecam_cli.run.changes import Change
 from fecam_cli.run.class_names import existing_class, find_class, tidy_name
-from fecam_cli.run.contents import Contents
+from fecam_cli.run.context import Context
+from fecam_cli.run.files import RunFiles
 from fecam_cli.store.checkpoint import encode_checkpoint, read_checkpoint
 from fecam_cli.store.features import (
     PARTS,
@@ -24,19 +26,19 @@ from fecam_cli.store.features import (
 )
 from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.parts import Parts
-from fecam_cli.store.stats import StatsFile, write_stats
+from fecam_cli.store.stats import StatsFile
 from fecam_cli.store.transaction import Transaction, sole_writer
 
 log = logging.getLogger(__name__)
 
 
-def _own_stores(files: Contents) -> set[Path]:
+def _own_stores(files: RunFiles) -> set[Path]:
     """Return the folders of the feature stores that lie inside the run directory."""
-    folders = (files.run.features, files.folder)
-    return {each.resolve() for each in folders if each.exists() and files.run.owns(each)}
+    folders = (files.directory.features, files.store_folder)
+    return {each.resolve() for each in folders if each.exists() and files.directory.owns(each)}
 
 
-def _names_in_stores(files: Contents) -> set[str]:
+def _names_in_stores(files: RunFiles) -> set[str]:
     """Return the classes in the run's own feature stores, finished or not."""
     names: set[str] = set()
     for folder in _own_stores(files):
@@ -49,26 +51,27 @@ def _names_in_stores(files: Contents) -> set[str]:
     return names
 
 
-def _names_trained_on(files: Contents) -> set[str]:
+def _names_trained_on(files: RunFiles) -> set[str]:
     """Return the classes that the run's networks were trained on. Forgotten ones are digests."""
-    records = [files.backbone, files.training]
-    records += [checkpoint.base for checkpoint in filter(None, records)]
-    records.append(files.stats and files.stats.source.network)
-    tasks = [record.trained_on for record in records if record]
-    return {name for task in tasks if task for name in task.classes}
+    checkpoints = [each for each in (files.backbone, files.training) if each]
+    networks = [each.base for each in checkpoints]
+    networks.append(files.stats.source.network if files.stats else None)
+    tasks = [each.trained_on for each in checkpoints]
+    tasks += [each.trained_on for each in networks if each and each.trained_on]
+    return {name for task in tasks for name in task.classes}
 
 
-def _names_in_history(files: Contents) -> set[str]:
+def _names_in_history(files: RunFiles) -> set[str]:
     """Return the classes that `undo` or `redo` could bring back."""
     names: set[str] = set()
     for stack in (files.history.done, files.history.undone):
-        for copy in stack.copies_of(files.run.stats):
+        for copy in stack.copies_of(files.directory.stats):
             with suppress(DamagedFileError), StatsFile(copy) as stats:
                 names.update(stats.header.planned_names)
     return names
 
 
-def _classes_meant(typed_names: Sequence[str], files: Contents) -> set[str]:
+def _classes_meant(typed_names: Sequence[str], files: RunFiles) -> set[str]:
     """Return the classes that the user names, less those of which nothing is left already."""
     present = files.stats.planned_names if files.stats else []
     former_names = files.stats.former_names if files.stats else {}
@@ -93,14 +96,14 @@ def _classes_meant(typed_names: Sequence[str], files: Contents) -> set[str]:
     return meant
 
 
-def _all_names_of(classes: set[str], files: Contents) -> set[str]:
+def _all_names_of(classes: set[str], files: RunFiles) -> set[str]:
     """Return the `hidden_name` of each name that these classes have, or have had."""
     former_names = files.stats.former_names if files.stats else {}
     earlier = {hidden for name in classes for hidden in former_names.get(name, ())}
     return earlier | set(map(hidden_name, classes))
 
 
-def _names_to_erase(classes: set[str], files: Contents) -> frozenset[str]:
+def _names_to_erase(classes: set[str], files: RunFiles) -> frozenset[str]:
     """Return the names under which the feature stores and the networks hold these classes.
 
     A run may have no record of a renaming. So any name goes too that was once a class of the
@@ -141,56 +144,59 @@ def _purge_store(change: Transaction, folder: Path, names: frozenset[str]) -> di
         return {store.header.identity: header.identity}
 
 
-def _purge_checkpoints(change: Transaction, files: Contents, names: frozenset[str]) -> None:
+def _purge_checkpoints(change: Transaction, files: RunFiles, names: frozenset[str]) -> None:
     """Take the classes' names, and their rows of the training head, out of the checkpoint.
 
     An unfinished training on them goes altogether, since it cannot go on without their images.
     """
     if files.training and files.training.hiding(names) != files.training:
         log.warning("giving up the unfinished training, which was learning from those images")
-        change.remove(files.run.training)
+        change.remove(files.directory.training)
     if files.backbone and files.backbone.hiding(names) != files.backbone:
-        header, tensors = read_checkpoint(files.run.backbone)
+        header, tensors = read_checkpoint(files.directory.backbone)
         if "directions" in tensors:  # (classes, D): each row is close to its class's mean
             directions = tensors["directions"].copy()
             directions[[name in names for name in header.trained_on.classes]] = 0
             tensors = {**tensors, "directions": directions}
         content = encode_checkpoint(header.hiding(names), tensors)
-        change.stage(files.run.backbone).write_bytes(content)
+        change.stage(files.directory.backbone).write_bytes(content)
 
 
 def _purge_classifier(
+    context: Context,
     change: Transaction,
-    files: Contents,
     classes: set[str],
     names: frozenset[str],
     store_identities: dict[str, str],
-    device: str | None,
 ) -> None:
-    """Write the classifier without `classes`, or remove it if it has no others."""
+    """Write the classifier without `classes`, or remove it if it has no others.
+
+    Its network loses `names`, and `store_identities` has the new identity of each purged store.
+    """
+    files = context.files
     if files.stats_file is None:
         return
     classifier = files.stats_file.classifier.forget(classes)
     if not classifier.names:
-        change.remove(files.run.stats)
+        change.remove(files.directory.stats)
         return
     header = files.stats_file.header.without(frozenset(classes))
     header = replace(
         header,
         source=header.source.hiding(names),
         features=store_identities.get(header.features or "", header.features),
-        unrecorded=files.unrecorded,
+        unrecorded=files.forgot_without_record,
     )
-    backend = fitting_backend(device, 0, 0, classifier.feature_dim)
-    write_stats(change.stage(files.run.stats), header, classifier, backend)
+    backend = fitting_backend(context.asked.device, 0, 0, classifier.feature_dim)
+    context.writer.write_classifier(files, header, classifier, backend)
 
 
-def _warn_of_what_remains(files: Contents, classes: set[str], erased: set[str]) -> None:
+def _warn_of_what_remains(files: RunFiles, classes: set[str], erased: set[str]) -> None:
     """Say what `forget` cannot reach. `erased` has the hidden names of all that it took out."""
     if not files.owns_store:
         log.warning(
             "the shared feature store %s is not this run's, and is left as it is",
-            files.folder.resolve(),
+            files.store_folder.resolve(),
         )
     trained_on = _names_trained_on(files)
     learned = erased & (trained_on | set(map(hidden_name, trained_on)))
@@ -203,18 +209,17 @@ def _warn_of_what_remains(files: Contents, classes: set[str], erased: set[str]) 
         )
 
 
-def forget(files: Contents, typed_names: Sequence[str], device: str | None) -> list[str]:
-    """Forget these classes for good, and return their names. The caller holds the run's lock."""
-    run = files.run
+def forget(context: Context, typed_names: Sequence[str]) -> Change:
+    """Take these classes out of every file of the run, and keep them from coming back."""
+    files, run = context.files, context.directory
     for path in (run.stats, run.backbone, run.training):
         if path in files.damage:  # it may hold the classes, and cannot be written again
             raise files.damage[path]
     classes = _classes_meant(typed_names, files)
+    present = files.stats.class_names if files.stats else []
+    left = [name for name in present if name not in classes]
     if not classes:
-        return []
-    left = [
-        name for name in (files.stats.class_names if files.stats else ()) if name not in classes
-    ]
+        return Change(description=None, classes=left)
     if left and files.backbone_is_in_history:
         raise FecamError(
             "the classifier's network was retrained, and forgetting would empty the history that "
@@ -229,17 +234,16 @@ def forget(files: Contents, typed_names: Sequence[str], device: str | None) -> l
     with ExitStack() as locks:
         for folder in _own_stores(files):
             locks.enter_context(sole_writer(folder))
-        with files.changing() as change:
+        with context.writer.changing(files) as change:
             for path in (*results, run.history):
                 change.remove(path)
             store_identities: dict[str, str] = {}
             for folder in _own_stores(files):
                 store_identities |= _purge_store(change, folder, names)
             _purge_checkpoints(change, files, names)
-            _purge_classifier(change, files, classes, names, store_identities, device)
+            _purge_classifier(context, change, classes, names, store_identities)
             change.stage(run.forgotten).write_bytes(files.forgotten.erasing(erased).encode())
 
-    log.info("Forgot %s: %s left", some(sorted(classes)), counted(len(left), "class"))
     if files.stats and not left:
         log.info("Removed %s, and with it its settings", run.stats)
     for path in results:
@@ -247,4 +251,4 @@ def forget(files: Contents, typed_names: Sequence[str], device: str | None) -> l
     if had_history:
         log.info("Removed %s, so no earlier step can be undone", run.history)
     _warn_of_what_remains(files, classes, erased)
-    return sorted(classes)
+    return Change(description=f"the forgetting of {some(sorted(classes))}", classes=left)

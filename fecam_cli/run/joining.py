@@ -1,4 +1,4 @@
-"""Joining the moments of classes that may have images in common, which must count once."""
+"""Joining classes that may have images in common, which must count once."""
 
 import logging
 from collections.abc import Mapping
@@ -13,42 +13,46 @@ log = logging.getLogger(__name__)
 
 
 class _Overlap(NamedTuple):
-    """How the images of a class stand to some others."""
+    """How the images of a class ("ours") stand to those that are to join it ("theirs")."""
 
-    shares_some: bool
-    lacks_some: bool
-    has_others: bool
+    some_are_shared: bool
+    some_are_only_theirs: bool
+    some_are_only_ours: bool
 
 
 def _overlap(classifier: IncrementalClassifier, name: str, other: Summary) -> _Overlap:
-    own = classifier.summary(name).fingerprints if name in classifier.appearances else NO_IMAGES
-    known = np.isin(other.fingerprints, own)
-    return _Overlap(bool(known.any()), not known.all(), not np.isin(own, other.fingerprints).all())
+    ours = classifier.summary(name).fingerprints if name in classifier.appearances else NO_IMAGES
+    is_shared = np.isin(other.fingerprints, ours)
+    return _Overlap(
+        some_are_shared=bool(is_shared.any()),
+        some_are_only_theirs=not is_shared.all(),
+        some_are_only_ours=not np.isin(ours, other.fingerprints).all(),
+    )
 
 
 def overlapping(classifier: IncrementalClassifier, classes: Mapping[str, Summary]) -> list[str]:
-    """The classes that have images in common with these, while each side has its own as well."""
+    """Return the classes that share some images with these, while each side has its own too."""
     return [name for name, other in classes.items() if all(_overlap(classifier, name, other))]
 
 
 def joined(
     classifier: IncrementalClassifier, classes: Mapping[str, Summary]
 ) -> IncrementalClassifier:
-    """The classifier with these images too. It is exact for all but the `overlapping` classes."""
+    """Return the classifier with these images too. Only `overlapping` classes are inexact."""
     if inexact := overlapping(classifier, classes):
         log.warning(
-            "the result for %s is approximate: the images that both sides have cannot be taken out "
-            "of their moments, so one side is weighed by its other images",
+            "the result for %s is approximate: both sides have some of the same images, and "
+            "without the photos those cannot be taken out of one side exactly",
             some(inexact),
         )
-    lessons = {}
+    to_add = {}
     for name, other in classes.items():
-        shares_some, lacks_some, has_others = _overlap(classifier, name, other)
-        if not shares_some:
-            lessons[name] = other
-        elif lacks_some and has_others:
+        overlap = _overlap(classifier, name, other)
+        if not overlap.some_are_shared:
+            to_add[name] = other
+        elif all(overlap):  # take their new images to be spread as all of theirs are
             new = np.setdiff1d(other.fingerprints, classifier.summary(name).fingerprints)
-            lessons[name] = Summary(loader(other.moments().thinned(len(new))), new)
-        elif lacks_some:
+            to_add[name] = Summary(loader(other.moments().thinned(len(new))), new)
+        elif overlap.some_are_only_theirs:  # they have all of ours, and more
             classifier = classifier.replace_class(name, name, other)
-    return classifier.add_moments(lessons) if lessons else classifier
+    return classifier.add_moments(to_add) if to_add else classifier

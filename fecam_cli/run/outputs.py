@@ -1,23 +1,28 @@
-"""Writing results: JSON, the HTML page and figures for a paper."""
+"""Writing results: JSON, distances, the HTML page, and figures for a paper."""
 
 import hashlib
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 
+from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.transforms import tukey
+from fecam_cli.data.samples import Samples
 from fecam_cli.errors import UsageError
+from fecam_cli.evaluation.replay import Watcher
 from fecam_cli.report.results import Result
-from fecam_cli.run.contents import Contents
-from fecam_cli.run.directory import Run
+from fecam_cli.run.context import Context
+from fecam_cli.run.directory import RunDirectory
+from fecam_cli.run.files import RunFiles
 from fecam_cli.store.features import FeatureStore
-from fecam_cli.store.files import write_file
-from fecam_cli.store.transaction import transaction
+from fecam_cli.store.files import replacing, write_file
+from fecam_cli.store.stats import StatsHeader
 
 if TYPE_CHECKING:
     from fecam_cli.report.analyses import Analyses
@@ -25,41 +30,60 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ANALYSED_CLASSES = 10  # of the base task, and as many later ones
-ANALYSED_ROWS = 100
+ANALYSED_ROWS = 100  # of each
+FIGURE_FORMATS = ("pdf", "png")
 
 
-def to_json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+@dataclass(frozen=True, kw_only=True)
+class Drawing:
+    """What to draw besides the table."""
 
+    report: bool = False
+    analyses: bool = False
+    figures: Path | None = None  # the folder to save them in
+    figure_format: str | None = None
 
-def _holds(path: Path, content: bytes) -> bool:
-    return path.is_file() and path.read_bytes() == content
+    def check(self, files: RunFiles) -> None:
+        """Refuse a folder for the figures that belongs to the run, and a format that is idle."""
+        if self.figure_format not in (None, *FIGURE_FORMATS):
+            raise UsageError(f"--figure-format must be pdf or png, not {self.figure_format!r}")
+        if self.figures:
+            files.check_output(self.figures)
+        elif self.figure_format:
+            raise UsageError("--figure-format would have no effect", "add --figures DIR")
 
+    def draw(
+        self,
+        title: str,
+        results: Sequence[Result],
+        store: FeatureStore | None,
+        power: float | None = None,
+        thumbnails: Iterable[str] = (),
+    ) -> bytes | None:
+        """Save the figures if they are asked for, and return the page if that is."""
+        wants_page = self.report or (self.analyses and not self.figures)
+        if not (wants_page or self.figures):
+            return None
+        # matplotlib takes longer to load than `evaluate` takes to run.
+        from fecam_cli.report import figures
+        from fecam_cli.report.page import render_page
 
-def publish(run: Run, files: Mapping[Path, bytes | None]) -> None:
-    """Write files of results together. Those that they replace move to `earlier-results/`."""
-    new = {path: data for path, data in files.items() if data and not _holds(path, data)}
-    if not new:
-        log.info("%s is current", next(iter(files)))
-        return
-    kept = {
-        path: run.earlier_results
-        / f"{path.stem}-{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}{path.suffix}"
-        for path in new
-        if path.is_file()
-    }
-    with transaction(run.root) as change:
-        for path, data in new.items():
-            if path in kept:
-                change.link(path, kept[path])
-            change.stage(path).write_bytes(data)
-    for path in new:
-        log.info(
-            "Wrote %s%s", path, f"; the earlier one is now {kept[path]}" if path in kept else ""
-        )
+        analyses = None
+        if self.analyses and store and results[0].tasks:
+            analyses = _analyse(store, results[0].tasks, power)
+        elif self.analyses:
+            log.warning("--analyses needs a feature store and one class order: leaving them out")
+        drawn, suffix = figures.draw(results, analyses), self.figure_format or "pdf"
+        if self.figures:
+            for name, figure in drawn.items():
+                path = self.figures / f"{name}.{suffix}"
+                write_file(path, figures.encode(figure, suffix))
+                log.info("Wrote %s", path)
+        return render_page(results, title, drawn, list(thumbnails)).encode() if wants_page else None
 
 
 def _analyse(store: FeatureStore, tasks: Sequence[list[str]], power: float | None) -> "Analyses":
+    """Return singular values and t-SNE of some rows of the first base and later classes."""
     from fecam_cli.report.analyses import analyse
 
     by_class, rng = store.train.samples.by_class, np.random.default_rng(0)
@@ -74,46 +98,101 @@ def _analyse(store: FeatureStore, tasks: Sequence[list[str]], power: float | Non
     return analyse(raw, transformed, labels, labels < len(base), base + later)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Drawing:
-    """What to draw besides the table."""
+def to_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
-    report: bool = False
-    analyses: bool = False
-    figures: Path | None = None
-    figure_format: str | None = None
 
-    def check(self, held: Contents) -> None:
-        if self.figures:
-            held.check_output(self.figures)
-        elif self.figure_format:
-            raise UsageError("--figure-format would have no effect: add --figures DIR")
+def read_saved_result(directory: RunDirectory) -> Result | None:
+    """Return the result in `results.json`, unless that is missing or unreadable."""
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(directory.results.read_bytes(), type=Result)
+    return None
 
-    def draw(
-        self,
-        title: str,
-        results: Sequence[Result],
-        store: FeatureStore | None,
-        power: float | None = None,
-        thumbnails: Iterable[str] = (),
-    ) -> bytes | None:
-        """Save the figures that are asked for, and return the page if it is."""
-        report = self.report or (self.analyses and not self.figures)
-        if not (report or self.figures):
-            return None
-        # matplotlib takes longer to load than `evaluate` takes to run.
-        from fecam_cli.report import figures
-        from fecam_cli.report.page import render_page
 
-        analyses = None
-        if self.analyses and store and results[0].tasks:
-            analyses = _analyse(store, results[0].tasks, power)
-        elif self.analyses:
-            log.warning("--analyses needs a feature store and one class order: leaving them out")
-        drawn, kind = figures.draw(results, analyses), self.figure_format or "pdf"
-        for name, figure in drawn.items() if self.figures else ():
-            write_file(
-                path := Path(self.figures or "", f"{name}.{kind}"), figures.encode(figure, kind)
+def is_page_outdated(directory: RunDirectory, header: StatsHeader) -> bool:
+    """Return whether there is a `report.html`, and it is of another classifier than this one."""
+    page = directory.report
+    return page.exists() and header.identity.encode() not in page.read_bytes()
+
+
+def publish(context: Context, contents: Mapping[Path, bytes | None]) -> None:
+    """Write files of results together. Those that they replace move to `earlier-results/`."""
+    new, kept_as = {}, {}
+    for path, content in contents.items():
+        old = path.read_bytes() if path.is_file() else None
+        if content is None or content == old:
+            continue
+        new[path] = content
+        if old is not None:
+            name = f"{path.stem}-{hashlib.sha256(old).hexdigest()[:8]}{path.suffix}"
+            kept_as[path] = context.directory.earlier_results / name
+    if not new:
+        log.info("%s is current", next(iter(contents)))
+        return
+    with context.writer.changing(context.files) as change:
+        for path, content in new.items():
+            if path in kept_as:
+                change.link(path, kept_as[path])
+            change.stage(path).write_bytes(content)
+    for path in new:
+        note = f"; the earlier one is now {kept_as[path]}" if path in kept_as else ""
+        log.info("Wrote %s%s", path, note)
+
+
+def publish_evaluation(
+    context: Context,
+    result: Result,
+    drawing: Drawing,
+    is_new: bool = True,
+    thumbnails: Iterable[str] = (),
+) -> None:
+    """Write `results.json` if the result `is_new`, and `report.html` if it is asked for or there.
+
+    A page that is there always shows the result in `results.json`.
+    """
+    directory, files = context.directory, context.files
+    content = to_json(result) if is_new else None
+    if directory.report.exists():
+        is_replaced = is_new and result != read_saved_result(directory)
+        is_outdated = result.identity["statistics"].encode() not in directory.report.read_bytes()
+        drawing = replace(drawing, report=drawing.report or is_replaced or is_outdated)
+    store = None if result.per_class else files.store
+    power = files.require_stats().header.formula.power
+    subject = "Your classifier" if result.per_class else result.method
+    page = drawing.draw(f"{subject} on {result.dataset}", [result], store, power, thumbnails)
+    publish(context, {directory.results: content, directory.report: page})
+
+
+def check_distances_file(files: RunFiles, path: Path, force: bool) -> None:
+    """Refuse to save distances over a file of the run, or unforced over any other kind of file."""
+    files.check_output(path)
+    if path.is_file() and not force:
+        with path.open("rb") as file:
+            start = file.read(len(np.lib.format.MAGIC_PREFIX))
+        if start not in (b"", np.lib.format.MAGIC_PREFIX):
+            raise UsageError(
+                f"{path} exists already, and is not a .npy file",
+                "choose another name, or add --force to replace it",
             )
-            log.info("Wrote %s", path)
-        return render_page(results, title, drawn, list(thumbnails)).encode() if report else None
+
+
+@contextmanager
+def saving_distances(path: Path | None, names: list[str], test: Samples) -> Iterator[list[Watcher]]:
+    """Yield the watchers that write distances to `path` as they come; none if there is no path.
+
+    The columns are in the order of the original labels, and added classes follow.
+    """
+    if path is None:
+        yield []
+        return
+    label_of = {name: label for label, name in enumerate(test.class_names)}
+    order = np.argsort([label_of.get(name, len(label_of)) for name in names], kind="stable")
+    header = {"descr": "<f4", "fortran_order": False, "shape": (len(test), len(names))}
+    with replacing(path) as temporary, temporary.open("wb") as file:
+
+        def write_rows(distances: Floats) -> None:
+            file.write(distances[:, order].astype("<f4").tobytes())
+
+        np.lib.format.write_array_header_1_0(file, header)
+        yield [write_rows]
+    log.info("Wrote %s", path)

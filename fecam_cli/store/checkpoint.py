@@ -16,7 +16,7 @@ from safetensors.numpy import save
 from fecam_cli.errors import counted
 from fecam_cli.records import Network, Preprocessing, Task, digest
 from fecam_cli.store.files import DamagedFileError, check_version
-from fecam_cli.store.migrate import upgrade_header
+from fecam_cli.store.migrate import header_sum, upgrade_header
 
 FORMAT = "fecam-checkpoint"
 VERSION = 3
@@ -90,7 +90,7 @@ def encode_checkpoint(header: CheckpointHeader, tensors: Tensors) -> bytes:
     checksum = _digest_weights(header, tensors)
     header = replace(header, weights=header.weights or checksum, checksum=checksum)
     text = msgspec.json.encode(header).decode()
-    metadata = {"format": FORMAT, "version": str(VERSION), "header": text, "sum": digest(text)}
+    metadata = {"format": FORMAT, "version": str(VERSION), "header": text, "sum": header_sum(VERSION, text)}
     return save(tensors, metadata)
 
 
@@ -115,11 +115,12 @@ def is_checkpoint(path: Path) -> bool:
 def _header(path: Path, metadata: dict[str, str]) -> CheckpointHeader:
     if metadata.get("format") != FORMAT or not metadata["version"].isdecimal():
         raise DamagedFileError(path, "it has no fecam header")
-    check_version(path, int(metadata["version"]), VERSION)
-    if metadata["sum"] != digest(metadata["header"]) or metadata["version"] == "0":
+    version = int(metadata["version"])
+    check_version(path, version, VERSION)
+    if metadata["sum"] != header_sum(version, metadata["header"]) or version == 0:
         raise DamagedFileError(path, "its header fails its checksum")
     fields = msgspec.json.decode(metadata["header"])
-    fields = upgrade_header(FORMAT, int(metadata["version"]), fields)
+    fields = upgrade_header(FORMAT, version, fields)
     return msgspec.convert(fields, CheckpointHeader)
 
 

@@ -68,6 +68,17 @@ def sync(path: Path) -> None:
             os.close(descriptor)
 
 
+def sync_tree(path: Path) -> None:
+    """Have the system write a file, or a folder with all that it holds, to the disk."""
+    for each in [*path.rglob("*"), path]:
+        sync(each)
+
+
+def temporary_name(path: Path) -> Path:
+    """Return a new name beside `path`, which `clear_leftovers` will recognize."""
+    return path.with_name(_TEMPORARY.format(path.name, secrets.token_hex(4)))
+
+
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
@@ -92,14 +103,13 @@ def clear_leftovers(folder: Path, name: str = "*") -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name. The file or folder made there becomes `path` if the block ends."""
-    temporary = path.with_name(_TEMPORARY.format(path.name, secrets.token_hex(4)))
-    with explained_writing(path.parent if path.name.startswith(".") else path):
+    temporary = temporary_name(path)
+    with explained_writing(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             clear_leftovers(path.parent, glob.escape(path.name))
             yield temporary
-            for each in [*temporary.rglob("*"), temporary]:
-                sync(each)
+            sync_tree(temporary)
             temporary.replace(path)
         except BaseException:
             with suppress(OSError):
@@ -143,7 +153,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 class DamagedFileError(FecamError):
-    """A file fails its checks. Only the run's plan knows the remedy, and adds it."""
+    """A file fails its checks. The remedy depends on the whole run, so `Run` adds it."""
 
     def __init__(self, path: Path, cause: BaseException | str, owner: str | None = None) -> None:
         self.path, self.owner = path, owner  # the class whose moments are damaged, if any

@@ -34,6 +34,11 @@ class ExtractionJob:
         """Rows are numbered through the training, the test and the validation split."""
         return sum(self.header.source.sizes.values()) + self.header.val_size
 
+    def is_same_as(self, other: "ExtractionJob") -> bool:
+        """Return whether the parts of this job can serve as parts of `other`."""
+        same_validation = self.header.val_samples in (None, other.header.val_samples)
+        return self.header.identity == other.header.identity and same_validation
+
     def shard(self, index: int, count: int) -> range:
         return range(
             math.ceil(self.rows * index / count), math.ceil(self.rows * (index + 1) / count)

@@ -47,7 +47,7 @@ class StatsHeader:
     former_names: dict[str, list[str]] = field(default_factory=dict)
     from_file: list[str] = field(default_factory=list)  # those of `given` that fecam.toml gave
     edited: bool = False  # `add` or `forget` has changed the tasks since they were planned
-    # Classes were forgotten, and the run has no record of which. Version 0.1 does not say.
+    # Classes were forgotten, and the run has no record of which. None: see `migrate.py`.
     unrecorded: bool | None = None
     feature_names: list[str] | None = None  # of the columns that `FeCAM` was fitted on
 
@@ -64,7 +64,8 @@ class StatsHeader:
 
     @property
     def identity(self) -> str:
-        formula = {k: v for k, v in vars(self.formula).items() if k != "rank" or v}  # as in 0.1
+        """A digest of all that decides the distances. Results hold it, so it must never change."""
+        formula = {k: v for k, v in vars(self.formula).items() if k != "rank" or v}
         return digest(msgspec.to_builtins([formula, self.features, self.tasks, self.added]))
 
     def describe(self) -> str:

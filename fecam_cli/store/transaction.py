@@ -9,8 +9,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fecam_cli import interrupts
@@ -19,30 +18,45 @@ from fecam_cli.store.files import (
     explained_writing,
     locked,
     remove,
-    replacing,
     sync,
+    sync_tree,
+    temporary_name,
 )
 
 NEXT = ".next"
 _REMOVALS = ".removals"
 _COMMITTED = "The last change is made, but not tidied up: {remedy}; the next command finishes it"
-_held: set[tuple[int, Path]] = set()  # by thread
+_locks_held: set[tuple[int, Path]] = set()  # each thread's id, with the folder that it has locked
 
 
-@dataclass(frozen=True)
 class Transaction:
-    folder: Path
-    staging: Path
-    removals: list[str] = field(default_factory=list)
+    """A change to some files of a folder. The caller must be that folder's `sole_writer`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._staging = folder, temporary_name(folder / NEXT)
+        self._removals: list[str] = []
+        self.is_committed = False
+        with explained_writing(folder):
+            self._staging.mkdir(parents=True)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._removals) or any(self._staging.iterdir())
 
     def relative(self, path: Path) -> Path:
+        """Return the path of a file from the folder. The file itself may be a link."""
         return (path.parent.resolve() / path.name).relative_to(self.folder.resolve())
 
     def stage(self, path: Path) -> Path:
-        """Where to write the file that is to become `path`."""
-        staged = self.staging / self.relative(path)
+        """Return where to write the file that is to become `path`."""
+        staged = self._staging / self.relative(path)
         staged.parent.mkdir(parents=True, exist_ok=True)
         return staged
+
+    def latest(self, path: Path) -> Path:
+        """Return the file that is to become `path` if one is written already, and else `path`."""
+        staged = self._staging / self.relative(path)
+        return staged if staged.exists() else path
 
     def link(self, source: Path, path: Path) -> None:
         """Make `path` a second name of `source`, or a copy where the file system has no links."""
@@ -54,19 +68,38 @@ class Transaction:
     def remove(self, path: Path) -> None:
         """Remove a file or folder, before any new files move in."""
         if os.path.lexists(path):
-            self.removals.append(self.relative(path).as_posix())
+            self._removals.append(self.relative(path).as_posix())
+
+    def commit(self) -> None:
+        """Make the change. A signal that comes meanwhile waits until it is complete."""
+        with explained_writing(self.folder):
+            if self._removals:
+                (self._staging / _REMOVALS).write_text(json.dumps(self._removals))
+            sync_tree(self._staging)
+        with interrupts.deferred():
+            with explained_writing(self.folder):
+                self._staging.replace(self.folder / NEXT)
+            self.is_committed = True
+            sync(self.folder)
+            _complete(self.folder)
+
+    def discard(self) -> None:
+        """Delete what was staged. After `commit`, nothing of that is left."""
+        if not self.is_committed:
+            with suppress(OSError):  # the next writer clears it
+                remove(self._staging)
 
 
 @contextmanager
 def transaction(folder: Path) -> Iterator[Transaction]:
-    """Make the changes of the block, if it ends. The caller must be the folder's `sole_writer`."""
-    with replacing(folder / NEXT) as staging:
-        staging.mkdir()
-        yield (change := Transaction(folder, staging))
-        if change.removals:
-            (staging / _REMOVALS).write_text(json.dumps(change.removals))
-    with interrupts.deferred():
-        _complete(folder)
+    """Yield a transaction, and commit it if the block ends without an error."""
+    change = Transaction(folder)
+    try:
+        with explained_writing(folder):
+            yield change
+        change.commit()
+    finally:
+        change.discard()
 
 
 def _complete(folder: Path) -> None:
@@ -94,18 +127,18 @@ def _complete(folder: Path) -> None:
 def sole_writer(folder: Path) -> Iterator[None]:
     """Take turns with other writers in `folder`, and finish or clear what killed ones left."""
     place = threading.get_ident(), folder.resolve()
-    if place in _held:  # such as a run directory that is also its own feature store
+    if place in _locks_held:  # such as a run directory that is also its own feature store
         yield
         return
     with locked(folder / ".lock"):
         _complete(folder)
         with explained_writing(folder):
             clear_leftovers(folder)
-        _held.add(place)
+        _locks_held.add(place)
         try:
             yield
         finally:
-            _held.remove(place)
+            _locks_held.remove(place)
 
 
 def settle(folder: Path) -> None:

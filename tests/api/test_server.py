@@ -12,12 +12,9 @@ import uvicorn
 from PIL import Image
 from starlette.responses import HTMLResponse
 
-from fecam_cli import ImageClassifier
-from fecam_cli.api.server import create_app
+from fecam_cli import ImageClassifier, Run
 from fecam_cli.limits import MAX_BODY_BYTES
-from fecam_cli.run.answers import Follower
-from fecam_cli.run.directory import Run
-from fecam_cli.run.request import Request
+from fecam_cli.web.server import create_app
 from tests.browser import dump_dom
 from tests.material import snapshot
 from tests.serving import Server, serving
@@ -29,7 +26,7 @@ MARKUP = "<img src=x onerror=\"document.title='run'\">"
 def app(fecam, photos, tiny):
     (photos / "fox").rename("fox")
     fecam(f"add photos {tiny}")
-    return create_app(Follower(Request(Run(Path("fecam-run").absolute()))))
+    return create_app(Run())
 
 
 @pytest.fixture
@@ -92,7 +89,7 @@ def test_junk_gets_a_4xx_with_the_cause(server, photos):
 
 
 def test_a_body_of_no_stated_length_is_cut_off_at_the_limit(server, monkeypatch):
-    monkeypatch.setattr("fecam_cli.api.server.MAX_BODY_BYTES", 100)
+    monkeypatch.setattr("fecam_cli.web.server.MAX_BODY_BYTES", 100)
     assert server.ask("/predict", iter([b"x" * 101]))[0] == 413
 
 

@@ -131,7 +131,7 @@ def test_status_sends_an_unfinished_extraction_on_and_not_to_training(fecam, ext
 def test_images_that_change_between_shards_start_all_anew(fecam, extract, photos):
     extract("--shard 0/2")
     min((photos / "cat").iterdir()).unlink()
-    assert "the images have changed since: add --force" in extract("--shard 1/2", status=1).err
+    assert "the images have changed since" in extract("--shard 1/2", status=1).err
     assert fecam("status --json").json["next"] == "fecam extract --force"
     assert "Extracting 59 images" in fecam("extract --force").err
 
@@ -247,8 +247,8 @@ def test_shards_on_other_hardware_take_the_precision_of_the_first(
 ):
     import torch
 
-    from fecam_cli.commands import extract
     from fecam_cli.features.hardware import Hardware
+    from fecam_cli.run import making_features as extract
 
     line, prepare = (
         f"extract --dataset photos {tiny.replace('--no-amp', '--amp')}",
@@ -266,7 +266,7 @@ def test_shards_on_other_hardware_take_the_precision_of_the_first(
     if when == "later":
         waiting.pop()()
     monkeypatch.setattr(
-        extract, "_prepare", lambda plan: (prepare(plan), waiting and waiting.pop()())[0]
+        extract, "_prepare", lambda *a, **k: (prepare(*a, **k), waiting and waiting.pop()())[0]
     )
     err = fecam(f"{line} --shard 1/2").err
     assert "on cpu in float16" in err or "cuda:0 in float16" in err

@@ -41,7 +41,7 @@ def test_a_deleted_store_is_made_again_from_the_images_that_the_classifier_names
 def test_run_does_not_bring_the_digits_to_a_classifier_made_by_add(fecam, photos, tiny):
     fecam(f"add photos {tiny}")
     before = snapshot(RUN)
-    assert "no stages to run" in fecam("run --force", status=1).err
+    assert "`fecam evaluate FOLDER`" in fecam("run --force", status=1).err
     assert snapshot(RUN) == before
 
 

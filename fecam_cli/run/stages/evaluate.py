@@ -1,123 +1,156 @@
-"""The state of the results."""
+"""The stage `evaluate`: from the classifier and the test split to `results.json`."""
 
-from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import msgspec
-
-from fecam_cli.errors import FecamError
+from fecam_cli.errors import FecamError, MissingInputError
 from fecam_cli.evaluation import provenance
+from fecam_cli.evaluation.replay import Evaluation, warn_of_unlearned_classes
 from fecam_cli.report.measures import percent
 from fecam_cli.report.results import Published, Result
+from fecam_cli.run.context import Context
+from fecam_cli.run.files import no_classifier
+from fecam_cli.run.outputs import (
+    Drawing,
+    is_page_outdated,
+    publish_evaluation,
+    read_saved_result,
+    saving_distances,
+)
 from fecam_cli.run.protocol import choose_formula
-from fecam_cli.run.stages import Stage, Verdict
+from fecam_cli.run.stages.state import Condition, State, command_line, judged
 from fecam_cli.store.stats import StatsHeader
 
 
-class Evaluate(Stage):
-    name = "evaluate"
-    takes = ("run",)
+def header_to_score(context: Context) -> StatsHeader:
+    """Return the classifier's header as it was fitted, or as this command's flags change it."""
+    fitted, flags = context.files.require_header(), context.own_flags.only("classifier")
+    if not flags.given():
+        return fitted
+    chosen = choose_formula(context.config, fitted, fitted.source.non_negative)
+    if not chosen.formula.can_use(fitted.space):
+        cause = f"what the classifier has stored does not serve {flags.as_flags()}"
+        raise MissingInputError(cause, stage="fit")
+    return chosen.applied_to(fitted)
 
-    @property
-    def output(self) -> Path:
-        return self.run.results
 
-    @cached_property
-    def saved(self) -> Result | None:
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(self.output.read_bytes(), type=Result)
+def _identity(header: StatsHeader) -> dict[str, str]:
+    return provenance.identity(header.source, header.identity, header.features or "")
+
+
+def _published(context: Context, header: StatsHeader) -> Published | None:
+    """Return the paper's figure for the run's preset, with what keeps it from being comparable."""
+    notes = []
+    if header.edited:
+        notes.append("classes were added or forgotten")
+    if header.pending:
+        notes.append("not all tasks are fitted")
+    preset = context.asked.preset or header.settings.get("preset")
+    return provenance.published(
+        preset, header.source, header.settings, header.formula.method, header.formula, notes
+    )
+
+
+def _saved_result(context: Context, header: StatsHeader) -> Result | None:
+    """Return the result in `results.json`, if it is that of this classifier on the test split."""
+    saved = read_saved_result(context.directory)
+    expected = _identity(header), _published(context, header)
+    return saved if saved and (saved.identity, saved.published) == expected else None
+
+
+def _summary(saved: Result | None, stats: StatsHeader | None) -> str | None:
+    if saved is None:
         return None
+    if stats is None or saved.identity.get("statistics") != stats.identity:
+        return "the results are of another classifier"
+    summary = f"last accuracy {percent(saved.last_accuracy)} on {saved.dataset}"
+    return summary if saved.last_only else f"{summary}, average {percent(saved.average_accuracy)}"
 
-    @cached_property
-    def header(self) -> StatsHeader:
-        """The classifier to score: as it was fitted, or as flags replay it from its moments."""
-        fitted = self.held.stats or self.held.require_stats().header
-        typed = self.request.flags.only("classifier")
-        if not typed.given() or self.request.in_pipeline:
-            return fitted
-        chosen = choose_formula(self.request, fitted, fitted.source.non_negative)
-        if not chosen.formula.can_use(fitted.space):
-            advice = self.plan.fit.advice()
-            raise FecamError(f"the stored moments do not serve {typed.as_flags()}: {advice}")
-        return chosen.applied_to(fitted)
 
-    @property
-    def identity(self) -> dict[str, str]:
-        header = self.header
-        return provenance.identity(header.source, header.identity, header.features or "")
+def state(context: Context) -> State:
+    """Return the state of the results."""
+    start = State(
+        output=context.directory.results,
+        command=command_line("evaluate --report", context.flags.only("run")),
+        summary=_summary(read_saved_result(context.directory), context.files.stats),
+    )
+    return judged(start, partial(_judge, context))
 
-    @cached_property
-    def published(self) -> Published | None:
-        header = self.header
-        notes = ["classes were added or forgotten"] * header.edited
-        notes += ["not all tasks are fitted"] * bool(header.pending)
-        preset = self.request.settings.preset or header.settings.get("preset")
-        return provenance.published(
-            preset, header.source, header.settings, header.formula.method, header.formula, notes
+
+def _judge(context: Context, state: State) -> State:
+    files, directory = context.files, context.directory
+    if files.stats is None:
+        raise MissingInputError(no_classifier(directory).cause, stage="fit")
+    header = header_to_score(context)
+    if header.features is None and not files.has_store_files:
+        obstacle = FecamError(
+            "this classifier has no test images of its own",
+            "name a folder with a folder of photos for each class, as in `fecam evaluate FOLDER`",
         )
-
-    @property
-    def current_result(self) -> Result | None:
-        """The saved result, if it is the one that `evaluate` would give."""
-        return self.saved if self._is_of_this_classifier and not self._is_partial else None
-
-    @property
-    def _is_of_this_classifier(self) -> bool:
-        saved = self.saved
-        return bool(saved and (saved.identity, saved.published) == (self.identity, self.published))
-
-    @property
-    def _is_partial(self) -> bool:
-        return bool(self.saved and self.saved.last_only)
-
-    @property
-    def has_outdated_report(self) -> bool:
-        report = self.run.report
-        return report.exists() and (
-            self._is_partial or self.header.identity.encode() not in report.read_bytes()
+        return replace(state, condition="unused", obstacle=obstacle)
+    if files.store is None:
+        raise files.missing_store()
+    if files.is_fitted_on_other_features:
+        raise MissingInputError(
+            f"{directory.stats} was fitted on other features ({header.source.describe()}) than "
+            f"those in {files.store_folder} ({files.store.header.source.describe()})",
+            stage="fit",
         )
+    if files.store.test.samples.by_class.keys().isdisjoint(header.class_names):
+        raise FecamError("no test sample is of a fitted class", "use `fecam evaluate FOLDER`")
 
-    def summary(self) -> str | None:
-        saved, stats = self.saved, self.held.stats
-        if not (saved and stats and saved.identity.get("statistics") == stats.identity):
-            return "the results are of another classifier" if saved else None
-        last, average = percent(saved.last_accuracy), percent(saved.average_accuracy)
-        return f"last accuracy {last} on {saved.dataset}" + f", average {average}" * (
-            not saved.last_only
-        )
+    saved = _saved_result(context, header)
+    if saved is None:
+        condition: Condition = "stale" if state.summary else "missing"
+        return replace(state, condition=condition)
+    if saved.last_only:
+        return replace(state, condition="unfinished", reasons=["only the last step is scored"])
+    if is_page_outdated(directory, header):
+        reason = f"{directory.report.name} is of another classifier"
+        return replace(state, condition="stale", reasons=[reason])
+    return replace(state, condition="current")
 
-    def judge(self) -> Verdict:
-        held, state = self.held, "stale" if self.saved else "missing"
-        try:
-            header = self.header
-        except FecamError as error:
-            return Verdict(state, obstacle=error, waits=not held.stats)
-        if header.features is None and not held.has_store:
-            advice = "give a folder of class folders to `evaluate`"
-            return Verdict(
-                "unused", obstacle=FecamError(f"this classifier has no test split: {advice}")
-            )
-        if held.store is None:
-            return Verdict(state, obstacle=self.plan.extract.absence(), waits=True)
-        if self.plan.fit.is_outdated:
-            mismatch = FecamError(
-                f"{self.run.stats} was fitted on other features ({header.source.describe()}) than "
-                f"those in {held.folder} ({held.store.header.source.describe()}): "
-                + self.plan.fit.advice()
-            )
-            return Verdict(state, obstacle=mismatch, waits=True)
-        if held.store.test.samples.by_class.keys().isdisjoint(header.class_names):
-            raise FecamError(
-                "no test sample is of a fitted class: give `evaluate` a folder instead"
-            )
-        if self._is_of_this_classifier and self._is_partial:
-            return Verdict("unfinished", ["only the last step is scored"])
-        if not self.current_result:
-            return Verdict(state)
-        if self.has_outdated_report:
-            return Verdict("stale", [f"{self.run.report.name} is of another classifier"])
-        return Verdict("current")
 
-    def line(self, force: bool) -> str:
-        return super().line(False).replace(self.name, f"{self.name} --report", 1)
+def build(
+    context: Context,
+    drawing: Drawing,
+    distances: Path | None = None,
+    last_only: bool = False,
+    rescore: bool = True,
+) -> Result:
+    """Score the test split after each task, and write the result unless it is there already.
+
+    Without `rescore`, a result that is there is trusted, and no features are read.
+    """
+    header = header_to_score(context)
+    saved = None if context.rebuild else _saved_result(context, header)
+    if saved and saved.last_only:
+        saved = None
+    scored = saved
+    if scored is None or rescore:
+        scored = _score(context, header, distances, last_only)
+    # A saved result stays, though it may name other versions and paths than a new one would.
+    publish_evaluation(context, saved or scored, drawing, is_new=saved is None)
+    return scored if last_only else saved or scored
+
+
+def _score(
+    context: Context, header: StatsHeader, distances: Path | None, last_only: bool
+) -> Result:
+    store = context.files.require_store()
+    classifier = context.files.require_stats().classifier.with_formula(header.formula)
+    test = store.test.samples
+    warn_of_unlearned_classes(test, header.tasks + header.pending)
+    fields = provenance.shared_fields(header.source, header.settings, "fit", store.header.versions)
+    fields |= {
+        # After `add` or `forget`, the settings alone no longer say how the classifier was made.
+        "commands": [] if header.edited else [*fields["commands"], "fecam evaluate --report"],
+        "identity": _identity(header),
+        "published": _published(context, header),
+        "pending_tasks": len(header.pending),
+    }
+    evaluation = Evaluation(header.tasks, test, store.test.features, classifier.feature_dim)
+    backend = evaluation.backend(context.asked.device)
+    with saving_distances(distances, classifier.names, test) as watchers:
+        return evaluation.score_classifier(classifier, backend, watchers, last_only, **fields)

@@ -1,365 +1,257 @@
-"""The state of the feature store."""
+"""The stage `extract`: from a data set's images, or from a file of features, to the store."""
 
-import logging
 import shlex
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from fecam_cli.command_settings import TASKS_ON_A_CURRENT_STORE
 from fecam_cli.data import leaks
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
-from fecam_cli.features.choice import Choice, choose_backbone
-from fecam_cli.features.loading import network_differences
-from fecam_cli.records import TRAINED
-from fecam_cli.run.stages import Verdict
-from fecam_cli.run.stages.images import ImageStage
+from fecam_cli.run import making_features
+from fecam_cli.run.config import FeatureSource
+from fecam_cli.run.context import Context
+from fecam_cli.run.files import RunFiles
+from fecam_cli.run.networks import check_weights_exist, chosen_backbone, network_changes
+from fecam_cli.run.stages.datasets import check_dataset, dataset_at_hand, fetch_dataset
+from fecam_cli.run.stages.state import State, command_line, judged
 from fecam_cli.settings import COLUMNS, Settings, differences
-from fecam_cli.store.checkpoint import CheckpointHeader
-from fecam_cli.store.features import FeaturesHeader, FeatureStore, salvage_header
-from fecam_cli.store.files import DamagedFileError
+from fecam_cli.store.features import FeaturesHeader, FeatureStore
+from fecam_cli.store.files import locate
 
-log = logging.getLogger(__name__)
-
-GROUPS = ("data", "tasks", "network", "amp", "int8")
-ON_IMAGES = ("data", "network", "training")
+_NEW_WEIGHTS = "the backbone's weights have changed"
 
 
-def _names_start_of(own: CheckpointHeader, settings: Settings) -> bool:
-    """Whether the settings name the network that the run's own backbone was made from."""
-    named = settings.given("backbone", "checkpoint")
-    if own.adapts:
-        return (
-            bool(named) and settings.trains is not False and named.items() <= own.settings.items()
-        )
-    return named == {"backbone": own.settings["backbone"]} and "." not in named["backbone"]
+def _is_imported(context: Context) -> bool:
+    """Return whether the features come from a file. A forced `extract` takes a named data set."""
+    to_extract = context.rebuild and context.asked.dataset
+    return context.config.feature_source is FeatureSource.IMPORT and not to_extract
 
 
-class Extract(ImageStage):
-    name = "extract"
-    takes = ("features",)
+def _imported_files(context: Context) -> list[Path]:
+    """Return the files that the features were imported from, if they are all still there."""
+    last = context.files.last_extraction
+    if last is None or not _is_imported(context):
+        return []
+    names = [last.source.file or last.source.dataset, *last.source.other_files]
+    paths = [locate(context.directory.root, Path(name)) for name in names]
+    return paths if all(path.is_file() for path in paths) else []
 
-    @property
-    def output(self) -> Path:
-        return self.held.folder
 
-    @cached_property
-    def fitted_on(self) -> FeaturesHeader | None:
-        """The store that the classifier would have, as far as its own header tells."""
-        if (stats := self.held.stats) is None:
-            return None
-        settings = Settings.recorded(stats.settings).only(*GROUPS)
-        settings = replace(settings, **dict.fromkeys(stats.from_file))
-        exact = stats.source.network and stats.source.network.precision == "float32"
-        values = settings.over(Settings(amp=False if exact else None)).given()
-        return FeaturesHeader(identity="", given=values, settings=values, source=stats.source)
+def is_borrowed(context: Context) -> bool:
+    """Return whether the store is another run's. Only `extract --features` may replace that."""
+    files = context.files
+    if _is_imported(context):
+        return files.shares_store and files.has_store_files
+    return context.config.feature_source is FeatureSource.OTHER_RUN
 
-    @cached_property
-    def record(self) -> FeaturesHeader | None:
-        """What the last extraction was asked for, be it unfinished, whole, damaged or deleted."""
-        held = self.held
-        latest = held.job or held.store
-        return (
-            held.moved(latest.header if latest else salvage_header(self.output)) or self.fitted_on
-        )
 
-    @property
-    def is_unused(self) -> bool:
-        """Whether the classifier came from `add` or from Python, and nothing asks for a store."""
-        held = self.held
-        alone = held.stats and held.stats.features is None and not (held.has_store or held.job)
-        return bool(alone and not self.request.settings.dataset)
+def _has_same_images(context: Context, header: FeaturesHeader) -> bool:
+    dataset = dataset_at_hand(context, context.config.extraction.values)
+    return dataset is not None and dataset.digest == header.source.samples
 
-    @property
-    def is_imported(self) -> bool:
-        """Whether the features come from a file, and no flag asks for images instead."""
-        request, record = self.request, self.record
-        replaced = request.flags.given(*ON_IMAGES) or (request.redo and request.settings.dataset)
-        return bool(record and record.source.sizes and not record.source.network and not replaced)
 
-    @property
-    def imported_files(self) -> list[Path]:
-        """The files that the features came from, if they are still there."""
-        if not (self.record and self.is_imported):
-            return []
-        source = self.record.source
-        files = [
-            self.run.locate(Path(f)) for f in (source.file or source.dataset, *source.other_files)
-        ]
-        return files if all(file.is_file() for file in files) else []
+def _has_other_weights(context: Context, header: FeaturesHeader) -> bool:
+    network = header.source.network
+    return network is not None and chosen_backbone(context).has_other_weights(network)
 
-    @property
-    def is_input(self) -> bool:
-        """Whether `run` takes the store as it is: one that was imported, or another run's."""
-        held = self.held
-        described = self.request.settings.given(*ON_IMAGES) or held.backbone or held.training
-        borrowed = held.is_shared and (held.has_store or not (described or held.stats))
-        return self.is_imported or borrowed
 
-    @property
-    def is_read_only(self) -> bool:
-        """Whether the store is another run's, which only `extract --features` may replace."""
-        named = self.request.settings.features and not self.request.in_pipeline
-        missing = self.is_imported and not self.held.has_store
-        return self.held.is_shared and self.is_input and not (named or missing)
+def _network_changes(context: Context, header: FeaturesHeader, asked: Settings) -> list[str]:
+    """Return, in words, how the network that is asked for differs from a store's."""
+    network, choice = header.source.network, chosen_backbone(context)
+    if network is None:
+        return [f"it was imported from {header.source.dataset}"]
+    changes = network_changes(header.settings, network, asked, choice)
+    is_own_backbone = choice.file == context.directory.backbone  # retraining it is no setting
+    if not (changes or is_own_backbone) and choice.has_other_weights(network):
+        return [f"the weights are now those in {choice.file or choice.folder}"]
+    return changes
 
-    @cached_property
-    def given(self) -> Settings:
-        """The user's choices, with `--backbone resnet18` read as the run's own ResNet-18."""
-        request, settings, own = self.request, self.request.settings, self.held.backbone
-        typed = request.flags.given("backbone", "checkpoint") and not request.in_pipeline
-        planned = settings.trains and (request.flags.adapt or not typed)
-        layers = settings.layers or (self.record.given.get("layers") if self.record else None)
-        if planned or (own and _names_start_of(own, settings)):
-            request = request.with_flags(backbone=TRAINED, layers=layers)
-        elif own and own.adapts and settings.adapt is False:
-            start = replace(Settings.recorded(own.settings).only("network"), layers=layers)
-            request = request.with_flags(**settings.only("network").over(start).given())
-        given = request.resolve(*GROUPS, earlier=self.record)
-        network = self.record and self.record.source.network
-        if not given.given("backbone", "checkpoint") and (
-            self.run.backbone.exists() or self.held.training or (network and network.trained_on)
-        ):
-            given = replace(given, backbone=TRAINED)
-        return given
 
-    @cached_property
-    def choice(self) -> Choice:
-        file, network = self.run.backbone, self.record and self.record.source.network
-        if network and network.trained_on and not (file.exists() or self.held.training):
-            theirs = Path(str(network.file))  # such as that of the run whose store this is
-            file = theirs if theirs.exists() or self.held.is_shared else file
-        return choose_backbone(self.given, file).following(network or None)
+def setting_changes(context: Context, header: FeaturesHeader) -> list[str]:
+    """Return, in words, the settings in which a store differs from the one that is asked for."""
+    settings = context.config.extraction.values
+    asked = settings.only("data", "amp") if "dataset" in header.settings else Settings()
+    naming = ("dataset", *COLUMNS)
+    if differences(header.settings, asked.given(*naming)) and _has_same_images(context, header):
+        asked = asked.without(*naming)  # the data has moved, or is named in another way
+    if "split_seed" not in header.settings:  # the data brings its own split
+        asked = asked.without("split_seed", "test_fraction")
+    return differences(header.settings, asked.given()) + _network_changes(context, header, settings)
 
-    @cached_property
-    def settings(self) -> Settings:
-        """The user's choices, then the data and tasks of the backbone, then those of the store."""
-        settings, record = self.given, self.record
-        checkpoint = self.held.moved(self.choice.checkpoint) or self.held.backbone
-        if record and self._is_retrained(record):  # perhaps on other data, so follow it
-            settings = self.request.settings.only("data", "tasks").over(
-                settings.without("data", "tasks")
-            )
-        if checkpoint:
-            trained = Settings.recorded(checkpoint.settings).without("upper_bound")
-            same = (
-                Path(settings.dataset or str(trained.dataset)).name
-                == Path(str(trained.dataset)).name
-            )
-            # Otherwise it may still be the same data under another name, which must keep its split.
-            groups = ("data", "tasks") if same else ("test_fraction", "split_seed")
-            settings = settings.over(trained.only(*groups))
-        if checkpoint and self.choice.file == self.run.backbone and not record:
-            settings = settings.over(Settings.recorded(checkpoint.settings).only("layers"))
-        if record and settings.dataset in (None, record.settings.get("dataset")):
-            settings = settings.over(Settings.recorded(record.settings).only("data"))
-        if record and (network := record.source.network) and not network.preprocessing.draft:
-            settings = settings.over(Settings(draft=False))  # a run keeps its pixels
-        return settings.over(self.request.settings.only("machine"))
 
-    def _has_new_weights(self, header: FeaturesHeader) -> bool:
-        network = header.source.network
-        return network is not None and self.choice.has_other_weights(network)
+def _input_changes(context: Context, header: FeaturesHeader) -> list[str]:
+    """Return, in words, what has happened to the weights or the images of a store."""
+    files, dataset = context.files, dataset_at_hand(context, context.config.extraction.values)
+    if _has_other_weights(context, header):
+        return [_NEW_WEIGHTS]
+    if dataset is None:
+        return []
+    if dataset.digest == header.source.samples:
+        same_validation = header.val_samples in (None, dataset.val_digest)
+        return [] if same_validation else ["the validation images have changed"]
+    if files.store is None or files.extraction_job:
+        return ["the images have changed"]
+    excluded = files.excluded_among(dataset.train.class_names)
+    train, test = (dataset.splits[name].without(excluded)[0] for name in ("train", "test"))
+    return [f"the images have changed ({_count_changes(files.store, train, test)})"]
 
-    def _is_retrained(self, header: FeaturesHeader) -> bool:
-        trained = header.source.network and header.source.network.trained_on
-        return bool(trained and self.choice.checkpoint and self._has_new_weights(header))
 
-    def _network_changes(self, header: FeaturesHeader, asked: Settings) -> list[str]:
-        if (network := header.source.network) is None:
-            return [f"it was imported from {header.source.dataset}"]
-        # Weights are known by their digest, wherever they lie.
-        backbone = None if self.choice.name == network.name else self.choice.name
-        found = network_differences(header.settings, network, asked, backbone)
-        if not (found or self.choice.file == self.run.backbone) and self._has_new_weights(header):
-            found.append(f"the weights are now those in {self.choice.file or self.choice.folder}")
+def _count_changes(store: FeatureStore, train: Samples, test: Samples) -> str:
+    """Return, in words, how many images were added, removed and changed since a store was made."""
+
+    def signatures(*splits: Samples) -> dict[tuple[int, str], int]:
+        found: dict[tuple[int, str], int] = {}
+        for index, split in enumerate(splits):
+            values = np.asarray(split.file_signatures).tolist()
+            found |= {(index, id_): each for id_, each in zip(split.ids_of(), values, strict=True)}
         return found
 
-    def changes(self, header: FeaturesHeader) -> list[str]:
-        """The settings in which a store differs from the one that is asked for."""
-        asked = self.settings.only("data", "amp") if "dataset" in header.settings else Settings()
-        naming = ("dataset", *COLUMNS)
-        if differences(header.settings, asked.given(*naming)) and self._has_same_images(header):
-            asked = asked.without(*naming)  # it has moved, or is named in another way
-        if "split_seed" not in header.settings:  # the data brings its own split
-            asked = asked.without("split_seed", "test_fraction")
-        return differences(header.settings, asked.given()) + self._network_changes(
-            header, self.settings
-        )
-
-    def check_ahead(self) -> None:
-        """Raise now what would keep the stage from replacing its store after a training."""
-        changes = self.changes(self.record) if self.held.store and self.record else []
-        self.check_force(Verdict("stale", changes, needs_force=bool(changes)))
-
-    def _has_same_images(self, header: FeaturesHeader) -> bool:
-        return self.data_at_hand is not None and self.data_at_hand.digest == header.source.samples
-
-    def staleness(self, header: FeaturesHeader) -> list[str]:
-        """What has happened to the inputs of a store with the same settings."""
-        if self._has_new_weights(header):
-            return ["the backbone's weights have changed"]
-        if not self.data_at_hand:
-            return []
-        if self._has_same_images(header):
-            same = header.val_samples in (None, self.data_at_hand.val_digest)
-            return [] if same else ["the validation images have changed"]
-        if not self.held.store or self.held.job:
-            return ["the images have changed"]
-        gone = self.held.forgotten_among(self.data_at_hand.train.class_names)
-        now = [split.without(gone)[0] for split in self.data_at_hand.splits.values()][:2]
-        return [f"the images have changed ({_count_changes(self.held.store, now)})"]
-
-    def summary(self) -> str | None:
-        if job := self.held.job:
-            return job.header.source.describe()
-        if store := self.held.store:
-            skipped = f"; {counted(len(store.header.skipped), 'broken image')} skipped"
-            text = f"{store.header.source.describe()}; {store.header.describe()}"
-            return text + skipped * bool(store.header.skipped)
-        return None
-
-    def judge(self) -> Verdict:
-        held, record = self.held, self.record
-        if self.is_unused:
-            error = FecamError(
-                f"{self.run.stats} was not fitted on a data set, so there are no stages to run: "
-                "try `fecam predict`, give --dataset, or choose another --run-dir"
-            )
-            return Verdict("unused", obstacle=error)
-        if self.is_imported or self.is_read_only:
-            return self._judge_input()
-        changes = self.changes(record) if record else []
-        if changes and (held.has_store or held.job or self.request.in_pipeline):
-            verdict = Verdict("stale", changes, needs_force=True)
-        elif record and (held.store or held.job) and (reasons := self.staleness(record)):
-            verdict = Verdict("stale", reasons)
-        elif held.job:
-            keep = [f"deleting {held.parts.folder} keeps the earlier features"] * bool(held.store)
-            verdict = Verdict("unfinished", [held.parts.describe_missing(held.job), *keep])
-        elif held.store:
-            verdict = Verdict(
-                "current", [] if self.data_at_hand else ["its images are no longer there"]
-            )
-        else:
-            verdict = Verdict("missing")
-        if verdict.state != "current" or self.request.redo:
-            self.check_weights()
-        elif record and not self.request.in_pipeline:
-            asked = self.request.settings.given("tasks")
-            others = [name for name, value in asked.items() if value != record.settings.get(name)]
-            self.request.refuse(
-                others, "the store is current, and serves all tasks: give that to `fecam fit`"
-            )
-        if verdict.state != "current" or self.request.redo or self.data_at_hand:
-            self.check_data()
-        if (checkpoint := self.choice.checkpoint) and (data := self.data_at_hand):
-            trained = Settings.recorded(checkpoint.settings)
-            leaks.check_split(checkpoint.trained_on, trained, data.settings, data.train.class_names)
-        if held.added and (fitted := self.fitted_on):
-            others = self._network_changes(fitted, self.settings.without("draft"))
-            others = others or ["the backbone's weights have changed"] * self._has_new_weights(
-                fitted
-            )
-            if others:
-                verdict = replace(
-                    verdict, loss=f"the features that go with the added {some(held.added)}"
-                )
-            if others and verdict.state in ("missing", "stale"):
-                verdict = replace(verdict, reasons=verdict.reasons or others, needs_force=True)
-        return verdict
-
-    def _judge_input(self) -> Verdict:
-        """The state of a store that is not made from images here."""
-        held, store = self.held, self.held.store
-        if store and not self.request.redo:
-            if self.is_imported:
-                return Verdict("current", ["it was imported"])
-            if changes := self.changes(held.moved(store.header)):
-                raise FecamError(
-                    f"the store {self.output} was made with other settings ({'; '.join(changes)}): "
-                    "leave those settings out, or leave out --features"
-                )
-            stale = [f"it is shared, so it stays though {r}" for r in self.staleness(store.header)]
-            return Verdict("current", stale)
-        if self.is_read_only and store:
-            raise UsageError(f"{self.output} is shared: to replace it, name it with --features")
-        if self.is_read_only or not self.imported_files:
-            raise self.damage or FecamError(
-                f"{self._absence()}: check the path, or make them again from their images or file"
-            )
-        return Verdict("current" if store else "missing")
-
-    def check_weights(self) -> None:
-        file = self.choice.file
-        if file is None or file.is_file():
-            return
-        if file != self.run.backbone:
-            raise UsageError(f"there is no weights file {file}: check the path")
-        if self.held.training:
-            raise FecamError(
-                f"the backbone's training is unfinished: {self.plan.train_base.advice()}"
-            )
-        raise FecamError(f"{file} is missing: {self.plan.train_base.advice()}")
-
-    def line(self, force: bool) -> str:
-        if files := self.imported_files:
-            return (
-                super().line(force).replace(self.name, shlex.join(["import", *map(str, files)]), 1)
-            )
-        job, state = self.held.job, self.verdict.state
-        shards = self.held.parts.missing_shards(job) if job and state == "unfinished" else []
-        force = force or bool(job and state == "stale")
-        return super().line(force) + "".join(f" --shard {shard}" for shard in shards[:1])
-
-    def repair(self, error: DamagedFileError) -> str | None:
-        if error.path.parent == self.held.parts.folder and self.held.job:
-            return f"`{super().line(False)}`"  # the part has been removed
-        return super().repair(error)
-
-    def _absence(self) -> str:
-        if job := self.held.job:
-            missing = self.held.parts.describe_missing(job)
-            return f"the extraction into {self.output} is unfinished; {missing}"
-        return f"there are no features in {self.output}"
-
-    def absence(self) -> FecamError:
-        """The error of a later stage that finds no store."""
-        if self.damage or (self.verdict.obstacle and self.is_input):
-            return self.damage or FecamError(self.advice())
-        blank = ", or bring your own with `fecam import FILE.npz`" * self.held.is_blank
-        return FecamError(f"{self._absence()}: {self.advice()}{blank}")
-
-    def require(self) -> FeatureStore:
-        """The store, for a later stage to read."""
-        if self.held.store is None:
-            raise self.absence()
-        if self.held.job:
-            log.warning("using the earlier features, as %s", self._absence())
-        return self.held.store
-
-
-def _count_changes(store: FeatureStore, now: list[Samples]) -> str:
-    """How many images were added, removed and changed since a store was made."""
-
-    def signed(splits: list[Samples]) -> dict[tuple[int, str], int]:
-        return {
-            (index, sample): signature
-            for index, split in enumerate(splits)
-            for sample, signature in zip(
-                split.ids_of(), np.asarray(split.file_signatures).tolist(), strict=True
-            )
-        }
-
-    before, after = signed([store.train.samples, store.test.samples]), signed(now)
-    old = {sample for _, sample in before} | {each.id for each in store.header.skipped}
-    new = {sample for _, sample in after}
+    before, after = signatures(store.train.samples, store.test.samples), signatures(train, test)
+    old_ids = {id_ for _, id_ in before} | {each.id for each in store.header.skipped}
+    new_ids = {id_ for _, id_ in after}
     counts = {
-        "added": len(new - old),
-        "removed": len(old - new),
+        "added": len(new_ids - old_ids),
+        "removed": len(old_ids - new_ids),
         "changed": sum(after.get(key, signature) != signature for key, signature in before.items()),
     }
-    found = [f"{count:,} {what}" for what, count in counts.items() if count]
-    return ", ".join(found) or "in their labels, their split or a file that is left out"
+    words = [f"{count:,} {what}" for what, count in counts.items() if count]
+    return ", ".join(words) or "in their labels, their split or a file that is left out"
+
+
+def _summary(files: RunFiles) -> str | None:
+    if files.extraction_job:
+        return files.extraction_job.header.source.describe()
+    if files.store is None:
+        return None
+    header = files.store.header
+    parts = [header.source.describe(), header.describe()]
+    if header.skipped:
+        parts.append(f"{counted(len(header.skipped), 'broken image')} skipped")
+    return "; ".join(parts)
+
+
+def state(context: Context, keep_borrowed: bool = False) -> State:
+    """Return the state of the feature store.
+
+    With `keep_borrowed`, another run's store is only read, even if the settings name it.
+    """
+    files, imported = context.files, _imported_files(context)
+    words = shlex.join(["import", *map(str, imported)]) if imported else "extract"
+    start = State(
+        output=files.store_folder,
+        command=command_line(words, context.flags.only("features")),
+        summary=_summary(files),
+        damage=files.damage.get(files.store_folder),
+    )
+    if context.config.feature_source is FeatureSource.NONE:
+        obstacle = FecamError(
+            f"the classifier in {context.directory.root} was taught with `fecam add`, and this "
+            "command works on a data set with training and test images",
+            "check the classifier with `fecam evaluate FOLDER`, or give --dataset to `fecam run` "
+            "in another --run-dir",
+        )
+        return replace(start, condition="unused", obstacle=obstacle)
+    is_read_only = is_borrowed(context) and (keep_borrowed or not context.asked.features)
+    if is_read_only or _is_imported(context):
+        return judged(start, partial(_judge_given_store, context, is_read_only))
+    return judged(start, partial(_judge_own_store, context))
+
+
+def _judge_given_store(context: Context, is_read_only: bool, state: State) -> State:
+    """Judge a store that this run does not make from images: an imported or a borrowed one."""
+    files = context.files
+    if files.store and not context.rebuild:
+        if _is_imported(context):
+            return replace(state, condition="current", reasons=["it was imported"])
+        if changes := setting_changes(context, files.store.header):
+            raise FecamError(
+                f"the store {state.output} was made with other settings ({'; '.join(changes)})",
+                "leave those settings out, or leave out --features",
+            )
+        changes = _input_changes(context, files.store.header)
+        reasons = [f"it is shared, so it stays though {change}" for change in changes]
+        return replace(state, condition="current", reasons=reasons)
+    if is_read_only and files.store:
+        raise UsageError(f"{state.output} is shared", "to replace it, name it with --features")
+    if is_read_only or not _imported_files(context):
+        raise state.damage or FecamError(
+            files.missing_store().cause,
+            "check the path, or make them again from their images or file",
+        )
+    return replace(state, condition="current" if files.store else "missing")
+
+
+def _judge_own_store(context: Context, state: State) -> State:
+    """Judge a store that is made from images, and raise what would keep it from being made."""
+    state = _compare_with_last_extraction(context, state)
+    settings, choice = context.config.extraction.values, chosen_backbone(context)
+    dataset, last = dataset_at_hand(context, settings), context.files.last_extraction
+    has_work = state.condition != "current" or context.rebuild
+    if has_work:
+        check_weights_exist(context, choice)
+    elif last:
+        tasks = context.own_flags.given("tasks")
+        others = {name: value for name, value in tasks.items() if value != last.settings.get(name)}
+        TASKS_ON_A_CURRENT_STORE.refuse(Settings(**others))
+    if has_work or dataset:
+        check_dataset(context, settings)
+    if choice.checkpoint and dataset:
+        trained = Settings.recorded(choice.checkpoint.settings)
+        classes = dataset.train.class_names
+        leaks.check_split(choice.checkpoint.trained_on, trained, dataset.settings, classes)
+    return _with_loss_of_added_classes(context, state)
+
+
+def _compare_with_last_extraction(context: Context, state: State) -> State:
+    """Fill in whether the store is missing, stale, unfinished or current."""
+    files, last, job = context.files, context.files.last_extraction, context.files.extraction_job
+    if last is None or not (files.has_store_files or job):
+        return state
+    if changes := setting_changes(context, last):
+        return replace(state, condition="stale", reasons=changes, needs_force=True)
+    if not (files.store or job):
+        return state
+    if changes := _input_changes(context, last):
+        if job and job.shards > 1:  # other shards may be at work on it
+            changes = [f"{changes[0]} since its first shards were extracted"]
+            return replace(state, condition="stale", reasons=changes, needs_force=True)
+        return replace(state, condition="stale", reasons=changes)
+    if job:
+        reasons = [files.parts.describe_missing(job)]
+        if files.store:
+            reasons.append(f"deleting {files.parts.folder} keeps the earlier features")
+        shards = files.parts.missing_shards(job)
+        command = f"{state.command} --shard {shards[0]}" if shards else state.command
+        return replace(state, condition="unfinished", reasons=reasons, command=command)
+    has_images = dataset_at_hand(context, context.config.extraction.values) is not None
+    reasons = [] if has_images else ["its images are no longer there"]
+    return replace(state, condition="current", reasons=reasons)
+
+
+def _with_loss_of_added_classes(context: Context, state: State) -> State:
+    """Fill in the loss, if the new features could not join the classes that `add` has taught."""
+    files, theirs = context.files, context.files.extraction_of_classifier
+    if theirs is None or not files.added_classes:
+        return state
+    changes = _network_changes(context, theirs, context.config.extraction.values.without("draft"))
+    if not changes and _has_other_weights(context, theirs):
+        changes = [_NEW_WEIGHTS]
+    if not changes:
+        return state
+    state = replace(state, loss=f"the features that go with the added {some(files.added_classes)}")
+    if state.condition in ("missing", "stale"):
+        return replace(state, reasons=state.reasons or changes, needs_force=True)
+    return state
+
+
+def build(context: Context, start: State) -> bool:
+    """Make the store, or this process's shard of it. Returns whether it finished the store."""
+    if imported := _imported_files(context):
+        making_features.import_features(context, imported)
+        return True
+    dataset = fetch_dataset(context, context.config.extraction)
+    return making_features.extract_features(context, dataset, start, state)

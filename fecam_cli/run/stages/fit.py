@@ -1,222 +1,286 @@
-"""The state of the classifier."""
+"""The stage `fit`: from the feature store to `stats.h5`, reading only the tasks that are new."""
 
-import shlex
-from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
+import logging
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
 
-from fecam_cli.errors import FecamError, UsageError, some
+from fecam_cli.classifier.backend import fitting_backend
+from fecam_cli.classifier.incremental import IncrementalClassifier
+from fecam_cli.command_settings import TASKS_WITHOUT_FEATURES
+from fecam_cli.data.tasks import seed_matters
+from fecam_cli.errors import FecamError, MissingInputError, UsageError, some
 from fecam_cli.records import Source
-from fecam_cli.run.protocol import ChosenFormula, choose_formula, choose_tasks, named_task_changes
-from fecam_cli.run.stages import Stage, Verdict
+from fecam_cli.run.config import FeatureSource
+from fecam_cli.run.context import Context
+from fecam_cli.run.protocol import (
+    ChosenFormula,
+    asked_task_changes,
+    choose_formula,
+    choose_tasks,
+    learn_tasks,
+    warn_of_class_sizes,
+)
+from fecam_cli.run.stages.state import Condition, State, command_line, judged
+from fecam_cli.run.writer import Undoable
 from fecam_cli.settings import Settings, differences, names_in
-from fecam_cli.store.files import DamagedFileError
+from fecam_cli.store.features import FeatureStore
 from fecam_cli.store.stats import StatsHeader
 
+log = logging.getLogger(__name__)
 
-def _source_changes(then: Source, now: Source) -> list[str]:
-    """How features differ in kind, if they are not merely newer."""
-    a, b = then.network, now.network
-    retrained = a and b and a.trained_on and (a.file, a.preprocessing) == (b.file, b.preprocessing)
-    if a and then.dataset == now.dataset and (a.is_same_as(b) or retrained):
+
+@dataclass(frozen=True, kw_only=True)
+class Approach:
+    """How the classifier that is asked for can be had from the one that the run has."""
+
+    formula: ChosenFormula
+    changes: list[str]  # the changed settings that the stored moments do not serve
+    from_scratch: bool  # all moments are taken from the store again
+    keeps_added: bool  # the classes from `add` can join moments that are taken from the store
+
+
+def choose_approach(context: Context) -> Approach:
+    """Return whether the stored moments still serve, and whether the added classes survive."""
+    files, old, store = context.files, context.files.stats, context.files.store
+    header = store.header if store else old
+    chosen = choose_formula(context.config, old, header is None or header.source.non_negative)
+    if old is None:
+        return Approach(formula=chosen, changes=[], from_scratch=True, keeps_added=False)
+
+    moments_serve = chosen.formula.can_use(old.space)
+    changes = _task_changes(context, old) + ([] if moments_serve else chosen.changes)
+    network = old.source.network
+    same_network = bool(store and network and network.is_same_as(store.header.source.network))
+    keeps_added = bool(old.added) and same_network and moments_serve
+    can_repeat = store is not None and (keeps_added or not old.added) and not chosen.changes
+    from_scratch = bool(changes) or files.is_fitted_on_other_features
+    return Approach(
+        formula=chosen,
+        changes=changes,
+        from_scratch=from_scratch or (context.rebuild and can_repeat),
+        keeps_added=keeps_added,
+    )
+
+
+def _task_changes(context: Context, old: StatsHeader) -> list[str]:
+    """Return, in words, why the tasks that the settings give are not the classifier's."""
+    files, changes = context.files, asked_task_changes(context.config, old)
+    if changes or files.store is None or files.is_fitted_on_other_features:
+        return changes
+    try:
+        tasks, settings = choose_tasks(context.config, files, files.store, old)
+    except FecamError:
+        if context.asked.given("tasks"):
+            raise
+        return []  # a file that gave the tasks is gone, but the header has them
+    if tasks == old.tasks + old.pending:
         return []
-    if then.describe() == now.describe():
+    changes = differences(old.settings, dict.fromkeys(names_in("tasks")) | settings.given("tasks"))
+    if changes or old.edited:
+        return changes
+    return ["the order or the files that give the tasks have changed"]
+
+
+def _source_changes(old: Source, new: Source) -> list[str]:
+    """Return, in words, how two sets of features differ in kind, if one is not merely newer."""
+    if old.network and new.network and old.dataset == new.dataset:
+        then, now = old.network, new.network
+        same_place = (then.file, then.preprocessing) == (now.file, now.preprocessing)
+        if then.is_same_as(now) or (then.trained_on and same_place):  # the same, or retrained
+            return []
+    if old.describe() == new.describe():
         return ["the features are of other weights, or of images that were prepared in another way"]
-    return [f"the features were {then.describe()}, now others: {now.describe()}"]
+    return [f"the features were {old.describe()}, now others: {new.describe()}"]
 
 
-class Fit(Stage):
-    name = "fit"
-    takes = ("run", "classifier")
-
-    @property
-    def output(self) -> Path:
-        return self.run.stats
-
-    def summary(self) -> str | None:
-        if (old := self.held.stats) is None:
-            return None
-        return old.describe() + f"; {old.source.describe()}" * (not self.held.store)
-
-    @cached_property
-    def chosen(self) -> ChosenFormula:
-        header = self.held.store.header if self.held.store else self.held.stats
-        return choose_formula(
-            self.request, self.held.stats, not header or header.source.non_negative
-        )
-
-    @property
-    def is_outdated(self) -> bool:
-        """Whether the store is not the one that the classifier was fitted on."""
-        old, store = self.held.stats, self.held.store
-        return bool(old and store and store.header.identity != old.features)
-
-    def _task_changes(self, old: StatsHeader) -> list[str]:
-        found, store = named_task_changes(self.request, old), self.held.store
-        if found or store is None or self.is_outdated:
-            return found
-        try:
-            tasks, settings = choose_tasks(self.request, self.held, store, old)
-        except FecamError:
-            if self.request.settings.given("tasks"):
-                raise
-            return []  # a file that gave the tasks is gone, but the header has them
-        if tasks == old.tasks + old.pending:
-            return []
-        found = differences(
-            old.settings, dict.fromkeys(names_in("tasks")) | settings.given("tasks")
-        )
-        unnamed = "the order or the files that give the tasks have changed"
-        return found if found or old.edited else [unnamed]
-
-    @cached_property
-    def changes(self) -> list[str]:
-        """The changes of settings that need the moments to be taken anew."""
-        old, store = self.held.stats, self.held.store
-        if old is None:
-            return []
-        found = self._task_changes(old)
-        if store and self.is_outdated and old.features and not self.request.in_pipeline:
-            found += _source_changes(old.source, store.header.source)
-        return found + ([] if self.chosen.formula.can_use(old.space) else self.chosen.changes)
-
-    @property
-    def keeps_added(self) -> bool:
-        """Whether what `add` taught can join moments that are taken anew from the store."""
-        old, store = self.held.stats, self.held.store
-        if not (old and old.added and store and old.source.network):
-            return False
-        same_network = old.source.network.is_same_as(store.header.source.network)
-        return same_network and self.chosen.formula.can_use(old.space)
-
-    @property
-    def is_anew(self) -> bool:
-        """Whether all moments are taken from the store again, or the stored ones still serve."""
-        harmless = self.held.store and (self.keeps_added or not self.held.added)
-        repeat = self.request.redo and harmless and not self.chosen.changes
-        return bool(not self.held.stats or self.changes or self.is_outdated or repeat)
-
-    @cached_property
-    def start(self) -> StatsHeader:
-        """The header to build on: the old one, or one with all its tasks still pending."""
-        old, store, chosen = self.held.stats, self.held.store, self.chosen
-        if old and not self.is_anew:
-            return old
-        assert store is not None, "the verdict has an obstacle otherwise"
-        tasks, settings = choose_tasks(self.request, self.held, store, old)
-        kept = old if self.keeps_added else None
-        classes = store.header.class_names
-        unrecorded = old and self.held.unrecorded and not set(old.class_names).isdisjoint(classes)
-        return StatsHeader(
-            given=self.request.resolve("tasks", earlier=old).given(),
-            settings=settings.over(
-                Settings.recorded(old.settings if old else {}).only("run")
-            ).given(),
-            formula=chosen.formula,
-            space=kept.space if kept else chosen.space,
-            source=store.header.source,
-            features=store.header.identity,
-            pending=tasks,
-            added=kept.added if kept else {},
-            approximate=kept.approximate if kept else [],
-            former_names=old.former_names if old else {},
-            from_file=self.request.from_file("tasks"),
-            edited=bool(kept or unrecorded or self.held.forgotten.digests),
-            unrecorded=bool(unrecorded),
-        )
-
-    @cached_property
-    def goal(self) -> StatsHeader:
-        """The header to end with, before any added classes join its tasks."""
-        start, until = self.start, self.request.until
-        tasks = start.tasks + start.pending
-        if until is not None and until >= len(tasks):
-            raise UsageError(f"--task is {until}, but the tasks run from 0 to {len(tasks) - 1}")
-        count = len(tasks) if until is None else until + 1
-        if not self.request.redo or start.added:  # only --force drops tasks, and never added images
-            count = max(count, len(start.tasks))
-        places = self.request.settings.given("run" if self.held.store else "preset")
-        header = self.chosen.applied_to(start)
+def _unfitted_header(context: Context, approach: Approach, store: FeatureStore) -> StatsHeader:
+    """Return the header of a classifier on this store whose tasks are all still pending."""
+    files, config, old = context.files, context.config, context.files.stats
+    tasks, settings = choose_tasks(config, files, store, old)
+    header = StatsHeader(
+        given=config.tasks.chosen.given(),
+        settings=settings.given(),
+        formula=approach.formula.formula,
+        space=approach.formula.space,
+        source=store.header.source,
+        features=store.header.identity,
+        pending=tasks,
+        from_file=[name for name in names_in("tasks") if name in config.from_toml],
+        edited=bool(files.forgotten.digests),
+        unrecorded=False,
+    )
+    if old is None:
+        return header
+    same_data = not set(old.class_names).isdisjoint(store.header.class_names)
+    unrecorded = files.forgot_without_record and same_data
+    header = replace(
+        header,
+        settings=settings.over(Settings.recorded(old.settings).only("run")).given(),
+        former_names=old.former_names,
+        edited=header.edited or unrecorded,
+        unrecorded=unrecorded,
+    )
+    if approach.keeps_added:
         return replace(
-            header, tasks=tasks[:count], pending=tasks[count:], settings=header.settings | places
+            header, space=old.space, added=old.added, approximate=old.approximate, edited=True
         )
+    return header
 
-    def _waiting(self, state: str, reasons: list[str]) -> Verdict:
-        """The verdict where the work needs features, and there are none."""
-        error = self.plan.extract.absence()
-        if reasons and self.plan.extract.is_unused:
-            error = FecamError(
-                f"this change needs the features ({'; '.join(reasons)}), and the run has none: "
-                "add all images anew in another --run-dir"
-            )
-        elif reasons and not self.plan.extract.damage:
-            error = FecamError(
-                f"this change needs the features ({'; '.join(reasons)}), and {error}"
-            )
-        waits = self.plan.extract.verdict.state != "unused" and not self.damage
-        return Verdict(
-            state,
-            reasons,
-            bool(reasons),
-            obstacle=error,
-            waits=waits and not (reasons and self.held.added),
-        )
 
-    def judge(self) -> Verdict:
-        old, store = self.held.stats, self.held.store
-        if store is None and (self.is_anew or self.request.flags.features):
-            return self._waiting("stale" if old else "missing", self.changes)
-        goal = self.goal
-        if old is None:
-            return Verdict("missing")
-        if old.features is None and store is None:
-            self.request.refuse(
-                names_in("tasks"), "the classifier has no features to cut into tasks"
-            )
-        lost = old.added and self.is_anew and not self.keeps_added
-        loss = f"the added images of {some(old.added)}" if lost else None
-        if old.added and not lost and self.chosen.formula.rank not in (None, old.space.rank):
-            loss = f"some directions of the added {some(old.added)}"
-        changes = list(dict.fromkeys(self.changes + self.chosen.changes))
-        notes = ["the features have changed: fitting anew"] * self.is_outdated
-        notes += differences(old.settings, Settings.recorded(goal.settings).given("run"))
-        state = "stale" if changes or notes else "current"
-        if len(goal.tasks) > len(old.tasks) and not self.is_anew:
-            if store is None:
-                return self._waiting("unfinished", [])
-            state = state.replace("current", "unfinished")
-        return Verdict(state, changes or notes, bool(changes or lost), loss)
+def _goal(context: Context, approach: Approach) -> StatsHeader:
+    """Return the header to end with, before any added classes join its tasks."""
+    files, last_task = context.files, context.last_task
+    if approach.from_scratch:
+        assert files.store is not None, "the state has an obstacle otherwise"
+        start = _unfitted_header(context, approach, files.store)
+    else:
+        start = files.require_header()
+    tasks = start.tasks + start.pending
+    if last_task is not None and last_task >= len(tasks):
+        raise UsageError(f"--task is {last_task}, but the tasks run from 0 to {len(tasks) - 1}")
+    count = len(tasks) if last_task is None else last_task + 1
+    if start.added or not context.rebuild:  # only --force drops tasks, and never added images
+        count = max(count, len(start.tasks))
+    header = approach.formula.applied_to(start)
+    settings = header.settings | context.asked.given("run" if files.store else "preset")
+    return replace(header, tasks=tasks[:count], pending=tasks[count:], settings=settings)
 
-    @property
-    def command(self) -> str | None:
-        step = not self.held.stats and self.held.history.done.top()
-        if step and step.kept == [self.output.name]:  # it has all that was taught but the last step
-            return "fecam undo"
-        return super().command
 
-    def line(self, force: bool) -> str:
-        old = self.held.stats
-        # Advice for another purpose leaves a half-fitted classifier half-fitted.
-        half = old and old.pending and not old.added and self.request.flags.given("classifier")
-        return super().line(force) + (f" --task {len(old.tasks) - 1}" if old and half else "")
+def state(context: Context, accept_other_features: bool = False) -> State:
+    """Return the state of the classifier.
 
-    def repair(self, error: DamagedFileError) -> str | None:
-        if self.damage:
-            cost = (
-                "its last step"
-                if self.command == "fecam undo"
-                else "its settings and any added classes"
-            )
-            return self.command and f"`{self.command}`, at the cost of {cost}"
-        if error.owner is None:  # a model, which the moments give again
-            return super().repair(error)
-        assert self.held.stats_file is not None
-        taught = self.held.stats_file.classifier.taught.get(error.owner)
-        try:
-            if taught:
-                taught.moments()
-        except DamagedFileError:
-            return f"`fecam forget {shlex.quote(error.owner)}`, and then add that class again"
-        if self.held.store is None and (command := self.plan.extract.command):
-            return f"`{command}` and then `{self.line(True)}`"
-        return super().repair(error) if self.is_anew else None
+    Features of another data set or network need `--force`, unless `accept_other_features`.
+    """
+    files, old, summary = context.files, context.files.stats, None
+    command = command_line("fit", context.flags.only("run", "classifier"))
+    if old:
+        summary = old.describe() if files.store else f"{old.describe()}; {old.source.describe()}"
+    if old and old.pending and not old.added and context.flags.given("classifier"):
+        # Add --task, so that the suggested command does not also fit the pending tasks.
+        command += f" --task {len(old.tasks) - 1}"
+    start = State(
+        output=context.directory.stats,
+        command=command,
+        summary=summary,
+        damage=files.damage.get(context.directory.stats),
+    )
+    return judged(start, partial(_judge, context, accept_other_features))
+
+
+def _judge(context: Context, accept_other_features: bool, state: State) -> State:
+    files, old, store = context.files, context.files.stats, context.files.store
+    approach = choose_approach(context)
+    if store is None and (approach.from_scratch or context.flags.features):
+        return _lacking_features(context, state, "stale" if old else "missing", approach.changes)
+    goal = _goal(context, approach)
+    if old is None:
+        return state
+    if old.features is None and store is None:
+        TASKS_WITHOUT_FEATURES.refuse(context.flags)
+
+    changes, notes = approach.changes + approach.formula.changes, []
+    if store and files.is_fitted_on_other_features:
+        notes.append("the features have changed: fitting anew")
+        if old.features and not accept_other_features:
+            changes += _source_changes(old.source, store.header.source)
+    notes += differences(old.settings, Settings.recorded(goal.settings).given("run"))
+    condition: Condition = "stale" if changes or notes else "current"
+    if len(goal.tasks) > len(old.tasks) and not approach.from_scratch:
+        if store is None:
+            return _lacking_features(context, state, "unfinished", [])
+        condition = "unfinished" if condition == "current" else condition
+
+    loss, drops_added = None, bool(old.added) and approach.from_scratch and not approach.keeps_added
+    if drops_added:
+        loss = f"the added images of {some(old.added)}"
+    elif old.added and approach.formula.formula.rank not in (None, old.space.rank):
+        loss = f"some directions of the added {some(old.added)}"
+    return replace(
+        state,
+        condition=condition,
+        reasons=list(dict.fromkeys(changes)) or notes,
+        needs_force=bool(changes) or drops_added,
+        loss=loss,
+    )
+
+
+def _lacking_features(
+    context: Context, state: State, condition: Condition, changes: list[str]
+) -> State:
+    """Return the state where the work needs the feature store, and there is none."""
+    obstacle, added = context.files.missing_store(), context.files.added_classes
+    need = f"this change needs the features ({'; '.join(changes)})"
+    if changes and context.config.feature_source is FeatureSource.NONE:
+        remedy = "add all photos anew in another --run-dir"
+        obstacle = FecamError(f"{need}, and the run has none", remedy)
+    elif changes and isinstance(obstacle, MissingInputError):
+        obstacle = MissingInputError(f"{need}, and {obstacle.cause}", obstacle.stage)
+    return replace(
+        state,
+        condition=condition,
+        reasons=changes,
+        needs_force=bool(changes),
+        loss=f"the added images of {some(added)}" if changes and added else None,
+        obstacle=obstacle,
+    )
+
+
+def _remaining_classifier(context: Context, goal: StatsHeader) -> IncrementalClassifier:
+    """Return the run's classifier, cut to the goal's tasks and with its formula."""
+    classifier = context.files.require_stats().classifier
+    classifier = classifier.until(len(goal.tasks) - 1).with_formula(goal.formula)
+    if context.rebuild:
+        classifier = replace(classifier, models={})
+    classifier.verify()  # its records are copied unread
+    return classifier
+
+
+def _class_sizes(store: FeatureStore | None, goal: StatsHeader) -> Counter[str]:
+    """Return how many rows of the store each class of the goal takes."""
+    sizes = Counter[str]()
+    if store:
+        for task in goal.tasks:
+            sizes.update({name: len(store.train.samples.rows(task, name)) for name in task.classes})
+    return sizes
+
+
+def _log_choices(context: Context, approach: Approach, goal: StatsHeader) -> None:
+    """Say which recipe the features' sign chose, if that is news, and warn of an idle seed."""
+    old, recipe = context.files.stats, goal.formula.recipe
+    if not approach.formula.given.recipe and not (old and old.formula.recipe == recipe):
+        signs = "are never negative" if goal.source.non_negative else "have negative values"
+        log.info("Using recipe %s, since the features %s", recipe, signs)
+    if context.flags.seed is not None and not seed_matters(Settings.recorded(goal.settings)):
+        log.warning("--seed does not change these tasks: add --class-order shuffled")
+
+
+def build(context: Context, state: State) -> None:
+    """Fit the tasks that the classifier lacks, or all of them, and write it."""
+    files, approach = context.files, choose_approach(context)
+    goal = _goal(context, approach)
+    _log_choices(context, approach, goal)
+    if approach.from_scratch:
+        classifier = goal.empty_classifier()
+        with_added = files.require_stats().classifier if approach.keeps_added else classifier
+    else:
+        classifier = with_added = _remaining_classifier(context, goal)
+
+    sizes, width = _class_sizes(files.store, goal), goal.source.width
+    backend = fitting_backend(context.asked.device, sizes.total(), len(goal.class_names), width)
+    if new_tasks := goal.tasks[len(classifier.tasks) :]:
+        train = files.require_store().train
+        classifier = learn_tasks(classifier, train, new_tasks, backend, with_added.taught)
+    if approach.from_scratch:
+        classifier = classifier.copy_added_from(with_added)
+
+    undoable = Undoable(f"the fit that dropped {state.loss}") if state.loss else None
+    with context.writer.changing(files, undoable) as change:
+        if state.damage:  # it may hold added classes, which an expert could still save
+            kept = context.directory.earlier_results / "damaged-stats.h5"
+            change.link(state.output, kept)
+            log.info("Keeping the damaged file as %s", kept)
+        header = context.writer.write_classifier(files, goal, classifier, backend)
+    log.info("Wrote %s: %s", state.output, header.describe())
+    if sizes and not goal.edited:
+        warn_of_class_sizes(goal.formula, sizes, width)

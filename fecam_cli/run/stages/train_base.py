@@ -1,209 +1,244 @@
-"""The state of the trained backbone."""
+"""The stage `train-base`: from the base task's images to `backbone.safetensors`."""
 
-from dataclasses import replace
-from functools import cached_property
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fecam_cli.command_settings import LAYERS_IN_TRAINING
 from fecam_cli.data.dataset import Dataset
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, some
-from fecam_cli.records import TRAINED, Task, digest
-from fecam_cli.run.protocol import plan_as_typed
-from fecam_cli.run.request import Record, Recorded
-from fecam_cli.run.stages import Verdict
-from fecam_cli.run.stages.images import DEFAULT_DATASET, ImageStage
+from fecam_cli.records import Task, digest
+from fecam_cli.run.context import Context
+from fecam_cli.run.files import RunFiles
+from fecam_cli.run.protocol import split_into_tasks
+from fecam_cli.run.stages.datasets import check_dataset, dataset_at_hand, fetch_dataset
+from fecam_cli.run.stages.state import Condition, State, judged
+from fecam_cli.run.writer import Undoable
 from fecam_cli.settings import Settings, differences
-from fecam_cli.store.checkpoint import CheckpointHeader
-from fecam_cli.store.files import DamagedFileError
+from fecam_cli.store.checkpoint import CheckpointHeader, Tensors, encode_checkpoint, read_checkpoint
+from fecam_cli.store.files import DamagedFileError, locate, write_file
 
-if TYPE_CHECKING:
-    from fecam_cli.run.plan import Plan
+log = logging.getLogger(__name__)
 
-GROUPS = ("data", "tasks", "network", "training", "batch_size", "amp")
+_NO_EPOCHS = "--epochs is 0, so there is nothing to train"
 
 
-class BaseTask(NamedTuple):
+@dataclass(frozen=True)
+class BaseTask:
+    """What a backbone is trained on."""
+
+    dataset: Dataset
     task: Task
     samples: str  # digest of its training samples
     settings: Settings  # of the data and the tasks, with their defaults filled in
 
 
-class TrainBase(ImageStage):
-    name = "train-base"
+def _base_task_of_dataset(context: Context, dataset: Dataset) -> BaseTask:
+    settings, train = context.config.training.values, dataset.train
+    tasks, used = split_into_tasks(context.config, train, settings)
+    task = Task(classes=list(train.by_class)) if settings.upper_bound else tasks[0]
+    task = task.without(context.files.excluded_among(train.class_names))
+    if len(task.classes) < (1 if settings.adapt else 2):
+        raise FecamError(
+            "training needs at least 2 base classes",
+            "raise --init-cls, or skip train-base and extract with a pretrained --backbone",
+        )
+    rows = np.concatenate([train.rows(task, name) for name in task.classes])
+    samples = digest(dataset.name, task.classes, train.ids_of(rows))
+    return BaseTask(dataset, task, samples, dataset.settings.over(used))
 
-    @property
-    def output(self) -> Path:
-        return self.run.backbone
 
-    @property
-    def damage(self) -> DamagedFileError | None:
-        return self.held.damage.get(self.run.training) or super().damage
+def _base_task_of_photos(context: Context, photos: Samples) -> BaseTask:
+    no_photos = photos.take(np.empty(0, int))
+    dataset = Dataset(name="photos", settings=Settings(), train=photos, test=no_photos)
+    samples = digest(photos.class_names, photos.ids_of(), photos.labels.tolist())
+    seed = Settings(seed=context.config.training.values.seed_or_default)
+    return BaseTask(dataset, Task(classes=photos.class_names), samples, seed)
 
-    @property
-    def header(self) -> CheckpointHeader | None:
-        return self.held.training or self.held.backbone
 
-    @property
-    def _record(self) -> Recorded | None:
-        """The checkpoint's header, or else what the later stages know of it or of the data."""
-        if self.header or not (later := self.plan.extract.record):
-            return self.header
-        network = later.source.network
-        values = network and network.training
-        groups = ["data", "tasks", *["network"] * bool(self.request.settings.adapt)]
-        values = values or Settings.recorded(later.settings).given(*groups)
-        return self.held.moved(Record(values, values))
+def _setting_changes(header: CheckpointHeader, settings: Settings) -> list[str]:
+    """Return, in words, the settings that differ from a checkpoint's and would change it."""
+    recorded = header.settings | header.given | {"draft": bool(header.preprocessing.draft)}
+    return differences(recorded, settings.without("increment", "shots", "amp", "layers").given())
 
-    @cached_property
-    def settings(self) -> Settings:
-        request = self.request
-        if request.in_pipeline and request.flags.backbone == TRAINED:
-            request = request.with_flags(backbone=None)
-        return request.resolve(*GROUPS, earlier=self._record)
 
-    @property
-    def _is_of_photos(self) -> bool:
-        """Whether `add` made the checkpoint, and no data set is named for another."""
-        header = self.header
-        return bool(header and header.adapts and not self.settings.dataset)
+def _changes(context: Context, header: CheckpointHeader) -> list[str]:
+    """Return why a checkpoint is not the one that is asked for, if it is not."""
+    settings = context.config.training.values
+    changes = _setting_changes(header, settings)
+    # Hours of training are not made stale by a few more images, and outlive their deletion.
+    if not (changes or context.files.training):
+        return []
+    dataset = dataset_at_hand(context, settings)
+    if dataset is None:
+        return changes
+    if _base_task_of_dataset(context, dataset).samples != header.samples:
+        return changes or ["the base task's images have changed"]
+    # The samples are the same, so the data set has only moved or is named in another way.
+    return _setting_changes(header, settings.only("network", "training", "batch_size", "seed"))
 
-    @property
-    def wanted(self) -> bool:
-        """Whether `run` trains: if the settings say so, or the run is on its own backbone."""
-        from fecam_cli.data.builtin import builtin_name
 
-        settings, extract = self.request.settings, self.plan.extract
-        if settings.trains is False or extract.is_input or extract.is_unused:
-            return False
-        if settings.trains or settings.upper_bound or extract.choice.file == self.output:
-            return True
-        named = settings.backbone or settings.checkpoint or extract.record
-        return not named and builtin_name(extract.dataset_name or "") == DEFAULT_DATASET
+def classes_lost_by_retraining(files: RunFiles) -> list[str]:
+    """Return the added classes whose features only the run's own backbone can match."""
+    network = files.stats.source.network if files.stats else None
+    if network is None or network.trained_on is None:
+        return []
+    recorded_file = locate(files.directory.root, Path(str(network.file)))
+    lies_elsewhere = not files.directory.backbone.exists() and recorded_file.exists()
+    return [] if lies_elsewhere else files.added_classes
 
-    def summary(self) -> str | None:
-        if header := self.held.training:
-            return f"{header.epochs} of {header.settings['epochs']} epochs are done"
-        return self.held.backbone.describe() if self.held.backbone else None
 
-    def base_task(self, dataset: Dataset) -> BaseTask:
-        train = dataset.train
-        tasks, resolved = plan_as_typed(self.request, train, self.settings)
-        task = Task(classes=list(train.by_class)) if self.settings.upper_bound else tasks[0]
-        task = task.without(self.held.forgotten_among(train.class_names))
-        if len(task.classes) < (1 if self.settings.adapt else 2):
-            raise FecamError(
-                "training needs at least 2 base classes: raise --init-cls, or skip train-base "
-                "and extract with a pretrained --backbone"
-            )
-        rows = np.concatenate([train.rows(task, name) for name in task.classes])
-        samples = digest(dataset.name, task.classes, train.ids_of(rows))
-        return BaseTask(task, samples, dataset.settings.over(resolved))
+def _loss(files: RunFiles, changes: list[str]) -> str | None:
+    """Return, in words, what a new training would replace that cannot be made again."""
+    losses = []
+    if files.backbone:
+        losses.append("the trained backbone")
+    if classes := classes_lost_by_retraining(files):
+        losses.append(f"the network of the images added to {some(classes)}")
+    if files.training and changes:
+        losses.append("the unfinished training")
+    return ", and ".join(losses) or None
 
-    def _changes(self, header: CheckpointHeader) -> list[str]:
-        """How the settings differ from a checkpoint's. Later tasks do not touch the backbone."""
-        recorded = header.settings | header.given | {"draft": bool(header.preprocessing.draft)}
-        asked = self.settings.without("increment", "shots", "amp", "layers")
-        found = differences(recorded, asked.given())
-        # Hours of training are not made stale by a few more images, and outlive their deletion.
-        if not (found or self.held.training) or self._is_of_photos or not self.data_at_hand:
-            return found
-        if self.base_task(self.data_at_hand).samples != header.samples:
-            return found or ["the base task's images have changed"]
-        # The same samples, so the data set has only moved or is named in another way.
-        return differences(recorded, asked.given("network", "training", "batch_size", "seed"))
 
-    @property
-    def _stranded(self) -> str | None:
-        """The added images that only this backbone can go with."""
-        network = self.held.stats and self.held.stats.source.network
-        if not (network and network.trained_on and self.held.added):
+def _from_headers(files: RunFiles) -> State:
+    """Return the state of a checkpoint as far as it does not depend on the settings."""
+    directory, summary = files.directory, None
+    condition: Condition = "missing"
+    if files.training:
+        epochs = files.training.settings["epochs"]
+        condition, summary = "unfinished", f"{files.training.epochs} of {epochs} epochs are done"
+    elif files.backbone:
+        condition, summary = "current", files.backbone.describe()
+    return State(
+        output=directory.backbone,
+        command="fecam train-base",
+        summary=summary,
+        condition=condition,
+        damage=files.damage.get(directory.training) or files.damage.get(directory.backbone),
+    )
+
+
+def state(context: Context) -> State:
+    """Return the state of the trained backbone."""
+    return judged(_from_headers(context.files), partial(_judge, context))
+
+
+def _judge(context: Context, state: State) -> State:
+    files, settings = context.files, context.config.training.values
+    header = files.training or files.backbone
+    changes = _changes(context, header) if header else []
+    state = replace(state, reasons=changes, needs_force=bool(changes), loss=_loss(files, changes))
+    if changes:
+        state = replace(state, condition="stale")
+    if state.condition in ("missing", "stale") and not context.config.trains:
+        state = replace(state, condition="unused")
+
+    if context.asked.epochs == 0:
+        return replace(state, condition="unused", obstacle=UsageError(_NO_EPOCHS, "raise it"))
+    if header and header.adapts and not settings.dataset:  # `add` made it, from photos
+        if files.training and files.stats:
+            cause = "the run's classes do not fit new adapters"
+            obstacle = UsageError(cause, "choose another --run-dir")
+            return replace(state, condition="unused", obstacle=obstacle)
+        if state.condition != "current" or context.rebuild:
+            obstacle = UsageError("only `add` knows the photos", "run the same `add --adapt` again")
+            return replace(state, obstacle=obstacle)
+    if state.loss and not (header or state.damage or context.force):
+        raise FecamError(
+            f"{state.output} is missing, and is {state.loss}",
+            "restore it from a copy. With --force another is trained, which they may not fit",
+        )
+    # A new checkpoint hands `--layers` on to the first extraction, and to no later one.
+    settled = files.last_extraction or (header if state.condition != "stale" else None)
+    if settled and differences(settled.settings, context.own_flags.given("layers")):
+        LAYERS_IN_TRAINING.refuse(context.own_flags)
+    if state.condition in ("unfinished", "missing") or state.damage or context.rebuild:
+        check_dataset(context, settings)
+        if dataset := dataset_at_hand(context, settings):
+            _base_task_of_dataset(context, dataset)  # raises what is wrong with the tasks
+    return state
+
+
+def build(context: Context, state: State) -> CheckpointHeader | None:
+    """Train the backbone, or resume that. Returns its header, in torchrun's first process."""
+    training = context.config.training
+    base = _base_task_of_dataset(context, fetch_dataset(context, training))
+    header = _train(context, base, training.chosen, resume=not state.reasons)
+    if header:
+        log.info("Wrote %s", context.directory.backbone)
+    return header
+
+
+def adapt_on_photos(context: Context, photos: Samples) -> None:
+    """Train adapters on the photos of a run's first `add`, unless that is done already."""
+    files, base = context.files, _base_task_of_photos(context, photos)
+    state, chosen = _from_headers(files), context.config.training.chosen.without("dataset")
+    if chosen.epochs == 0:
+        raise UsageError(_NO_EPOCHS, "raise it, or leave out --adapt")
+    if state.damage and not context.force:
+        raise state.damage
+    header = files.training or files.backbone
+    changes = _setting_changes(header, chosen) if header else []
+    if header and not changes and header.samples != base.samples:
+        changes = ["it is of other photos"]
+    if changes and not context.force:
+        raise FecamError(
+            f"the run has a trained network already ({'; '.join(changes)})",
+            "leave out --adapt to use it as it is, choose another --run-dir, "
+            "or add --force to give it up",
+        )
+    if context.force or state.condition != "current":
+        _train(context, base, chosen, resume=not (changes or state.damage))
+
+
+def _unfinished_training(context: Context) -> tuple[CheckpointHeader, Tensors] | None:
+    """Return the saved state of an unfinished training. `--force` passes over a damaged one."""
+    if context.files.training is None:
+        return None
+    try:
+        return read_checkpoint(context.directory.training)
+    except DamagedFileError:
+        if context.force:
             return None
-        elsewhere = not self.output.exists() and self.run.locate(Path(str(network.file))).exists()
-        return None if elsewhere else f"the network of the images added to {some(self.held.added)}"
-
-    def judge(self) -> Verdict:
-        header = self.header
-        changes = self._changes(header) if header else []
-        losses = ["the trained backbone"] * bool(self.held.backbone) + [self._stranded]
-        losses += ["the unfinished training"] * bool(self.held.training and changes)
-        state = "unfinished" if self.held.training else "current" if header else "missing"
-        if changes or not header:
-            state = "unused" if not self.wanted else "stale" if header else "missing"
-        verdict = Verdict(
-            state, changes, bool(changes), ", and ".join(filter(None, losses)) or None
-        )
-        if self.request.settings.epochs == 0:
-            error = UsageError("--epochs is 0, so there is nothing to train: raise it")
-            return replace(verdict, state="unused", obstacle=error)
-        if self._is_of_photos and self.held.training and self.held.stats:
-            error = UsageError(
-                "the run's classes do not fit new adapters: choose another --run-dir"
-            )
-            return Verdict("unused", obstacle=error)
-        if self._is_of_photos and (state != "current" or self.request.redo):
-            error = UsageError("only `add` knows the photos: run the same `add --adapt` again")
-            return replace(verdict, obstacle=error)
-        if not (header or self.damage or self.request.force) and self._stranded:
-            raise FecamError(
-                f"{self.output} is missing, and is {self._stranded}: restore it from a copy. "
-                "With --force another is trained, which they may not fit"
-            )
-        self._check_layers(state)
-        if state in ("unfinished", "missing") or self.damage or self.request.redo:
-            self.check_data()
-            if self.data_at_hand:
-                self.base_task(self.data_at_hand)
-        return verdict
-
-    def _check_layers(self, state: str) -> None:
-        """Refuse `--layers` where it is too late for a new checkpoint to hand them on."""
-        settled = self.plan.extract.record or (self.header if state != "stale" else None)
-        typed = self.request.flags.given("layers")
-        if settled and not self.request.in_pipeline and differences(settled.settings, typed):
-            self.request.refuse(typed, "training does not depend on it: give it to `fecam extract`")
-
-    def repair(self, error: DamagedFileError) -> str | None:
-        return None if self.verdict.obstacle or self._stranded else f"`{self.line(True)}`"
+        raise
 
 
-class AdaptOnPhotos(TrainBase):
-    """The same stage for a run's first `add`, all of whose images are the base task."""
+def _train(
+    context: Context, base: BaseTask, chosen: Settings, resume: bool
+) -> CheckpointHeader | None:
+    """Run a training to its end, and write the checkpoint in the first of torchrun's processes."""
+    files, directory = context.files, context.directory
+    settings = base.settings.over(chosen).over(context.asked.only("machine"))
+    if context.flags.shots is None:  # only a flag is handed on: fecam.toml speaks for itself
+        settings = replace(settings, shots=None)
+    begun = _unfinished_training(context) if resume else None
 
-    wanted, _is_of_photos = True, False
+    from fecam_cli.training.job import TrainingJob  # torch takes seconds to import
 
-    def __init__(self, plan: "Plan", photos: Samples) -> None:
-        super().__init__(plan)
-        self.photos = Dataset(
-            name="photos", settings=Settings(), train=photos, test=photos.take(np.empty(0, int))
-        )
+    def save_progress(header: CheckpointHeader, tensors: Tensors) -> None:
+        write_file(directory.training, encode_checkpoint(header, tensors))
 
-    @property
-    def dataset_name(self) -> str:
-        return self.photos.name
-
-    def _open(self, download: bool) -> Dataset:
-        return self.photos
-
-    def fetch_data(self) -> Dataset:
-        return self.photos
-
-    def check_data(self) -> None:
-        """`add` has checked its flags against the photos."""
-
-    def _check_layers(self, state: str) -> None:
-        """`add` takes them from its own flags."""
-
-    def base_task(self, dataset: Dataset) -> BaseTask:
-        train, seed = dataset.train, Settings(seed=self.settings.seed_or_default)
-        samples = digest(train.class_names, train.ids_of(), train.labels.tolist())
-        return BaseTask(Task(classes=train.class_names), samples, seed)
-
-    def _changes(self, header: CheckpointHeader) -> list[str]:
-        others = header.samples != self.base_task(self.photos).samples
-        return super()._changes(header) or ["it is of other images"] * others
-
-    def advice(self) -> str:
-        return "leave out --adapt to use it as it is, or choose another --run-dir"
+    finished = TrainingJob(
+        dataset=base.dataset,
+        task=base.task,
+        samples=base.samples,
+        given=chosen,
+        settings=settings,
+        output=directory.backbone,
+        begun=begun,
+        keep=save_progress,
+    ).run()
+    if finished is None:
+        return None
+    undoable = None
+    if directory.backbone.exists():
+        replaced = [directory.backbone, *files.own_store_files]
+        undoable = Undoable("the retraining of the backbone", also_restores=replaced)
+    with context.writer.changing(files, undoable) as change:
+        change.stage(directory.backbone).write_bytes(encode_checkpoint(*finished))
+        change.remove(directory.training)
+    return finished[0]
