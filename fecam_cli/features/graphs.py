@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from platformdirs import user_cache_dir
 
 from fecam_cli.errors import FecamError, GraphError, MissingExtraError, first_line
-from fecam_cli.features.runtime import GraphEncoder
 from fecam_cli.features.seals import Seal, read_seal, with_seal
 from fecam_cli.records import ONNX, Network, digest, probes_agree
 from fecam_cli.settings import Settings
@@ -21,6 +20,7 @@ from fecam_cli.store.files import DamagedFileError, locked, write_file
 
 if TYPE_CHECKING:
     from fecam_cli.features.backbones.base import Backbone
+    from fecam_cli.features.runtime import GraphEncoder
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +62,7 @@ def make_graph(network: Network, load: Loader) -> bytes:
 
     from fecam_cli.features.onnx_graph import serialize_backbone
     from fecam_cli.features.quantizing import quantized
+    from fecam_cli.features.runtime import GraphEncoder, runtime_version
 
     log.info("Preparing the network for quick answers. This is done only once")
     log.debug("Making the ONNX graph of %s", network.describe())
@@ -71,7 +72,7 @@ def make_graph(network: Network, load: Loader) -> bytes:
     probe = GraphEncoder(graph, network, Settings()).probe()
     if not (network.is_int8 or probes_agree(probe, backbone.network.probe)):
         raise GraphError("ONNX Runtime gives other features for this network than torch does")
-    return with_seal(graph, Seal(graph_name(network), probe))
+    return with_seal(graph, Seal(graph_name(network), probe, runtime_version()))
 
 
 def _check_seal(file: Path, seal: Seal | None, network: Network, required: bool) -> None:
@@ -82,19 +83,27 @@ def _check_seal(file: Path, seal: Seal | None, network: Network, required: bool)
 
 
 def _open_proven(
-    file: Path, network: Network, settings: Settings, needs_seal: bool = True
-) -> GraphEncoder:
+    file: Path, network: Network, settings: Settings, bundled: bool = False
+) -> "GraphEncoder":
     """Open a graph's file, and raise unless its checksum and its probe show it to be `network`."""
     with ThreadPoolExecutor(1) as thread:
         reading = thread.submit(read_seal, file)
+
+        from fecam_cli.features.runtime import GraphEncoder, runtime_version
+
         try:
             encoder = GraphEncoder(file, network, settings)
-            probe = encoder.probe()
             seal = reading.result()
+            if seal and not bundled and seal.runtime == runtime_version():
+                probe = seal.probe  # these very bytes gave it here, so a forward pass is spared
+            else:
+                probe = encoder.probe()
         except (DamagedFileError, ImportError, MemoryError):
             raise
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise DamagedFileError(file, first_line(error)) from error
+    # Only a record that names no architecture can have been bundled without a seal.
+    needs_seal = not bundled or network.architecture is not None
     _check_seal(file, seal, network, needs_seal)
     # A record's probe is in float32, so a graph in 8 bits is held to the probe in its seal.
     expected = seal.probe if seal else None
@@ -106,7 +115,7 @@ def _open_proven(
     return encoder
 
 
-def open_cached(file: Path, network: Network, settings: Settings, load: Loader) -> GraphEncoder:
+def open_cached(file: Path, network: Network, settings: Settings, load: Loader) -> "GraphEncoder":
     """Open a cached graph, after making it if it is missing, damaged or another network's."""
     if file.exists():
         with suppress(DamagedFileError):
@@ -156,14 +165,12 @@ def _explaining_damage() -> Iterator[None]:
         ) from error
 
 
-def open_bundled(network: Network, run_dir: Path, settings: Settings) -> GraphEncoder:
+def open_bundled(network: Network, run_dir: Path, settings: Settings) -> "GraphEncoder":
     """Open a bundle's graph, which must prove to be the network's."""
     if not is_installed("onnxruntime"):
         raise MissingExtraError("A bundled run", "onnx")
     with _explaining_damage():
-        # Only a record that names no architecture can have been bundled without a seal.
-        needs_seal = network.architecture is not None
-        return _open_proven(run_dir / graph_name(network), network, settings, needs_seal)
+        return _open_proven(run_dir / graph_name(network), network, settings, bundled=True)
 
 
 def check_bundled(network: Network, run_dir: Path) -> None:

@@ -18,6 +18,13 @@ from fecam_cli.store.features import Features
 PIXELS_PER_BATCH = 8 * 224**2
 
 
+def runtime_version() -> str:
+    """Return the version of the installed ONNX Runtime."""
+    import onnxruntime
+
+    return str(onnxruntime.__version__)
+
+
 def open_session(graph: Path | bytes, threads: int | None = None) -> Any:
     """Open an ONNX Runtime session on the CPU for a graph's file or bytes."""
     import onnxruntime

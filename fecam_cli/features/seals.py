@@ -21,6 +21,7 @@ TEXT_BYTES, CHECKSUM_BYTES = 1024, 64  # the entry's value: padded JSON, then SH
 class Seal:
     graph_name: str  # of the network that the graph was made from
     probe: list[float]  # as the graph gave it when it was made
+    runtime: str  # the version of ONNX Runtime in which it did so
 
 
 def _field_start(number: int, length: int) -> bytes:

@@ -19,6 +19,7 @@ from safetensors.torch import load_file, save_file
 from fecam_cli.features import local_files
 from fecam_cli.features.graphs import graph_name
 from fecam_cli.features.probe import probe_image, summarize
+from fecam_cli.features.runtime import GraphEncoder
 from fecam_cli.features.seals import read_seal, with_seal
 from fecam_cli.records import GOOGLE_VIT, PAPER_VIT
 from fecam_cli.store.stats import StatsFile
@@ -177,6 +178,19 @@ def test_a_graph_with_a_good_checksum_must_still_give_the_probe(fecam, photos, t
     weight.CopyFrom(numpy_helper.from_array(-numpy_helper.to_array(weight), weight.name))
     graph.write_bytes(with_seal(model.SerializeToString(), seal))
     fecam(f"predict {PHOTO} --run-dir box", status=1)
+
+
+@pytest.mark.parametrize("same_runtime", [True, False])
+def test_a_cached_graph_is_probed_again_in_another_runtime(
+    fecam, photos, tiny, graphs, monkeypatch, same_runtime
+):
+    fecam(f"add photos {tiny}")
+    expected, probed, probe = distances(fecam), [], GraphEncoder.probe
+    monkeypatch.setattr(GraphEncoder, "probe", lambda self: probed.append(self) or probe(self))
+    if not same_runtime:
+        monkeypatch.setattr("onnxruntime.__version__", "0.0")
+    assert distances(fecam) == expected
+    assert len(probed) == (0 if same_runtime else 1)
 
 
 def test_an_overwritten_checkpoint_is_found_but_a_bundle_needs_none(fecam, photos, local, graphs):
