@@ -98,7 +98,7 @@ def test_a_new_class_is_taken_up_without_dropping_a_request(fecam, server):
 
     def client(_):
         statuses = set()
-        while not done.wait(0.02) or not statuses:
+        while not done.is_set() or not statuses:
             statuses.add(server.ask("/predict", data)[0])
         return statuses
 

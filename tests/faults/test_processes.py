@@ -8,7 +8,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +23,25 @@ from tests.material import blobs, contents, snapshot, stored, write_npz
 
 TRAIN = "train-base --dataset photos --backbone test_resnet -b 8 --no-amp --device cpu"
 TORCHRUN = "-m torch.distributed.run --nnodes 1 --master-addr 127.0.0.1 --nproc-per-node 2"
+# fecam, but its network says when it has its tenth batch, and then waits for a signal.
+PAUSING = """
+import itertools, runpy, signal, sys
+import timm, torch
+
+batches = itertools.count(1)
+
+def pause(module, _):
+    if isinstance(module, timm.models.ResNet) and next(batches) == 10:
+        print("Paused", file=sys.stderr, flush=True)
+        signal.pause()
+
+torch.nn.modules.module.register_module_forward_pre_hook(pause)
+runpy.run_module("fecam_cli", run_name="__main__")
+"""
 
 
-def start(line, launcher="", prefix=(), **options):
-    command = [*prefix, sys.executable, *launcher.split(), "-m", "fecam_cli", *shlex.split(line)]
+def start(line, launcher="", prefix=(), program=("-m", "fecam_cli"), **options):
+    command = [*prefix, sys.executable, *launcher.split(), *program, *shlex.split(line)]
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
     )
@@ -72,16 +86,15 @@ def test_a_signal_saves_the_training(fecam, photos, number):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_a_stopped_extraction_is_never_taken_for_whole(fecam, tmp_path, tiny, number, status):
-    write_class_folders(tmp_path / "photos", "ab", 300, size=8)
-    extract = f"extract --dataset photos {tiny} --img-size 384 -b 2 --device cpu"
-    process = start(extract)
-    wait_for(process, "Extracting")
-    time.sleep(1)
+    write_class_folders(tmp_path / "photos", "ab", 30, size=8)
+    extract = f"extract --dataset photos {tiny} -b 2 --device cpu"
+    process = start(extract, program=("-c", PAUSING))
+    wait_for(process, "Paused")
     process.send_signal(number)
     finish(process, status)
     assert "unfinished" in fecam("fit", status=1).err
     assert ("Resuming" in fecam(extract).err) == (number == signal.SIGTERM)
-    assert len(stored("fecam-run/features/train.h5", "features")) == 480
+    assert len(stored("fecam-run/features/train.h5", "features")) == 48
 
 
 def test_two_writers_take_turns_and_a_reader_does_not_wait(fecam, imported):

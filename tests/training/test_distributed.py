@@ -20,7 +20,7 @@ def test_two_training_processes_on_one_gpu_are_refused(monkeypatch):
 
 
 WAITING = """
-import datetime, os, sys, time
+import datetime, os, sys
 import torch
 from fecam_cli.features.hardware import Hardware
 from fecam_cli.training import distributed
@@ -29,7 +29,14 @@ torch.distributed.distributed_c10d.default_pg_timeout = datetime.timedelta(secon
 child = os.fork()
 os.environ.update(RANK=str(int(not child)), LOCAL_RANK="0", WORLD_SIZE="2")
 with distributed.process_group(Hardware(torch.device("cpu"), torch.float32)):
-    time.sleep(4 * bool(child))  # as the first process does while it waits for the run's lock
+    # The first process stays away, as if it waited for the run's lock, until the usual timeout
+    # has struck twice: in groups where the other process never answers.
+    for group in [torch.distributed.new_group(backend="gloo") for _ in range(2)]:
+        if child:
+            try:
+                torch.distributed.all_reduce(torch.zeros(()), group=group)
+            except RuntimeError as error:
+                print(error)
     distributed.wait_for_all()
     assert distributed.all_max(int(not child)) == 1
 sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))
@@ -42,3 +49,4 @@ def test_a_wait_for_the_lock_may_outlast_gloos_usual_timeout():
     command = [sys.executable, "-c", WAITING]
     done = subprocess.run(command, env=os.environ | address, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Timed out") == 2
