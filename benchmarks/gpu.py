@@ -1,10 +1,12 @@
-"""All that needs a GPU: its tests, and each stage beside a peer. It downloads nothing.
+"""Each stage on a GPU, beside a peer. It downloads nothing.
 
 The images and features are generated and the weights are random, which changes no time.
+`make gpu` runs the tests that take a device first. Without make, that is:
+
+    python -m pytest -m devices -k cuda && python -m benchmarks.gpu
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -36,14 +38,6 @@ class Sizes(NamedTuple):
 
 FULL = Sizes({"resnet50": 224, "vit_base_patch16_224": 224}, 100, 150, 200, 768, 500)
 MINIATURE = Sizes({"test_resnet": 64}, 2, 4, 66, 16, 10)
-
-
-def tests(device: str) -> None:
-    """The tests that take a device, on this one."""
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "devices", "-k", device]
-    files = ["tests/classifier", "tests/features"]
-    status = subprocess.run([*command, *files], cwd=Path(__file__).parent.parent).returncode
-    check("exit status of the tests", abs(status), most=0)
 
 
 def extraction(inputs: Inputs, sizes: Sizes, device: str) -> None:
@@ -79,15 +73,18 @@ def classifier(inputs: Inputs, sizes: Sizes, device: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.gpu",
+        description=__doc__,
+        formatter_class=argparse.RawTextHelpFormatter,
+    )
     parser.add_argument("--miniature", action="store_true", help="tiny sizes, on the CPU")
     miniature = parser.parse_args().miniature
     if not (miniature or torch.cuda.is_available()):
         sys.exit("torch finds no GPU here. --miniature tries these steps on the CPU")
     device, sizes = ("cpu", MINIATURE) if miniature else ("cuda", FULL)
     name = "no GPU" if miniature else torch.cuda.get_device_name()
-    print(f"{name}, {machine.cpus()} CPUs, torch {torch.__version__}\n\ntests", flush=True)
-    tests(device)
+    print(f"{name}, {machine.cpus()} CPUs, torch {torch.__version__}", flush=True)
     with tempfile.TemporaryDirectory() as work:
         for stage in (extraction, training, classifier):
             print(f"\n{stage.__name__}", flush=True)

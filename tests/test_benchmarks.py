@@ -15,9 +15,8 @@ def run(module, *arguments):
     return done
 
 
-def test_the_gpu_command_runs_its_tests_and_sets_each_stage_beside_its_peer():
+def test_the_gpu_command_sets_each_stage_beside_its_peer():
     out = run("gpu", "--miniature").stdout
-    assert re.search(r"\d\d passed", out)
     assert out.count("times as fast") == 3
     assert "MISSED" not in out
 
