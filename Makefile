@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test bench gpu paper reference install
+.PHONY: demo quick test bench gpu paper reference install
 
 # All four stages on the bundled digits, from the start each time.
 demo: .venv/.installed
@@ -10,13 +11,19 @@ demo: .venv/.installed
 
 install: .venv/.installed
 
+# For each edit: every command and layer, without the tests that are slow by nature.
+quick: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(PYTEST) -m "not slow"
+
 test: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m compileall -q fecam_cli
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(PYTEST)
 
 # Needs CIFAR-100; see docs/performance.md.
 bench: .venv/.installed-bench
@@ -24,6 +31,7 @@ bench: .venv/.installed-bench
 
 # The GPU tests and comparisons, in under ten minutes.
 gpu: .venv/.installed-dev
+	$(BIN)/pytest -q -m devices -k $(if $(filter --miniature,$(ARGS)),cpu,cuda)
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 # The paper's 200 epochs on CIFAR-100. With MINUTES=9 it stops after so long, and goes on next time.

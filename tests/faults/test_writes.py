@@ -13,13 +13,16 @@ import pytest
 
 from fecam_cli.cli.main import execute
 from fecam_cli.store.checkpoint import read_checkpoint
+from tests.graphs import write_graph
 from tests.layouts import write_class_folders
 from tests.material import blobs, snapshot, write_npz
 
 CALLS = ("rename", "replace", "link", "unlink", "rmdir", "fsync")
 RUN, START = Path("fecam-run"), Path("start")
 TRAIN = "train-base --dataset photos --backbone test_resnet --no-amp"
-FITTED = ["extract --dataset photos {tiny}", "fit", "evaluate"]
+# Commands run hundreds of times here, and what they write does not depend on the network.
+NETWORK = "--backbone net.onnx --img-size 32 --pixel-norm bytes"
+FITTED = [f"extract --dataset photos {NETWORK}", "fit", "evaluate"]
 ADDED = [*FITTED, "add --label gnu spare/gnu"]
 SCENES = {  # what comes before, and then the command that is failed
     "init": ["init --seed 1", "init --seed 2 --force"],
@@ -84,12 +87,13 @@ def restart():
 
 @pytest.mark.parametrize("crash", [True, False], ids=["crash", "full disk"])
 @pytest.mark.parametrize("scene", SCENES)
-def test_a_failed_command_leaves_the_old_run_or_the_new(fecam, monkeypatch, tiny, scene, crash):
+def test_a_failed_command_leaves_the_old_run_or_the_new(fecam, monkeypatch, scene, crash):
+    write_graph(["n", 3, "h", "w"])
     write_class_folders(Path("photos"), ["ant", "bee", "cat", "dog"], 5)
     write_class_folders(Path("spare"), ["gnu", "hen"], 3, seed=1)
     write_npz("a.npz", **blobs())
     write_npz("b.npz", **blobs(seed=1))
-    *before, line = (each.format(tiny=tiny) for each in SCENES[scene])
+    *before, line = SCENES[scene]
     for each in before:
         fecam(each)
     shutil.copytree(RUN, START)

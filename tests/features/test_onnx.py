@@ -4,25 +4,16 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 import timm
 import torch
 from numpy.testing import assert_allclose
-from onnx import TensorProto, helper
+from onnx import TensorProto
 from PIL import Image
 from safetensors.torch import load_file
 
+from tests.graphs import write_graph
 from tests.material import stored
-
-
-def write_graph(shape, outputs=("features",), kind=TensorProto.FLOAT):
-    """A graph whose outputs are all its input, as floats."""
-    nodes = [helper.make_node("Cast", ["x"], [name], to=TensorProto.FLOAT) for name in outputs]
-    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
-    graph = helper.make_graph(nodes, "g", [helper.make_tensor_value_info("x", kind, shape)], ends)
-    opsets = [helper.make_opsetid("", 17)]
-    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), "net.onnx")
 
 
 @pytest.mark.filterwarnings("ignore")
