@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shlex
@@ -17,6 +18,22 @@ from tests.material import SHARED, blobs, unavailable, write_npz
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# Real data and cached graphs make any test slow. Other tests say so with `pytest.mark.slow`.
+SLOW_FIXTURES = {"shared", "graphs"}
+SLOW_FILES = {"test_downloads.py", "test_sequences.py", "test_taught.py"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames) or item.path.name in SLOW_FILES:
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the imported libraries, which it would search again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

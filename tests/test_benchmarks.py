@@ -4,8 +4,12 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.layouts import cifar100
 from tests.material import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def run(module, *arguments):

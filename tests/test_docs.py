@@ -31,6 +31,7 @@ def test_the_h5py_recipe_reads_what_evaluate_uses(fecam, imported, method):
         assert_allclose(ours, expected[:, label], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_onnx_recipe_gives_what_predict_gives_on_a_transparent_image(fecam, photos, tiny):
     fecam(f"add photos {tiny}")
     fecam("export model.onnx")

@@ -11,6 +11,8 @@ import pytest
 
 from tests.material import ROOT
 
+pytestmark = pytest.mark.slow
+
 PAGE = (ROOT / "docs/architecture.md").read_text()
 EXAMPLES = dict(re.findall(r"`(\S+\.py)`[^`]*```python\n(.*?)```", PAGE, re.DOTALL))
 

@@ -34,6 +34,7 @@ def test_it_works_in_a_pipeline_and_a_grid_search():
     assert search.score(QUERIES, DATA["y_test"]) > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fecam", "fecam-pooled", "fecam-diagonal", "ncm"])
 def test_partial_fits_add_up_to_one_fit(method):
     pieces = FeCAM(method)

@@ -87,6 +87,7 @@ def test_threads_may_add_and_predict_at_once(fecam, model, photos):
     assert model.predict(photos / "ant/000.png")[0].label != "ant"
 
 
+@pytest.mark.slow
 def test_it_changes_nothing_of_its_callers(photos, tiny_weights, tmp_path):
     code = f"""
 import warnings, torch, timm

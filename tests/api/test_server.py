@@ -93,6 +93,7 @@ def test_a_body_of_no_stated_length_is_cut_off_at_the_limit(server, monkeypatch)
     assert server.ask("/predict", iter([b"x" * 101]))[0] == 413
 
 
+@pytest.mark.slow
 def test_a_new_class_is_taken_up_without_dropping_a_request(fecam, server):
     data, done = Path("fox/000.png").read_bytes(), threading.Event()
 
@@ -114,6 +115,7 @@ def test_a_new_class_is_taken_up_without_dropping_a_request(fecam, server):
     assert server.ask("/health")[0] == server.ask("/predict", data)[0] == 503
 
 
+@pytest.mark.slow
 def test_a_dropped_photo_is_named_on_the_page_and_names_stay_text(fecam, app, server, tmp_path):
     data = list(Path("fox/000.png").read_bytes())
     ImageClassifier().add("fox", label=MARKUP)

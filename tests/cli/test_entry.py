@@ -31,6 +31,7 @@ def test_help_lists_every_command_once_under_its_job(fecam):
     assert re.search(r"Run the four stages:\n  train-base .*\n(.*\n)?  extract ", shown)
 
 
+@pytest.mark.slow
 def test_fit_and_evaluate_load_only_what_they_need(imported):
     for command in ("fit", "evaluate"):
         loaded = imports("-m", "fecam_cli", command)
@@ -39,6 +40,7 @@ def test_fit_and_evaluate_load_only_what_they_need(imported):
     assert "torch" not in imports("-m", "fecam_cli", "evaluate", "--report")
 
 
+@pytest.mark.slow
 def test_the_estimator_does_not_load_torch():
     assert "torch" not in imports("-c", "from fecam_cli import FeCAM; FeCAM().fit([[1]], [1])")
 
@@ -58,6 +60,7 @@ def test_the_command_reference_is_current():
     assert (ROOT / "docs/cli.md").read_text() == reference(), "run `make reference`"
 
 
+@pytest.mark.slow
 def test_a_wheel_holds_the_whole_package(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)

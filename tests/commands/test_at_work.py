@@ -19,6 +19,8 @@ from fecam_cli.errors import GraphError
 from tests.material import ROOT, snapshot
 from tests.serving import FECAM, serving
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(fecam, photos, tiny, graphs):

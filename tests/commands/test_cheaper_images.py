@@ -16,6 +16,8 @@ from tests.formats import record
 from tests.material import stored
 from tests.networks import tiny_hugging_face
 
+pytestmark = pytest.mark.slow
+
 FEATURES = "fecam-run/features/train.h5", "features"
 
 

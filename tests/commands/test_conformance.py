@@ -12,6 +12,8 @@ from fecam_cli.classifier import moments
 from tests import literal
 from tests.material import distances
 
+pytestmark = pytest.mark.slow
+
 TASKS = "--init-cls 10 --increment 5 --class-order natural"
 CASES = {
     "resnet": {

@@ -97,6 +97,7 @@ def test_hostile_class_names_reach_the_terminal_as_text(fecam):
     assert "\x1b" not in out
 
 
+@pytest.mark.slow
 def test_a_report_that_is_there_follows_the_results(fecam, imported):
     fecam("run --report")
     fecam("fit --force --method fecam-diagonal")
@@ -105,6 +106,7 @@ def test_a_report_that_is_there_follows_the_results(fecam, imported):
     assert fecam("status --json").json["stages"]["evaluate"]["state"] == "current"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fecam", "fecam-pooled --rank 4"])
 @pytest.mark.parametrize("held", [0, 3000, 10**6])
 def test_blocks_of_rows_give_the_result_and_the_distances_of_one(
@@ -131,6 +133,7 @@ def test_small_class_models_are_read_once_for_all_blocks(fecam, imported, monkey
     assert len(reads) == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fecam", "fecam-pooled"])
 def test_the_last_step_alone_is_never_taken_for_the_whole(fecam, imported, method):
     fecam(f"fit --method {method} --shots 5")

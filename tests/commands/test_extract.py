@@ -44,6 +44,7 @@ def test_a_current_store_is_left_alone_even_without_its_images(fecam, extract, p
     assert fecam("run --json").json["last_accuracy"] > 80
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--img-size 48", "--pixel-norm none", "--amp", "--split-seed 1"])
 def test_features_made_in_another_way_never_mix(fecam, extract, flags):
     extract()

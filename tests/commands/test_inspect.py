@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.layouts import write_class_folders
 
 
@@ -26,6 +28,7 @@ def test_it_downloads_nothing(fecam):
     assert "fecam fetch --dataset cifar100" in fecam("inspect cifar100", status=1).err
 
 
+@pytest.mark.slow
 def test_it_loads_no_network(tmp_path):
     write_class_folders(tmp_path, "ab", 2)
     command = [sys.executable, "-X", "importtime", "-m", "fecam_cli", "inspect", tmp_path]

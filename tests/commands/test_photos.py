@@ -56,6 +56,7 @@ def test_add_delete_add_predict_forget_export_and_run_the_export(fecam, photos, 
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [*(f"--method {m}" for m in METHODS), "--recipe vit"])
 def test_the_exported_graph_is_the_classifier_of_every_method(fecam, tmp_path, tiny, flags):
     import onnxruntime
@@ -74,6 +75,7 @@ def test_the_exported_graph_is_the_classifier_of_every_method(fecam, tmp_path, t
     assert_allclose(found, expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_order_and_the_batches_of_adding_do_not_matter(fecam, photos, queries, tiny):
     assert "fecam-pooled" in fecam(f"add photos {tiny} --run-dir whole").err
     for folder in sorted(photos.iterdir(), reverse=True):
@@ -111,6 +113,7 @@ def test_adding_to_a_fitted_run_keeps_its_method_and_knows_its_images(fecam, pho
     assert {p["label"] for p in fecam("predict fox --json").json} == {"fox"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fecam", "fecam-common", "fecam-pooled"])
 def test_forgetting_leaves_the_classifier_that_never_had_the_class(fecam, photos, tiny, method):
     shutil.move(photos / "fox", "fox")

@@ -1,7 +1,10 @@
+import pytest
+
 from tests.layouts import write_class_folders
 from tests.material import snapshot
 
 
+@pytest.mark.slow
 def test_status_leads_from_an_empty_folder_to_a_report(fecam, tmp_path):
     fecam("init --backbone test_resnet --epochs 2")
     typed = []

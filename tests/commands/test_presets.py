@@ -34,6 +34,7 @@ def test_there_is_a_preset_for_each_of_the_papers_columns(fecam):
     assert PRESETS["imagenet-subset-t20"].published["ncm"] == 68.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_runs_from_images_to_report(fecam, tmp_path, miniature, tiny, name):
     settings = PRESETS[name].settings
@@ -49,12 +50,14 @@ def test_a_preset_runs_from_images_to_report(fecam, tmp_path, miniature, tiny, n
     )
 
 
+@pytest.mark.slow
 def test_ranpacs_figure_is_the_context_of_any_method(fecam, miniature, tiny):
     out = fecam(f"run --preset cifar100-ranpac --data-dir {miniature('cifar100')} {tiny}").out
     assert "fecam-pooled: summary" in out
     assert "has: ranpac 92.20" in out
 
 
+@pytest.mark.slow
 def test_the_upper_bound_trains_on_all_classes_and_says_so(fecam, miniature):
     fecam(f"init --preset cifar100-t5 --upper-bound --data-dir {miniature('cifar100')}")
     result = fecam(f"run --json {SMALL}").json

@@ -3,11 +3,14 @@
 import re
 from pathlib import Path
 
+import pytest
 import torch
 
 from benchmarks.packing import pack
 from tests.layouts import write_class_folders
 from tests.material import ROOT, compile_latex, pycil_log, pycil_resnet
+
+pytestmark = pytest.mark.slow
 
 PAGE = (ROOT / "docs/research.md").read_text()
 

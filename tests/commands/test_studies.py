@@ -39,12 +39,14 @@ def test_seeds_give_the_mean_and_deviation_over_class_orders(fecam, imported):
     assert together["spread"]["average_accuracy"] == pytest.approx(np.std(values, ddof=1))
 
 
+@pytest.mark.slow
 def test_one_class_per_task_leaves_out_the_method_that_cannot_do_it(fecam, imported):
     outcome = fecam("compare --init-cls 1 --increment 1 --json")
     assert "leaving out deesil" in outcome.err
     assert {len(each["steps"]) for each in outcome.json} == {10}
 
 
+@pytest.mark.slow
 def test_every_method_copes_with_domains(fecam):
     data = blobs(classes=4)
     fecam(f"import {write_npz('x.npz', **data, domain_train=np.arange(120) % 2)}")

@@ -9,6 +9,8 @@ from fecam_cli.store.checkpoint import read_checkpoint_header
 from fecam_cli.training.trainer import Trainer
 from tests.layouts import write_class_folders
 
+pytestmark = pytest.mark.slow
+
 TRAIN = "train-base --dataset photos --backbone test_resnet --epochs 3 -b 8 --no-amp"
 
 

@@ -59,6 +59,7 @@ def test_the_smallest_classifiers_give_finite_answers(sizes, settings):
     assert (model.score_samples(x) > -1).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_predict_and_the_export_flag_a_foreign_image_as_strictly_as_asked(
     fecam, photos, tiny, foreign
 ):
@@ -115,6 +116,7 @@ def test_only_the_nearest_of_many_earlier_classes_are_fitted_again(
     assert row["suspects"][0]["looks_like"] == "eel"
 
 
+@pytest.mark.slow
 def test_the_report_of_a_folder_shows_its_mistakes(fecam, photos, tiny, foreign):
     fecam(f"add photos {tiny}")
     write_class_folders(Path("new"), ["ant", "bee", "cat"], 4, seed=1)

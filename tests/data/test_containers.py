@@ -56,6 +56,7 @@ def write_table(path, /, **columns):
     return str(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_container_gives_the_features_of_its_folders_whole_or_in_shards(
     fecam, folders, tiny, form

@@ -21,6 +21,8 @@ from fecam_cli.store.transaction import sole_writer
 from tests.layouts import write_class_folders
 from tests.material import blobs, contents, snapshot, stored, write_npz
 
+pytestmark = pytest.mark.slow
+
 TRAIN = "train-base --dataset photos --backbone test_resnet -b 8 --no-amp --device cpu"
 TORCHRUN = "-m torch.distributed.run --nnodes 1 --master-addr 127.0.0.1 --nproc-per-node 2"
 # fecam, but its network says when it has its tenth batch, and then waits for a signal.

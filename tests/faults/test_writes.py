@@ -17,6 +17,8 @@ from tests.graphs import write_graph
 from tests.layouts import write_class_folders
 from tests.material import blobs, snapshot, write_npz
 
+pytestmark = pytest.mark.slow
+
 CALLS = ("rename", "replace", "link", "unlink", "rmdir", "fsync")
 RUN, START = Path("fecam-run"), Path("start")
 TRAIN = "train-base --dataset photos --backbone test_resnet --no-amp"

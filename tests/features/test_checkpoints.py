@@ -93,6 +93,7 @@ def test_nothing_in_a_checkpoint_is_run(load, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "pool"), [(32, False), (84, True)])
 def test_pycils_small_stem_gives_the_features_of_its_own_network(load, size, pool):
     model, checkpoint = pycil_resnet(pool)

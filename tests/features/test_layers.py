@@ -61,6 +61,7 @@ def test_a_transformer_gives_the_means_of_its_tokens(tmp_path):
     assert (features(choice, "6") == features(choice, None)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dinov2", "resnet"])
 def test_a_hugging_face_model_gives_its_hidden_states(tmp_path, kind):
     model = tiny_hugging_face(kind, tmp_path)
@@ -85,6 +86,7 @@ def test_a_layer_beyond_the_last_is_refused(fecam, photos, tiny):
     assert "from 1 to 4" in fecam(f"add photos {tiny} --layers 2,5", status=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", ["[4, 2]", "'2,4'", "'4, 2, 2'", "'2 4'", "['2', '4']"])
 def test_a_list_in_the_settings_file_means_what_the_flag_does(fecam, photos, tiny, typed):
     fecam(f"extract --dataset photos {tiny} --layers 2,4")

@@ -16,6 +16,7 @@ from tests.graphs import write_graph
 from tests.material import stored
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_an_exported_network_gives_the_features_of_the_original(fecam, photos, tiny, tiny_weights):
     model = timm.create_model("test_resnet", num_classes=0).eval()

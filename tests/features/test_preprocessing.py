@@ -60,6 +60,7 @@ def saved(folder, config, processor):
     return Choice(f"hf:{folder}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_a_hugging_face_model_gives_its_own_features_every_time(tmp_path, name):
     make, features = MODELS[name]
@@ -74,6 +75,7 @@ def test_a_hugging_face_model_gives_its_own_features_every_time(tmp_path, name):
     assert (encoder(pixels) == encoder(pixels)).all()
 
 
+@pytest.mark.slow
 def test_a_processor_that_cannot_be_matched_is_refused(tmp_path):
     processor = hf.ViTImageProcessor(size={"height": 224, "width": 160})
     with pytest.raises(FecamError, match="cannot prepare images as the ViTImageProcessor"):

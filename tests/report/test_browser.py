@@ -13,6 +13,8 @@ from fecam_cli.report.results import Confusion
 from tests.browser import dump_dom
 from tests.report.samples import AWKWARD_NAMES, PAPER, SHOTS, SPREAD, analyses, result
 
+pytestmark = pytest.mark.slow
+
 PHONE = 360  # pixels
 # A frame can be narrower than a headless window, and keeps this script out of the page itself.
 PROBE = """<script>

@@ -28,6 +28,7 @@ def test_curves_run_over_classes_or_for_domains_over_tasks(increment, label, x):
     assert (axes.get_xlabel(), list(axes.lines[0].get_xdata())) == (label, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accuracies", [[100], [0, 0], [None, 50], [50] * 1000])
 def test_the_matrix_has_a_cell_for_each_task_at_each_later_step(accuracies):
     figure = draw([result(accuracies=accuracies)])["task-matrix"]
@@ -40,6 +41,7 @@ def test_there_is_no_matrix_when_no_task_has_test_samples():
     assert list(draw([result(accuracies=[None, None])])) == ["accuracy"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "start"), [("pdf", b"%PDF"), ("png", b"\x89PNG"), ("svg", b"<?xml")]
 )

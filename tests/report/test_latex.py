@@ -36,6 +36,7 @@ def test_the_table_of_sessions_has_a_column_for_each():
     assert bold(results, sessions_table) == ["90.00", "75.00", "60.00", "71.67", "20.00"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "preamble",
     ["", r"\usepackage{graphicx}", r"\usepackage{graphicx}\setlength{\textwidth}{230pt}"],

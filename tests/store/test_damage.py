@@ -57,6 +57,7 @@ def test_an_unusable_file_gives_one_message_and_results_stay(fecam, fitted, name
     assert snapshot(fitted) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["stats.h5", "features/test.h5"])
 def test_a_flipped_bit_is_caught_or_harmless(fecam, fitted, name):
     expected, path = distances(fecam), fitted / name

@@ -25,6 +25,7 @@ def test_every_command_and_flag_is_still_there(expected):
     assert expected["flags"].items() <= record.flags().items()
 
 
+@pytest.mark.slow
 def test_every_json_key_and_csv_column_is_still_there(expected):
     now = record.outputs()
     for line, then in expected["outputs"].items():
@@ -32,6 +33,7 @@ def test_every_json_key_and_csv_column_is_still_there(expected):
         assert then["csv"] == now[line]["csv"][: len(then["csv"])], line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", record.RUNS)
 def test_a_run_gives_its_distances_again_after_add_and_undo(fecam, expected, run):
     assert record.predictions(run) == pytest.approx(expected[run], rel=1e-3)
@@ -42,6 +44,7 @@ def test_a_run_gives_its_distances_again_after_add_and_undo(fecam, expected, run
     assert record.predictions(run) == pytest.approx(expected[run], rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["kept", "deleted"])
 def test_what_was_added_or_forgotten_stays_so_when_the_images_are_read_again(
     fecam, expected, features

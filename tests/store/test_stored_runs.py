@@ -15,6 +15,7 @@ from PIL import Image
 
 from tests.formats import record_runs
 from tests.material import snapshot, stored, unavailable
+from tests.serving import serving
 
 GOOGLE_VIT = "google/vit-base-patch16-224-in21k"
 
@@ -83,6 +84,7 @@ def test_a_run_gives_its_distances_and_its_status_and_is_not_changed_by_that(run
     assert snapshot(run.path) == before
 
 
+@pytest.mark.slow
 @runs(*PHOTOS, *OTHERS)
 def test_a_run_learns_a_class_and_undo_takes_that_back(run):
     (gnu,) = run("add --label gnu spare/gnu --json").json
@@ -92,6 +94,7 @@ def test_a_run_learns_a_class_and_undo_takes_that_back(run):
     assert run.distances() == run.steps[-1]
 
 
+@pytest.mark.slow
 @runs(
     *PHOTOS,
     "0.2.0/dataset",
@@ -105,6 +108,7 @@ def test_the_flags_that_a_run_was_made_with_name_its_own_network(fecam, run):
     assert run.distances() == pytest.approx(run.distances("plain"), rel=1e-3)
 
 
+@pytest.mark.slow
 @runs(*PHOTOS, "0.2.0/dataset", "0.2.0/bundle")
 def test_a_run_knows_its_photos_again(run):
     (fox,) = run("add --label fox spare/fox --json").json
@@ -131,6 +135,7 @@ def test_photos_can_be_removed_from_classes_that_were_renamed_or_combined(run):
     assert run.images() == before | {name: before[name] - 1 for name in ("lion", "bee")}
 
 
+@pytest.mark.slow
 @runs(*PHOTOS)
 def test_a_stored_run_and_a_new_one_on_its_network_combine_either_way(fecam, run):
     fecam(f"add --label gnu spare/gnu {run.flags} --no-draft --run-dir new")
@@ -140,6 +145,7 @@ def test_a_stored_run_and_a_new_one_on_its_network_combine_either_way(fecam, run
     assert run.distances("new") == pytest.approx(run.distances(), rel=1e-3)
 
 
+@pytest.mark.slow
 @runs("0.2.0/photos", "0.2.0/dataset", "0.2.0/adapted", "0.2.0/bundle")
 def test_a_renamed_class_can_be_forgotten_for_good(run):
     run("forget lion")
@@ -157,6 +163,7 @@ def test_undo_gives_a_data_sets_class_its_name_back_but_not_the_forgotten_one(ru
     assert run.distances() == run.steps[0]
 
 
+@pytest.mark.slow
 @runs("0.2.0/dataset")
 @pytest.mark.parametrize("features", ["kept", "deleted"])
 def test_renamed_and_forgotten_classes_stay_so_when_the_stages_run_again(run, features):
@@ -171,14 +178,25 @@ def test_renamed_and_forgotten_classes_stay_so_when_the_stages_run_again(run, fe
 
 @runs("0.2.0/bundle")
 def test_a_bundle_answers_from_its_own_graph(run):
-    (graph,) = run.path.glob("network-*.onnx")
+    shutil.rmtree("dataset")  # the run that it was made of
     assert run.distances() == run.steps[-1]
+    (graph,) = run.path.glob("network-*.onnx")
     graph.unlink()
     run("predict queries", status=1)
 
 
+@runs("0.2.0/bundle")
+def test_a_bundle_can_be_bundled_again_and_served(run):
+    run("bundle handed")
+    with serving("--run-dir", "handed") as server:
+        _, answer = server.ask("/predict", Path("queries/first.png").read_bytes())
+    recorded = run.recorded["distances"][-1]
+    expected = sorted(value for key, value in recorded.items() if key.startswith("first"))
+    assert [each["distance"] for each in answer["top"]] == pytest.approx(expected[:3], rel=1e-3)
+
+
 @pytest.mark.slow
-@runs("0.1.0/photos", "0.2.0/dataset", "0.2.0/adapted", "0.2.0/bundle")
+@runs("0.1.0/photos", "0.2.0/dataset", "0.2.0/adapted")
 def test_a_new_bundle_of_a_run_gives_its_distances(run, graphs):
     run("bundle handed")
     shutil.rmtree(run.path)

@@ -24,6 +24,8 @@ from tests.layouts import write_class_folders
 from tests.material import distances, snapshot
 from tests.networks import tiny_hugging_face
 
+pytestmark = pytest.mark.slow
+
 CHECKPOINT = Path("fecam-run/backbone.safetensors")
 TASKS = "--dataset stripes --init-cls 4 --class-order natural"
 
