@@ -34,10 +34,11 @@ class Sizes(NamedTuple):
     training_images: int
     width: int  # of the features
     rows: int
+    training_flags: str = ""
 
 
 FULL = Sizes({"resnet50": 224, "vit_base_patch16_224": 224}, 100, 150, 200, 768, 500)
-MINIATURE = Sizes({"test_resnet": 64}, 2, 4, 66, 16, 10)
+MINIATURE = Sizes({"test_resnet": 64}, 2, 4, 66, 16, 10, "--backbone test_resnet")
 
 
 def extraction(inputs: Inputs, sizes: Sizes, device: str) -> None:
@@ -60,7 +61,8 @@ def extraction(inputs: Inputs, sizes: Sizes, device: str) -> None:
 def training(inputs: Inputs, sizes: Sizes, device: str) -> None:
     folder = inputs.scratch("small")
     write_photos(folder, sizes.classes, sizes.training_images, (32, 32), ".png")
-    ratio, _ = against_a_plain_training(inputs, folder, f"--device {device}")
+    flags = f"--device {device} {sizes.training_flags}"
+    ratio, _ = against_a_plain_training(inputs, folder, flags)
     note(f"train-base: {ratio:.2f} times as fast")
 
 
