@@ -1,22 +1,15 @@
 """`fit`, `evaluate` and `add`, on real CIFAR-100 features."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from fecam_cli.commands.add import teach
-from fecam_cli.commands.evaluate import evaluate
-from fecam_cli.commands.fit import fit
-from fecam_cli.commands.undo import undo
-from fecam_cli.run.contents import Contents
-from fecam_cli.run.request import Request
 
-from benchmarks import peers
-from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
-from benchmarks.measuring import apart, best_of, check, fecam, note
-from fecam_cli.run.directory import Run
-from fecam_cli.run.outputs import Drawing
+from fecam_cli import Run
+from fecam_cli.run.adding import save_features
+from fecam_cli.run.context import Context
+from fecam_cli.run.directory import RunDirectory
+from fecam_cli.run.writer import Writer
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
 from fecam_cli.store.stats import StatsFile
@@ -84,11 +77,6 @@ def against_the_arithmetic(inputs: Inputs) -> None:
     check("scoring's share of the GEMM rate", scoring / seconds / single, least=0.7)
 
 
-def _request(folder: Path, features: Path, **flags: object) -> Request:
-    settings = Settings.recorded({"features": str(features), "device": "cpu"} | flags)
-    return Request(Run(folder), settings)
-
-
 def few_shot_cost(inputs: Inputs) -> None:
     """A hundred classes of five shots against a hundred full ones, within one process."""
     x, y, queries, truth = inputs.arrays(VIT)
@@ -97,13 +85,14 @@ def few_shot_cost(inputs: Inputs) -> None:
     fecam(f"import {folder / 'five.npz'}", folder)
 
     def cost(features: Path) -> tuple[float, int]:
-        request = _request(inputs.scratch("cost"), features)
+        run = Run(inputs.scratch("cost"), features=features, device="cpu")
+        stats = run.path / "stats.h5"
         seconds = best_of(
             REPEATS,
-            lambda: (fit(request), evaluate(request, Drawing())),
-            reset=lambda: request.run.stats.unlink(missing_ok=True),
+            lambda: (run.fit(), run.evaluate()),
+            reset=lambda: stats.unlink(missing_ok=True),
         )
-        return seconds, request.run.stats.stat().st_size
+        return seconds, stats.stat().st_size
 
     full, few = cost(inputs.store(VIT)), cost(folder / "features")
     for name, (seconds, size) in {"full": full, "five shots": few}.items():
@@ -112,26 +101,27 @@ def few_shot_cost(inputs: Inputs) -> None:
     check("times less disk", full[1] / few[1], least=10)
 
 
-def seconds_to_add(request: Request, features: Features) -> float:
+def seconds_to_add(run: Run, features: Features) -> float:
     """From the features of a new class to the synced file, within one process."""
-    lessons = {"one more": (features, np.arange(len(features), dtype=np.uint64))}
+    by_class = {"one more": (features, np.arange(len(features), dtype=np.uint64))}
+    directory, on_cpu = RunDirectory(run.path), Settings(device="cpu")
 
     def add() -> None:
-        with Contents(replace(request, run=Run(request.run.root))) as held:
-            teach(held, held.require_stats().header, lessons, "cpu")
+        with Context(directory=directory, writer=Writer(directory), flags=on_cpu) as context:
+            save_features(context, context.files.require_header(), by_class)
 
     add()
-    return best_of(REPEATS, add, lambda: undo(request))
+    return best_of(REPEATS, add, run.undo)
 
 
 def adding_a_class(inputs: Inputs) -> None:
     for backbone in (RESNET, VIT):
         (x, y, *_), times = inputs.arrays(backbone), []
         for method in ("fecam", "fecam-pooled"):
-            request = _request(inputs.scratch("add"), inputs.store(backbone), method=method)
-            unfit = partial(request.run.stats.unlink, missing_ok=True)
-            fitting = best_of(REPEATS, partial(fit, request), unfit)
-            times.append((fitting, seconds_to_add(request, x[y == 0][::-1])))
+            run = Run(inputs.scratch("add"), features=inputs.store(backbone), device="cpu")
+            unfit = partial((run.path / "stats.h5").unlink, missing_ok=True)
+            fitting = best_of(REPEATS, partial(run.fit, method=method), unfit)
+            times.append((fitting, seconds_to_add(run, x[y == 0][::-1])))
         (fitting, plain), (_, pooled) = times
         note(f"{backbone}: fit {fitting:.2f} s; add {plain:.2f} s, to fecam-pooled {pooled:.2f} s")
         check(f"share of the fit, fecam, width {x.shape[1]}", plain / fitting, most=0.25)

@@ -2,25 +2,22 @@
 
 import multiprocessing
 import time
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from fecam_cli.commands import extract
-from fecam_cli.run.request import Request
 from PIL import Image
 
 from benchmarks.inputs import RESNET, Inputs
 from benchmarks.measuring import best_of, check, fecam, note
-from fecam_cli import machine
+from fecam_cli import Run, machine
 from fecam_cli.data.catalog import open_dataset
 from fecam_cli.data.images import prepare
 from fecam_cli.data.samples import ImageSource, Pixels
+from fecam_cli.features import encoders
 from fecam_cli.features.embedding import Encodes, Pending
 from fecam_cli.features.extraction import Extraction
 from fecam_cli.records import Network, Preprocessing
-from fecam_cli.run.directory import Run
 from fecam_cli.settings import Settings
 
 PHONE, GRAIN = (3000, 4000), 4  # pixels, and the deviation of the sensor's noise in levels
@@ -80,10 +77,12 @@ def _extracting(settings: Settings, resizes: bool, run: Path) -> tuple[float, Pr
         compute(self, shard)
 
     with (
-        patch.object(extract, "new_encoder", lambda backbone, *_: _Free(backbone.network, resizes)),
+        patch.object(
+            encoders, "new_encoder", lambda backbone, *_: _Free(backbone.network, resizes)
+        ),
         patch.object(Extraction, "compute", timed),
     ):
-        extract.extract(Request(Run(run), replace(settings, backbone=RESNET)))
+        Run(run).extract(backbone=RESNET, **settings.given())
     return time.perf_counter() - began[0][0], began[0][1]
 
 

@@ -25,7 +25,8 @@ import numpy as np
 from benchmarks import trust
 from benchmarks.inputs import DINO, RESNET, Arrays, Inputs, first_of_each, read_arrays
 from fecam_cli import FeCAM, machine
-from fecam_cli.classifier.methods import fecam_pooled, method_named
+from fecam_cli.classifier.method import method_named
+from fecam_cli.classifier.methods import fecam_pooled
 from fecam_cli.cli.main import execute
 from fecam_cli.evaluation import cross_validation
 from fecam_cli.features.layers import AUTO

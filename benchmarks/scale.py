@@ -3,13 +3,13 @@
 import shutil
 
 import numpy as np
-from fecam_cli.run.request import Request
 
 from benchmarks.classifier import REPEATS, seconds_to_add
 from benchmarks.generated import write_features
 from benchmarks.inputs import Inputs
 from benchmarks.measuring import Timed, best_of, check, fecam, note
-from fecam_cli.run.directory import Run
+from fecam_cli import Run
+from fecam_cli.run.directory import RunDirectory
 from fecam_cli.store.files import sync
 
 POOLED = "fit --force --method fecam-pooled --rank 32"
@@ -49,10 +49,10 @@ def many_test_rows(inputs: Inputs) -> None:
 
 def adding_to_many_classes(inputs: Inputs) -> None:
     for rows in (200, 20):  # a class is stored as a matrix, or by its few directions
-        run = Run(inputs.scratch("scale"))
+        run = RunDirectory(inputs.scratch("scale"))
         write_features(run.features, 2000, 512, train=rows, test=1)
         fecam("fit --device cpu", run.root)
-        adding = seconds_to_add(Request(run), np.random.default_rng(0).random((rows, 512), "f4"))
+        adding = seconds_to_add(Run(run), np.random.default_rng(0).random((rows, 512), "f4"))
         copying = _seconds_to_copy(run)
         size = f"{run.stats.stat().st_size / 1e9:.2f} GB"
         note(f"2,000 classes of {rows} rows, {size}: add {adding:.2f} s, copy {copying:.2f} s")
@@ -60,7 +60,7 @@ def adding_to_many_classes(inputs: Inputs) -> None:
         shutil.rmtree(run.root)
 
 
-def _seconds_to_copy(run: Run) -> float:
+def _seconds_to_copy(run: RunDirectory) -> float:
     copy = run.root / "copy"
     return best_of(
         REPEATS,

@@ -113,7 +113,7 @@ def in_threads(
         pool.shutdown(wait=interrupts.received() is None, cancel_futures=True)
 
 
-def one_behind(jobs: Iterable[Callable[[], Outcome]]) -> Iterator[Outcome]:
+def pipelined(jobs: Iterable[Callable[[], Outcome]]) -> Iterator[Outcome]:
     """Yield the outcome of each job, but wait for it only once the next job has begun.
 
     Taking a job from `jobs` begins it, and calling it waits for its outcome. If a job fails to
@@ -131,7 +131,7 @@ def one_behind(jobs: Iterable[Callable[[], Outcome]]) -> Iterator[Outcome]:
         waiting = following
 
 
-def as_they_come(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
+def batches_as_ready(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
     """Yield the items of a slow source in groups of up to `most`, never waiting to fill one."""
     # Items are wrapped in tuples, to tell them from the end (None) and from an error.
     waiting: Queue[tuple[Item] | Exception | None] = Queue(2 * most)

@@ -138,7 +138,7 @@ class Network:
         return self.precision == INT8
 
     @property
-    def is_unknown(self) -> bool:
+    def has_unknown_training_data(self) -> bool:
         """Whether the weights are a user's file, which does not say what it was trained on."""
         return bool(self.file and not self.trained_on)
 

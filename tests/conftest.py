@@ -21,13 +21,12 @@ settings.load_profile("quick")
 
 # Real data and cached graphs make any test slow. Other tests say so with `pytest.mark.slow`.
 SLOW_FIXTURES = {"shared", "graphs"}
-SLOW_FILES = {"test_downloads.py", "test_sequences.py", "test_taught.py"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SLOW_FIXTURES.intersection(item.fixturenames) or item.path.name in SLOW_FILES:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fecam_cli.classifier.backend import Floats
-from fecam_cli.classifier.methods import method_named
+from fecam_cli.classifier.method import method_named
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.transforms import inverse_tukey
 from fecam_cli.classifier.triangles import unpack_symmetric
@@ -32,15 +32,15 @@ class Calibration:
     """The two numbers that turn one classifier's distances into confidence and novelty."""
 
     sharpness: float  # a class's probability is proportional to exp(−sharpness·distance)
-    limit: float  # the distance beyond which a sample is like none of the classes
+    unknown_threshold: float  # the distance beyond which a sample is like none of the classes
 
     def stricter(self, strictness: float | None) -> "Calibration":
         """Return a copy whose limit is divided by `--strictness`. At 0, nothing is unknown."""
         if strictness is None:
             return self
         if strictness == 0:
-            return replace(self, limit=np.inf)
-        return replace(self, limit=self.limit / strictness)
+            return replace(self, unknown_threshold=np.inf)
+        return replace(self, unknown_threshold=self.unknown_threshold / strictness)
 
     def probabilities(self, distances: Floats) -> Floats:
         """Return the softmax of the distances: (samples, classes), with rows that sum to 1."""
@@ -50,7 +50,7 @@ class Calibration:
 
     def novelty(self, distances: Floats) -> Floats:
         """Return each sample's least distance over the limit. Above 1, the sample is unknown."""
-        return distances.min(axis=1).astype(np.float64) / self.limit
+        return distances.min(axis=1).astype(np.float64) / self.unknown_threshold
 
 
 def _draw_deviations(moments: Moments, noise: Floats) -> Floats:
@@ -117,11 +117,11 @@ def calibrate(
         to_others = to_others[is_other_class].reshape(len(probes), -1)
     yardstick = float(to_others.mean())
     if sum(counts) < 2 or not yardstick > 0:  # one image says nothing of how images vary
-        return Calibration(sharpness=0.0, limit=np.inf)
+        return Calibration(sharpness=0.0, unknown_threshold=np.inf)
 
     class_size = min(sum(counts) / len(counts), MANY_SAMPLES)
     sharpness = constants.sharpness * class_size**constants.sharpness_growth
     sharpness *= _spread_factor(to_others, constants.usual_spread)
     threshold = constants.unknown_threshold * class_size**constants.threshold_growth
     threshold += min(SMALL_SAMPLE_MARGIN / (class_size * len(names) ** 2), LARGEST_MARGIN)
-    return Calibration(sharpness=sharpness / yardstick, limit=threshold * yardstick)
+    return Calibration(sharpness=sharpness / yardstick, unknown_threshold=threshold * yardstick)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fecam_cli.classifier.backend import NUMPY, Backend, Floats, in_groups
 from fecam_cli.classifier.forms import ClassModel
 from fecam_cli.classifier.formula import Formula, Space
-from fecam_cli.classifier.methods import method_named
+from fecam_cli.classifier.method import method_named
 from fecam_cli.classifier.moments import MERGES, Moments, measure, subtract
 from fecam_cli.classifier.scoring import Advance, Scorer, row_blocks, squared_distances
 from fecam_cli.limits import check_class_count
@@ -268,7 +268,9 @@ class IncrementalClassifier:
             self._without_models_of(later), tasks=self.tasks[: task + 1], summaries=summaries
         )
 
-    def derive(self, backend: Backend = NUMPY) -> tuple[Floats | None, Iterator[ClassModel]]:
+    def derive_missing_models(
+        self, backend: Backend = NUMPY
+    ) -> tuple[Floats | None, Iterator[ClassModel]]:
         """Return S, and a stream that fits each model that is not cached, in `names` order."""
         stale = [name for name in self.names if name not in self.models]
         if not stale:
@@ -281,7 +283,7 @@ class IncrementalClassifier:
 
     def class_models(self, backend: Backend = NUMPY) -> tuple[Floats | None, Iterator[ClassModel]]:
         """Return S, and a stream of every class's model, whether cached or derived."""
-        shared, derived = self.derive(backend)
+        shared, derived = self.derive_missing_models(backend)
         models = (
             self.models[name]() if name in self.models else next(derived) for name in self.names
         )
@@ -309,7 +311,7 @@ class IncrementalClassifier:
         by_name = dict(zip(self.names, map(loader, models), strict=True))
         return replace(whole, models=by_name, shared=loader(shared))
 
-    def for_many_blocks(self, backend: Backend = NUMPY) -> Self:
+    def with_cached_models(self, backend: Backend = NUMPY) -> Self:
         """Return a copy with as many of its models in memory as `MODEL_CACHE_BYTES` allows.
 
         To read a small model again takes longer than to score a block of rows with it.

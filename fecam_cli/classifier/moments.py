@@ -107,7 +107,7 @@ class Moments:
             residual=times(factor, self.residual),
         )
 
-    def thinned(self, count: int) -> "Moments":
+    def subsampled(self, count: int) -> "Moments":
         """Return the moments that `count` of these samples would have, on average."""
         return replace(self.scaled((count - 1) / self.degrees_of_freedom), count=count)
 

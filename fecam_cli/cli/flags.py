@@ -34,11 +34,6 @@ class Style(StrEnum):
     latex = "latex"
 
 
-class FigureFormat(StrEnum):
-    pdf = "pdf"
-    png = "png"
-
-
 def _option(kind: Any, name: str, default: Any, help: str, **more: Any) -> inspect.Parameter:
     """Return the parameter from which typer makes a flag."""
     spellings = more.pop("spellings", [flag(name)])
@@ -67,13 +62,13 @@ _RUN_DIR = _option(
 )
 _VERBOSE = _option(bool, "verbose", False, "Also give the technical details.")
 _STYLE = [
-    _option(Style | None, "format", None, "How to print. Default: table.", metavar="|".join(Style)),
+    _option(str | None, "format", None, "How to print. Default: table.", metavar="|".join(Style)),
     _option(bool, "json", False, "Print one JSON value, and nothing else."),
     _option(bool, "csv", False, "Print CSV."),
 ]
 FIGURES = [
     _option(Path | None, "figures", None, "Save the figures here.", metavar="DIR"),
-    _option(FigureFormat | None, "figure_format", None, "Default: pdf.", metavar="pdf|png"),
+    _option(str | None, "figure_format", None, "Default: pdf.", metavar="pdf|png"),
 ]
 PAGE_AND_FIGURES = [
     _option(bool, "report", False, "Also write a self-contained HTML page."),
@@ -90,7 +85,10 @@ def force(help: str) -> inspect.Parameter:
 
 def _take_style(values: dict[str, Any]) -> Style:
     """Take `--format`, `--json` and `--csv` out of `values`, and return the style they name."""
-    asked = {values.pop("format")} - {None}
+    named = values.pop("format")
+    if named not in (None, *Style):
+        raise UsageError(f"--format must be one of {', '.join(Style)}, not {named!r}")
+    asked = {Style(named)} if named else set()
     for style in (Style.json, Style.csv):
         if values.pop(style.value):
             asked.add(style)

@@ -20,7 +20,7 @@ SUSPECT_ODDS = 15.0
 
 
 @dataclass(frozen=True)
-class Review:
+class HeldOutAnswers:
     """The answers for one class's held-out images, and those that look mislabelled."""
 
     answers: Counter[str] = field(default_factory=Counter)
@@ -53,7 +53,9 @@ def _assign_folds(new: Mapping[str, Floats], tested: list[str]) -> dict[str, NDA
     return folds
 
 
-def cross_validate(old: IncrementalClassifier, new: Mapping[str, Floats]) -> dict[str, Review]:
+def cross_validate(
+    old: IncrementalClassifier, new: Mapping[str, Floats]
+) -> dict[str, HeldOutAnswers]:
     """Classify each `new` feature by `old` plus the other folds, and return a review by class.
 
     A class is reviewed only if it has an image to spare, and another class to be taken for.
@@ -63,7 +65,7 @@ def cross_validate(old: IncrementalClassifier, new: Mapping[str, Floats]) -> dic
         return {}
     folds = _assign_folds(new, tested)
     old = _with_rivals_only(old, new)
-    reviews = {name: Review() for name in tested}
+    reviews = {name: HeldOutAnswers() for name in tested}
     for fold in range(FOLDS):
         held_out = [(name, row) for name in tested for row in np.flatnonzero(folds[name] == fold)]
         if not held_out:

@@ -130,7 +130,7 @@ class Evaluation:
             def rank(step: int, watchers: Sequence[Watcher]) -> Ranking:
                 """Return the ranking by the classifier as it was after one task."""
                 many = len(self._blocks(step, backend)) > 1
-                at_step = steps[step].for_many_blocks(backend) if many else steps[step]
+                at_step = steps[step].with_cached_models(backend) if many else steps[step]
                 distances = partial(at_step.distances, backend=backend, advance=advance)
                 return self.rank(step, distances, backend, watchers)
 

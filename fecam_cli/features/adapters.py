@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from fecam_cli.features.backbones.base import hash_tensor
+from fecam_cli.features.backbone import hash_tensor
 
 RANK = 16
 # A step of Adam changes `up` and `down` by this many times the learning rate, relative to the

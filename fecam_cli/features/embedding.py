@@ -176,7 +176,7 @@ def embed(
 
     size = encoder.batch_size
     batches = enumerate(decode(images, how, size, settings))
-    return machine.one_behind(begin(batch, index * size) for index, batch in batches)
+    return machine.pipelined(begin(batch, index * size) for index, batch in batches)
 
 
 def embed_samples(

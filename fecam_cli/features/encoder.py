@@ -12,7 +12,7 @@ from fecam_cli.data.images import is_only_enlarged
 from fecam_cli.data.samples import Pixels
 from fecam_cli.errors import FecamError, is_out_of_memory
 from fecam_cli.features.architectures import Normalize, measure_feature_dim
-from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.embedding import Encodes, Pending
 from fecam_cli.features.enlarging import Enlarge
 from fecam_cli.features.hardware import choose_hardware

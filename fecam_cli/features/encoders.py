@@ -17,7 +17,7 @@ from fecam_cli.settings import Settings
 from fecam_cli.store.files import CannotWriteError, write_file
 
 if TYPE_CHECKING:
-    from fecam_cli.features.backbones.base import Backbone
+    from fecam_cli.features.backbone import Backbone
 
 log = logging.getLogger(__name__)
 

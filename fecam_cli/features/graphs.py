@@ -19,7 +19,7 @@ from fecam_cli.settings import Settings
 from fecam_cli.store.files import DamagedFileError, locked, write_file
 
 if TYPE_CHECKING:
-    from fecam_cli.features.backbones.base import Backbone
+    from fecam_cli.features.backbone import Backbone
     from fecam_cli.features.runtime import GraphEncoder
 
 log = logging.getLogger(__name__)

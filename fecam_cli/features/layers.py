@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from fecam_cli.errors import FecamError, UsageError, first_line
 
 if TYPE_CHECKING:
-    from fecam_cli.features.backbones.base import Backbone
+    from fecam_cli.features.backbone import Backbone
 
 AUTO = (1 / 2, 3 / 4, 1)  # as shares of the depth
 

@@ -23,7 +23,7 @@ from fecam_cli.store.checkpoint import is_checkpoint, read_checkpoint
 from fecam_cli.store.files import DamagedFileError, locate
 
 if TYPE_CHECKING:
-    from fecam_cli.features.backbones.base import Backbone
+    from fecam_cli.features.backbone import Backbone
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,8 @@ def network_differences(
 def find_weights(network: Network, places: Places) -> Choice:
     """Find a network's local files, which may have moved, and check them and an adapter's base."""
     named = places.checkpoint
-    if named and str(named) == network.training.get("checkpoint"):
+    start = network.training.get("checkpoint")
+    if start and named in (Path(start), locate(places.run_dir, Path(start))):
         named = None  # the file that training started from stands for the trained backbone
     if named and places.insist:
         choice = _at_named_place(network, named)

@@ -15,7 +15,7 @@ from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.scoring import by_form
 from fecam_cli.errors import GraphError, first_line
 from fecam_cli.features.architectures import Normalize
-from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.runtime import open_session
 from fecam_cli.features.shortcuts import drop_unread_tokens
 
@@ -64,7 +64,7 @@ class Graph(nn.Module):
         distances = torch.cat([kernel(points) for kernel in self.kernels], dim=1)[:, self.order]
         least = distances.amin(dim=1, keepdim=True)
         confidence = 1 / ((least - distances) * self.calibration.sharpness).exp().sum(dim=1)
-        return distances, confidence, least[:, 0] * (1 / self.calibration.limit) > 1
+        return distances, confidence, least[:, 0] * (1 / self.calibration.unknown_threshold) > 1
 
 
 def _exported(graph: nn.Module, example: Tensor, takes: str, gives: list[str]) -> Any:

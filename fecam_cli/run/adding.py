@@ -16,7 +16,7 @@ from fecam_cli.data.containers import fetched
 from fecam_cli.data.images import open_image
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
-from fecam_cli.evaluation.cross_validation import Review, cross_validate
+from fecam_cli.evaluation.cross_validation import HeldOutAnswers, cross_validate
 from fecam_cli.features.embedding import Encodes, embed_samples
 from fecam_cli.features.encoders import new_encoder
 from fecam_cli.features.loading import require_network, stem_setting
@@ -268,7 +268,7 @@ def _merged_approximately(before: IncrementalClassifier, by_class: FeaturesByCla
     return [name for name in by_class if name in before.appearances and before.is_truncated(name)]
 
 
-def _review(before: IncrementalClassifier, by_class: FeaturesByClass) -> dict[str, Review]:
+def _review(before: IncrementalClassifier, by_class: FeaturesByClass) -> dict[str, HeldOutAnswers]:
     """Return how the new photos of each class are answered, each while it is held out."""
     try:
         return cross_validate(before, {name: features for name, (features, _) in by_class.items()})
@@ -286,7 +286,7 @@ def _whereabouts(samples: Samples, row: int) -> str:
     return samples.ids_of(rows)[0] if isinstance(image, np.ndarray) else str(image)
 
 
-def _report(name: str, new: Samples, tally: _Tally, review: Review | None) -> Added:
+def _report(name: str, new: Samples, tally: _Tally, review: HeldOutAnswers | None) -> Added:
     """Return what became of one class's photos. `new` has those that were learned."""
     rows = new.by_class.get(name, np.empty(0, int))
     added = Added(name, len(rows), tally.repeated[name], tally.total[name])

@@ -14,7 +14,7 @@ import numpy as np
 from fecam_cli import machine, progress
 from fecam_cli.classifier import formula as formulas
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.classifier.methods import method_named
+from fecam_cli.classifier.method import method_named
 from fecam_cli.command_settings import SEVERAL_SEEDS
 from fecam_cli.data.leaks import LeakError
 from fecam_cli.errors import FecamError
@@ -165,7 +165,7 @@ def _protocols(
     network = store.header.source.network
     if len(seeds) > 1 and all(tasks == protocols[0][0] for tasks, _ in protocols):
         log.warning("these seeds all give the same tasks: try --class-order shuffled")
-    if len(seeds) > 1 and network and network.is_unknown:
+    if len(seeds) > 1 and network and network.has_unknown_training_data:
         log.warning(
             "if %s was trained on one seed's base classes, the other seeds' results leak",
             network.file,

@@ -52,7 +52,7 @@ def joined(
             to_add[name] = other
         elif all(overlap):  # take their new images to be spread as all of theirs are
             new = np.setdiff1d(other.fingerprints, classifier.summary(name).fingerprints)
-            to_add[name] = Summary(loader(other.moments().thinned(len(new))), new)
+            to_add[name] = Summary(loader(other.moments().subsampled(len(new))), new)
         elif overlap.some_are_only_theirs:  # they have all of ours, and more
             classifier = classifier.replace_class(name, name, other)
     return classifier.add_moments(to_add) if to_add else classifier

@@ -36,9 +36,9 @@ def locked_for_training(context: Context) -> Iterator[Context]:
     context.close()
     lock = sole_writer(context.directory.root)
     if machine.world_size() > 1:
-        from fecam_cli.training.job import joined  # torch takes seconds to import
+        from fecam_cli.training.job import in_process_group  # torch takes seconds to import
 
-        lock = joined(context.asked, lock)
+        lock = in_process_group(context.asked, lock)
     with lock, context.reopened() as locked:
         yield locked
 

@@ -11,7 +11,7 @@ from fecam_cli.classifier import formula as formulas
 from fecam_cli.classifier.backend import Backend
 from fecam_cli.classifier.formula import Formula, Space
 from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier, Summary
-from fecam_cli.classifier.methods import method_named
+from fecam_cli.classifier.method import method_named
 from fecam_cli.classifier.moments import Moments, measure, merge_exactly
 from fecam_cli.command_settings import NOT_AN_UPPER_BOUND, NoEffect
 from fecam_cli.data import leaks

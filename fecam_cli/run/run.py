@@ -199,7 +199,7 @@ class Run:
         from fecam_cli.run.images import each_sample
 
         samples = each_sample(images, self.predictor(**settings).settings, lenient=True)
-        for group in machine.as_they_come(samples, STREAMED_TOGETHER):
+        for group in machine.batches_as_ready(samples, STREAMED_TOGETHER):
             answers = []
             with self._call("predict", settings) as context, suppress(NothingToReadError):
                 answers = self._predictor.latest(context).predict(Samples.of(group), top)
@@ -325,7 +325,7 @@ class Run:
         self, files: PathLike | Iterable[PathLike], *, force: bool = False, **settings: Any
     ) -> None:
         """Make the feature store from features that were computed elsewhere."""
-        from fecam_cli.run.making_features import import_features
+        from fecam_cli.run.stages.making_features import import_features
 
         with self._call("import", settings, force) as context:
             import_features(context, [Path(file) for file in _one_or_many(files)])

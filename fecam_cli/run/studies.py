@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from fecam_cli.classifier.formula import resolve
-from fecam_cli.classifier.methods import method_named
+from fecam_cli.classifier.method import method_named
 from fecam_cli.command_settings import NoEffect
 from fecam_cli.errors import UsageError, some
 from fecam_cli.evaluation.baselines import baseline_named

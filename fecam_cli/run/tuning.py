@@ -96,7 +96,7 @@ def _warn_if_trained_on(network: Network | None, rows: ValidationRows) -> None:
         log.warning(
             "the backbone %s trained on these rows, which flatters little shrinkage: "
             "a validation split is better",
-            "may have been" if network.is_unknown else "was",
+            "may have been" if network.has_unknown_training_data else "was",
         )
 
 
@@ -141,7 +141,7 @@ def score_grid(
     rows: ValidationRows,
     device: str | None,
 ) -> Iterator[tuple[Formula, GridPoint]]:
-    """Yield each formula with its score. Those that share a space share one measuring of the moments."""
+    """Yield each formula with its score. The moments are measured once for each space."""
     by_space = defaultdict(list)
     for formula, space in formulas.items():
         by_space[space].append(formula)

@@ -90,7 +90,12 @@ def encode_checkpoint(header: CheckpointHeader, tensors: Tensors) -> bytes:
     checksum = _digest_weights(header, tensors)
     header = replace(header, weights=header.weights or checksum, checksum=checksum)
     text = msgspec.json.encode(header).decode()
-    metadata = {"format": FORMAT, "version": str(VERSION), "header": text, "sum": header_sum(VERSION, text)}
+    metadata = {
+        "format": FORMAT,
+        "version": str(VERSION),
+        "header": text,
+        "sum": header_sum(VERSION, text),
+    }
     return save(tensors, metadata)
 
 

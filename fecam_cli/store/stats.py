@@ -252,7 +252,7 @@ def write_stats(
         if apart:
             _put_summaries(file, "taught", apart, classifier.feature_dim, base)
         loaders = {key: written.get(each, each) for key, each in classifier.summaries.items()}
-        shared, derived = replace(classifier, summaries=loaders).derive(backend)
+        shared, derived = replace(classifier, summaries=loaders).derive_missing_models(backend)
         if shared is not None:
             hdf5.put(file, "shared", shared)
         file.require_group("classes")

@@ -16,7 +16,7 @@ from fecam_cli.data.images import BrokenImageError, random_crop
 from fecam_cli.data.samples import ImageSource, Indices, Pixels, Samples
 from fecam_cli.errors import FecamError, UsageError, counted
 from fecam_cli.features import adapters, architectures, embedding
-from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.backbones.trained import updates_in
 from fecam_cli.features.hardware import Hardware, choose_hardware
 from fecam_cli.features.layers import with_layers
@@ -36,7 +36,7 @@ Checkpoint = tuple[CheckpointHeader, Tensors]
 
 
 @contextmanager
-def joined(settings: Settings, lock: AbstractContextManager[None]) -> Iterator[None]:
+def in_process_group(settings: Settings, lock: AbstractContextManager[None]) -> Iterator[None]:
     """Join torchrun's other processes. The first takes `lock` for all of them."""
     with (
         distributed.process_group(choose_hardware(settings)),

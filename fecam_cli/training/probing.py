@@ -9,7 +9,7 @@ from fecam_cli.classifier.formula import resolve
 from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier
 from fecam_cli.classifier.transforms import unit
 from fecam_cli.data.samples import Samples
-from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.embedding import embed_samples
 from fecam_cli.features.encoder import Encoder
 from fecam_cli.settings import Settings

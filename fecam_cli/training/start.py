@@ -12,9 +12,8 @@ from fecam_cli.data.images import open_image
 from fecam_cli.data.samples import ImageSource
 from fecam_cli.errors import UsageError
 from fecam_cli.features import architectures
-from fecam_cli.features.backbones import load_backbone
-from fecam_cli.features.backbones.base import Backbone
-from fecam_cli.features.backbones.trained import load_pretrained
+from fecam_cli.features.backbone import Backbone
+from fecam_cli.features.backbones import load_backbone, load_pretrained
 from fecam_cli.features.choice import Choice, choose_backbone
 from fecam_cli.records import GOOGLE_VIT, HUGGING_FACE, ONNX, TRAINED, Network, Preprocessing
 from fecam_cli.settings import PIXEL_NORMS, Settings

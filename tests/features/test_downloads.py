@@ -18,6 +18,8 @@ from fecam_cli.settings import Settings
 from tests.layouts import write_class_folders
 from tests.material import HubAnswerError, stored, unavailable
 
+pytestmark = pytest.mark.slow
+
 
 def require(name):
     try:

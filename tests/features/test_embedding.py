@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from fecam_cli.data.images import fingerprint, prepare
 from fecam_cli.data.samples import ImageBytes
 from fecam_cli.errors import FecamError
-from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.embedding import Encodes, embed
 from fecam_cli.features.encoder import Encoder
 from fecam_cli.features.enlarging import Enlarge

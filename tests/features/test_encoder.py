@@ -4,7 +4,7 @@ import timm
 import torch
 from numpy.testing import assert_allclose
 
-from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.encoder import Encoder
 from fecam_cli.features.hardware import Hardware
 from fecam_cli.features.shortcuts import drop_unread_tokens, fold_batch_norms

@@ -26,6 +26,8 @@ from fecam_cli.store.stats import StatsFile
 from tests.material import ROOT, HubAnswerError, snapshot
 from tests.networks import tiny_hugging_face
 
+pytestmark = pytest.mark.slow
+
 PHOTO = "photos/cat/000.png"
 USES = (f"predict {PHOTO}", f"add --label new {PHOTO}", "evaluate photos", "bundle out")
 

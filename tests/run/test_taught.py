@@ -12,6 +12,8 @@ from fecam_cli.run import history
 from tests.layouts import write_class_folders
 from tests.material import distances, flip_a_bit, snapshot, type_advice
 
+pytestmark = pytest.mark.slow
+
 RUN = Path("fecam-run")
 CLASSES = ["ant", "bee", "cat", "dog", "eel", "fox"]
 

@@ -27,10 +27,6 @@ def runs(*names):
 
 PHOTOS = ("0.1.0/photos", "0.2.0/photos")
 OTHERS = ("0.2.0/dataset", "0.2.0/adapted", "0.2.0/frozen", "0.2.0/bundle")
-MOVED_START_IS_REFUSED = pytest.mark.xfail(
-    reason="--checkpoint names the weights that --adapt started from only at their first path",
-    strict=True,
-)
 
 
 class StoredRun:
@@ -98,8 +94,8 @@ def test_a_run_learns_a_class_and_undo_takes_that_back(run):
 @runs(
     *PHOTOS,
     "0.2.0/dataset",
-    pytest.param("0.2.0/adapted", marks=MOVED_START_IS_REFUSED),
-    pytest.param("0.2.0/frozen", marks=MOVED_START_IS_REFUSED),
+    "0.2.0/adapted",
+    "0.2.0/frozen",
 )
 def test_the_flags_that_a_run_was_made_with_name_its_own_network(fecam, run):
     shutil.copytree(run.path, "plain")

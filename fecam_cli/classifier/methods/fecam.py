@@ -8,7 +8,7 @@ from fecam_cli.classifier import covariance
 from fecam_cli.classifier.backend import Backend, Floats, stacked
 from fecam_cli.classifier.forms import ClassModel, FullFactor, LowRank
 from fecam_cli.classifier.formula import Formula
-from fecam_cli.classifier.methods import Group, Method
+from fecam_cli.classifier.method import Group, Method
 from fecam_cli.classifier.methods.ncm import euclidean
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.transforms import prototype

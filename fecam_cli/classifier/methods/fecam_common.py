@@ -10,7 +10,7 @@ from fecam_cli.classifier.backend import Backend, Floats
 from fecam_cli.classifier.forms import LowRank
 from fecam_cli.classifier.formula import Formula
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.classifier.methods import CalibrationConstants, Group, Method
+from fecam_cli.classifier.method import CalibrationConstants, Group, Method
 from fecam_cli.classifier.methods.fecam import indefinite_error, pseudo_inverse
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.transforms import prototype

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fecam_cli.classifier.forms import LowRank
-from fecam_cli.classifier.methods import Group, Method
+from fecam_cli.classifier.method import Group, Method
 from fecam_cli.classifier.methods.fecam import single_sample_warnings
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.transforms import prototype

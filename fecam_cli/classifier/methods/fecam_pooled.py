@@ -14,7 +14,7 @@ from fecam_cli.classifier.backend import NUMPY, Backend, Floats, stacked
 from fecam_cli.classifier.covariance import whitening
 from fecam_cli.classifier.forms import ClassModel, FullFactor, LowRank
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.classifier.methods import CalibrationConstants, Group, Method
+from fecam_cli.classifier.method import CalibrationConstants, Group, Method
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.triangles import pack, unpack_symmetric
 

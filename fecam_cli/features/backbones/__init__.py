@@ -10,17 +10,17 @@ import torch
 
 from fecam_cli.errors import FecamError, UsageError
 from fecam_cli.features import architectures
+from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.backbones import hugging_face, onnx_file, paper_vit, timm_models, trained
-from fecam_cli.features.backbones.base import Backbone
 from fecam_cli.features.backbones.hub import DownloadError
-from fecam_cli.features.choice import Choice
+from fecam_cli.features.choice import Choice, find_base
 from fecam_cli.features.layers import with_layers
 from fecam_cli.features.probe import probe_image, summarize
-from fecam_cli.records import Network
+from fecam_cli.records import TRAINED, Network
 from fecam_cli.settings import Settings
 
-# The first that matches; timm takes any.
-KINDS = (trained, onnx_file, paper_vit, hugging_face, timm_models)
+# Of pretrained networks. The first that matches loads it, and timm takes any name.
+KINDS = (onnx_file, paper_vit, hugging_face, timm_models)
 
 
 def load_backbone(choice: Choice, settings: Settings) -> Backbone:
@@ -52,6 +52,12 @@ def load_backbone(choice: Choice, settings: Settings) -> Backbone:
     return backbone
 
 
+def load_pretrained(base: Network, checkpoint: Path, size: int | None = None) -> Backbone:
+    """Load the network that a checkpoint's training started from, for images of side `size`."""
+    settings = Settings(img_size=size).over(Settings(**base.settings))
+    return load_backbone(find_base(base, checkpoint), settings)
+
+
 def _architecture_beside(path: Path) -> str:
     """Return the architecture that a config.json beside `path` names, as in timm's hub folders."""
     try:
@@ -68,6 +74,8 @@ def _load_at_any_revision(choice: Choice, settings: Settings) -> Backbone:
 
     A mirror, or the cache of a node with no network, may have only the newest.
     """
+    if choice.name == TRAINED:
+        return trained.load(choice, settings, load_pretrained)
     kind = next(kind for kind in KINDS if kind.matches(str(choice.name)))
     known = choice.recorded or choice.earlier
     try:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fecam_cli.data.images import prepare
 from fecam_cli.errors import FecamError, MissingExtraError, UsageError, first_line
 from fecam_cli.features import architectures
-from fecam_cli.features.backbones.base import Backbone, refuse_local_weights
+from fecam_cli.features.backbone import Backbone, refuse_local_weights
 from fecam_cli.features.backbones.hub import from_hub, revision_of
 from fecam_cli.features.choice import Choice
 from fecam_cli.features.local_files import digest_files

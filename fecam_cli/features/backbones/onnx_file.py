@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fecam_cli.errors import FecamError, MissingExtraError, UsageError, first_line, some
 from fecam_cli.features import architectures
-from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.choice import Choice
 from fecam_cli.features.runtime import open_session
 from fecam_cli.records import ONNX, Network, Preprocessing, digest

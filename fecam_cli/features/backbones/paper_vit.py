@@ -11,8 +11,8 @@ from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
 from fecam_cli.features import architectures
+from fecam_cli.features.backbone import Backbone, refuse_local_weights
 from fecam_cli.features.backbones import timm_models
-from fecam_cli.features.backbones.base import Backbone, refuse_local_weights
 from fecam_cli.features.backbones.hub import DownloadError, from_hub, revision_of
 from fecam_cli.features.checkpoints import load_state
 from fecam_cli.features.choice import Choice

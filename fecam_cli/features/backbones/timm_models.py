@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fecam_cli.errors import UsageError
 from fecam_cli.features import architectures, checkpoints
-from fecam_cli.features.backbones.base import Backbone
+from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.backbones.hub import from_hub, revision_of
 from fecam_cli.features.choice import Choice
 from fecam_cli.records import STEM_POOLS, Preprocessing

@@ -1,5 +1,6 @@
 """Backbones made by `train-base`: whole networks, or adapters for a pretrained one."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,17 +8,13 @@ import torch
 from torch import Tensor
 
 from fecam_cli.errors import FecamError
-from fecam_cli.features import adapters, architectures, backbones
-from fecam_cli.features.backbones.base import Backbone, digest_module
+from fecam_cli.features import adapters, architectures
+from fecam_cli.features.backbone import Backbone, digest_module
 from fecam_cli.features.checkpoints import load_state
-from fecam_cli.features.choice import Choice, find_base
+from fecam_cli.features.choice import Choice
 from fecam_cli.records import TRAINED, Network, digest
 from fecam_cli.settings import Settings
 from fecam_cli.store.checkpoint import Tensors, read_checkpoint
-
-
-def matches(name: str) -> bool:
-    return name == TRAINED
 
 
 def _tensors_under(prefix: str, tensors: Tensors) -> dict[str, Tensor]:
@@ -34,14 +31,10 @@ def updates_in(tensors: Tensors) -> dict[str, Tensor]:
     return _tensors_under("backbone.adapters.", tensors)
 
 
-def load_pretrained(base: Network, checkpoint: Path, size: int | None = None) -> Backbone:
-    """Load the network that a checkpoint's training started from, for images of side `size`."""
-    settings = Settings(img_size=size).over(Settings(**base.settings))
-    return backbones.load_backbone(find_base(base, checkpoint), settings)
-
-
-def load(choice: Choice, settings: Settings) -> Backbone:
-    """Load a checkpoint of `train-base`, and merge it into its base if it holds adapters."""
+def load(
+    choice: Choice, settings: Settings, load_pretrained: Callable[[Network, Path, int], Backbone]
+) -> Backbone:
+    """Load a checkpoint of `train-base`. Adapters merge into what `load_pretrained` gives."""
     file = Path(str(choice.file))
     header, tensors = read_checkpoint(file)
     settings = settings.over(Settings(draft=bool(header.preprocessing.draft)))

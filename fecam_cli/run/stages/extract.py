@@ -11,11 +11,11 @@ from fecam_cli.command_settings import TASKS_ON_A_CURRENT_STORE
 from fecam_cli.data import leaks
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
-from fecam_cli.run import making_features
 from fecam_cli.run.config import FeatureSource
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import RunFiles
 from fecam_cli.run.networks import check_weights_exist, chosen_backbone, network_changes
+from fecam_cli.run.stages import making_features
 from fecam_cli.run.stages.datasets import check_dataset, dataset_at_hand, fetch_dataset
 from fecam_cli.run.stages.state import State, command_line, judged
 from fecam_cli.settings import COLUMNS, Settings, differences

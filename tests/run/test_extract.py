@@ -249,7 +249,7 @@ def test_shards_on_other_hardware_take_the_precision_of_the_first(
     import torch
 
     from fecam_cli.features.hardware import Hardware
-    from fecam_cli.run import making_features as extract
+    from fecam_cli.run.stages import making_features as extract
 
     line, prepare = (
         f"extract --dataset photos {tiny.replace('--no-amp', '--amp')}",

@@ -1,4 +1,4 @@
-"""What the kinds of backbone share: the loaded network, and the digests of its tensors."""
+"""A loaded network, whatever its kind, and the digests of its tensors."""
 
 import hashlib
 import re
