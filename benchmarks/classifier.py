@@ -5,6 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import peers
+from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
+from benchmarks.measuring import apart, best_of, check, fecam, note
 from fecam_cli import Run
 from fecam_cli.run.adding import save_features
 from fecam_cli.run.context import Context

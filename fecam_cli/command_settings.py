@@ -90,7 +90,7 @@ NOTHING_TO_TRAIN = NoEffect(("training", "seed"), "nothing is trained")
 TOO_LATE_TO_ADAPT = NoEffect(
     ("adapt",),
     "the run's classes would no longer fit the network",
-    "leave it out, or add all photos anew in another --run-dir",
+    "leave it out, or add all images anew in another --run-dir",
 )
 LAYERS_IN_TRAINING = NoEffect(
     ("layers",), "training does not depend on it", "give it to `fecam extract`"

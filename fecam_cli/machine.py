@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from queue import Queue
 from threading import Thread
@@ -52,14 +53,21 @@ def cpus() -> int:
     if hasattr(os, "sched_getaffinity"):
         count = len(os.sched_getaffinity(0))
     count = min(count, _number_from_environment("SLURM_CPUS_PER_TASK", count))
+    count = min(count, _cpu_quota(CGROUPS) or count)
+    return max(1, count // local_world_size())
+
+
+@cache
+def _cpu_quota(cgroups: Path) -> int | None:
+    """Return how many CPUs' worth of time this process's container has, if that is limited."""
     # Version 2 of cgroups has the quota and the period in one file, and version 1 in two.
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
-            text = " ".join((CGROUPS / file).read_text() for file in files)
+            text = " ".join((cgroups / file).read_text() for file in files)
             quota, period = map(int, text.split())
             if quota > 0:
-                count = min(count, math.ceil(quota / period))
-    return max(1, count // local_world_size())
+                return math.ceil(quota / period)
+    return None
 
 
 def cpu_has(*features: str) -> bool:

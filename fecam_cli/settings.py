@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from typing import Any, Self
 
 from fecam_cli.errors import UsageError
@@ -74,7 +75,7 @@ def _is_resize(value: str) -> bool:
 
 
 def pixel_norm(value: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and the deviation of each channel, for pixels from 0 to 1."""
+    """Return the mean and the deviation of each channel, for pixels from 0 to 1."""
     if value in PIXEL_NORMS:
         return PIXEL_NORMS[value]
     mean, std = (tuple(map(float, part.split(","))) for part in value.split("/"))
@@ -102,7 +103,7 @@ def _as_text(value: object) -> object:
 
 
 def _as_list(value: object) -> str:
-    """A list from TOML, or one typed with commas or spaces, in rising order with commas."""
+    """Return a list from TOML, or one typed with commas or spaces, as "1,2,3" in rising order."""
     items = map(str, value) if isinstance(value, list) else re.findall(r"[^\s,]+", str(value))
     return ",".join(sorted(set(items), key=lambda item: (len(item), item)))
 
@@ -133,15 +134,17 @@ LAYERS = Rule(
 
 
 def setting(group: str, rule: Rule, help: str) -> Any:
+    """Declare a field of `Settings`."""
     return field(default=None, metadata={"group": group, "rule": rule, "help": help})
 
 
 def flag(name: str) -> str:
+    """Return the flag of a setting, such as --img-size for "img_size"."""
     return "--" + name.replace("_", "-")
 
 
 def show(value: object) -> str:
-    """A value as it would be typed. A number reads back as the same number."""
+    """Return a value as it would be typed. A number reads back as the same number."""
     if type(value) is float:
         return repr(value).removesuffix(".0")
     return "unset" if value is None else str(value)
@@ -325,32 +328,35 @@ class Settings:
     def __post_init__(self) -> None:
         for name, value in self.given().items():
             rule: Rule = FIELDS[name]["rule"]
-            object.__setattr__(self, name, value := rule.tidy(value))
+            value = rule.tidy(value)
+            object.__setattr__(self, name, value)
             if type(value) is not rule.kind or not rule.holds(value):
                 raise UsageError(f"{flag(name)} must be {rule.expected}, not {value!r}")
 
     @classmethod
     def recorded(cls, values: Mapping[str, Any]) -> Self:
-        """The settings in a file's header, less any that this version does not know."""
+        """Return the settings in a file's header, less any that this version does not know."""
         return cls(**{name: value for name, value in values.items() if name in FIELDS})
 
     def given(self, *groups: str) -> dict[str, Any]:
-        """The settings that have a value: all, or those with these groups or names."""
+        """Return the settings that have a value: all, or those with these groups or names."""
         values = {name: getattr(self, name) for name in names_in(*groups or GROUPS)}
         return {name: value for name, value in values.items() if value is not None}
 
     def only(self, *groups: str) -> Self:
+        """Return a copy with only the settings that have these groups or names."""
         return type(self)(**self.given(*groups))
 
     def without(self, *groups: str) -> Self:
+        """Return a copy without the settings that have these groups or names."""
         return replace(self, **dict.fromkeys(self.given(*groups)))
 
     def over(self, other: "Settings") -> Self:
-        """These settings, with the gaps filled from `other`."""
+        """Return these settings, with the gaps filled from `other`."""
         return type(self)(**(other.given() | self.given()))
 
     def as_flags(self) -> str:
-        """The settings as a shell would take them."""
+        """Return the settings as a shell would take them."""
         words = []
         for name, value in self.given().items():
             if isinstance(value, bool):
@@ -375,9 +381,10 @@ FIELDS: dict[str, Mapping[str, Any]] = {each.name: each.metadata for each in fie
 GROUPS = tuple(dict.fromkeys(meta["group"] for meta in FIELDS.values()))
 
 
-def names_in(*groups: str) -> list[str]:
-    """The settings that have these groups or names."""
-    return [name for name, meta in FIELDS.items() if name in groups or meta["group"] in groups]
+@cache
+def names_in(*groups: str) -> tuple[str, ...]:
+    """Return the names of the settings that have these groups or names."""
+    return tuple(name for name, meta in FIELDS.items() if name in groups or meta["group"] in groups)
 
 
 def differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:

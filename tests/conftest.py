@@ -1,5 +1,6 @@
 import gc
 import json
+import logging
 import os
 import shlex
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ settings.load_profile("quick")
 
 # Real data and cached graphs make any test slow. Other tests say so with `pytest.mark.slow`.
 SLOW_FIXTURES = {"shared", "graphs"}
+LIBRARY_HANDLERS = tuple(log.handlers)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -76,8 +78,15 @@ def fecam(tmp_path, monkeypatch, capsys):
         assert actual == status, outcome.err
         return outcome
 
-    yield run
-    log.handlers, log.propagate = [], True
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _logging_as_a_library():
+    """Take back what the command line has done to the package's logger."""
+    yield
+    log.handlers, log.propagate = list(LIBRARY_HANDLERS), True
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -188,7 +188,7 @@ def _check_settings_fit(context: Context, old: StatsHeader) -> None:
     chosen = choose_formula(context.config, old, old.source.non_negative)
     cause = f"this classifier was made with other settings ({'; '.join(chosen.changes)})"
     if not chosen.formula.can_use(old.space):
-        raise FecamError(cause, "leave them out, or add all photos anew in another --run-dir")
+        raise FecamError(cause, "leave them out, or add all images anew in another --run-dir")
     if chosen.changes and not context.force:
         raise FecamError(cause, "add --force to change them, or choose another --run-dir")
 

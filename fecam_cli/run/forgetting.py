@@ -123,6 +123,12 @@ def _names_to_erase(classes: set[str], files: RunFiles) -> frozenset[str]:
     return frozenset(names)
 
 
+def _is_in_use_by_the_dataset(name: str, files: RunFiles) -> bool:
+    """Return whether the classifier has a class of this name, which a data set may add to."""
+    is_present = files.stats is not None and name in files.stats.planned_names
+    return is_present and not files.forgotten.excludes(name)
+
+
 def _purge_store(change: Transaction, folder: Path, names: frozenset[str]) -> dict[str, str]:
     """Write a feature store again without these classes. Returns {old identity: new identity}."""
 
@@ -228,6 +234,9 @@ def forget(context: Context, typed_names: Sequence[str]) -> Change:
         )
     names = _names_to_erase(classes, files)
     erased = _all_names_of(classes, files) | set(map(hidden_name, names))
+    # A former name may now belong to another class, whose images in the data set must stay.
+    spared = {name for name in names - classes if _is_in_use_by_the_dataset(name, files)}
+    forgotten = files.forgotten.excluding(erased.difference(map(hidden_name, spared)))
     results = [path for path in run.all_results if path.exists()]
     had_history = run.history.exists()
 
@@ -239,10 +248,10 @@ def forget(context: Context, typed_names: Sequence[str]) -> Change:
                 change.remove(path)
             store_identities: dict[str, str] = {}
             for folder in _own_stores(files):
-                store_identities |= _purge_store(change, folder, names)
+                store_identities |= _purge_store(change, folder, names - spared)
             _purge_checkpoints(change, files, names)
             _purge_classifier(context, change, classes, names, store_identities)
-            change.stage(run.forgotten).write_bytes(files.forgotten.erasing(erased).encode())
+            change.stage(run.forgotten).write_bytes(forgotten.erasing(erased).encode())
 
     if files.stats and not left:
         log.info("Removed %s, and with it its settings", run.stats)

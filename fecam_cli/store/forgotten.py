@@ -20,7 +20,7 @@ class Forgotten:
     version: int = VERSION
     # No stage takes these classes from a data set: they were forgotten, renamed or lost images.
     digests: list[str] = field(default_factory=list)
-    # Those of them that were forgotten. `combine` does not take them from another run either.
+    # `combine` does not take these classes from another run: they were forgotten.
     erased: list[str] = field(default_factory=list)
 
     def excludes(self, name: str) -> bool:
@@ -32,9 +32,8 @@ class Forgotten:
         return replace(self, digests=sorted({*self.digests, *hidden_names}))
 
     def erasing(self, hidden_names: Iterable[str]) -> Self:
-        """Return a copy that also keeps these classes from coming back from anywhere but `add`."""
-        erased = sorted({*self.erased, *hidden_names})
-        return replace(self.excluding(erased), erased=erased)
+        """Return a copy that also keeps these classes from coming back from another run."""
+        return replace(self, erased=sorted({*self.erased, *hidden_names}))
 
     def encode(self) -> bytes:
         return msgspec.json.encode(replace(self, version=VERSION))

@@ -62,7 +62,7 @@ def test_an_image_is_the_same_one_in_any_form(model, photos):
     ],
 )
 def test_what_is_no_image_is_a_value_error_with_the_cause(model, photos, image, cause):
-    with pytest.raises(ValueError, match="fecam add"):
+    with pytest.raises(ValueError, match=r"`add\(\)`"):
         model.predict(photos)
     model.add(photos / "cat", label="cat")
     with pytest.raises(ValueError, match=cause):

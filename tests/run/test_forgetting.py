@@ -98,6 +98,15 @@ def test_a_new_class_with_the_former_name_stays(fecam, data, tiny):
     assert images(fecam)["antelope"] == 2
 
 
+def test_a_class_of_the_data_set_that_has_the_former_name_stays(fecam, data, tiny):
+    fecam(f"run --dataset data {tiny} --class-order natural --task 0")
+    fecam("add --label dormouse spare/one")
+    fecam("rename dormouse gazelle")
+    fecam("forget gazelle")
+    fecam("run")
+    assert images(fecam) == dict.fromkeys(NAMES, 6)
+
+
 def test_an_adapted_network_loses_the_name_and_the_head_and_says_what_it_keeps(
     fecam, tiny, monkeypatch
 ):

@@ -29,6 +29,7 @@ def queries(tmp_path):
     return write_class_folders(tmp_path / "queries", ["ant", "bee", "cat", "dog"], 2, seed=1)
 
 
+@pytest.mark.slow
 def test_add_delete_add_predict_forget_export_and_run_the_export(fecam, photos, queries, tiny):
     import onnxruntime
 
@@ -77,7 +78,7 @@ def test_the_exported_graph_is_the_classifier_of_every_method(fecam, tmp_path, t
 
 @pytest.mark.slow
 def test_the_order_and_the_batches_of_adding_do_not_matter(fecam, photos, queries, tiny):
-    assert "fecam-pooled" in fecam(f"add photos {tiny} --run-dir whole").err
+    assert "fecam-pooled" in fecam(f"add photos {tiny} --run-dir whole --verbose").err
     for folder in sorted(photos.iterdir(), reverse=True):
         files = sorted(map(str, folder.iterdir()))
         for some in (files[:1], files[1:]):

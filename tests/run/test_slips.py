@@ -21,6 +21,7 @@ def test_a_whole_path_as_the_label_of_a_known_class_is_refused(fecam, photos, ti
     assert "'cat'" in fecam("add --label photos/cat/ photos/cat", status=2).err
 
 
+@pytest.mark.slow
 def test_export_replaces_a_file_only_by_force_and_never_a_file_of_a_run(fecam, photos, tiny):
     fecam(f"add photos {tiny}")
     Path("model.onnx").write_text("mine")

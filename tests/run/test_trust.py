@@ -1,5 +1,6 @@
 """Confidence, "unknown", and what `add` and `evaluate FOLDER` say of a classifier."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -104,7 +105,7 @@ def test_add_says_what_to_expect_and_points_at_a_wrong_label(fecam, photos, tiny
 
     out = fecam("add --label bee photos/ant/000.png").out  # against the earlier classes
     assert all(text in out for text in ("Expected accuracy: 0%", "taken together", "ant/000.png"))
-    assert "'bee' (11)" in fecam("status").out
+    assert re.search(r"bee +11\n", fecam("status").out)
 
 
 def test_only_the_nearest_of_many_earlier_classes_are_fitted_again(

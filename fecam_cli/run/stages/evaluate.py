@@ -30,7 +30,7 @@ def header_to_score(context: Context) -> StatsHeader:
         return fitted
     chosen = choose_formula(context.config, fitted, fitted.source.non_negative)
     if not chosen.formula.can_use(fitted.space):
-        cause = f"what the classifier has stored does not serve {flags.as_flags()}"
+        cause = f"the statistics that the classifier keeps do not serve {flags.as_flags()}"
         raise MissingInputError(cause, stage="fit")
     return chosen.applied_to(fitted)
 

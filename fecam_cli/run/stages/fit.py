@@ -137,7 +137,7 @@ def _goal(context: Context, approach: Approach) -> StatsHeader:
     else:
         start = files.require_header()
     tasks = start.tasks + start.pending
-    if last_task is not None and last_task >= len(tasks):
+    if last_task not in (None, *range(len(tasks))):
         raise UsageError(f"--task is {last_task}, but the tasks run from 0 to {len(tasks) - 1}")
     count = len(tasks) if last_task is None else last_task + 1
     if start.added or not context.rebuild:  # only --force drops tasks, and never added images
@@ -212,7 +212,7 @@ def _lacking_features(
     obstacle, added = context.files.missing_store(), context.files.added_classes
     need = f"this change needs the features ({'; '.join(changes)})"
     if changes and context.config.feature_source is FeatureSource.NONE:
-        remedy = "add all photos anew in another --run-dir"
+        remedy = "add all images anew in another --run-dir"
         obstacle = FecamError(f"{need}, and the run has none", remedy)
     elif changes and isinstance(obstacle, MissingInputError):
         obstacle = MissingInputError(f"{need}, and {obstacle.cause}", obstacle.stage)
