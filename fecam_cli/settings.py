@@ -209,7 +209,7 @@ class Settings:
     backbone: str | None = setting(
         "network",
         text("NAME"),
-        "trained, vit_b16_in21k, a timm name, hf:NAME, or a weights or ONNX file.",
+        "The network: trained, vit_b16_in21k, a timm name, hf:NAME, or a weights or ONNX file.",
     )
     checkpoint: str | None = setting(
         "network", text("FILE"), "Local weights: from train-base, or a checkpoint for --backbone."
@@ -252,7 +252,7 @@ class Settings:
         "network", LAYERS, "The layers whose outputs are joined into the feature. Default: last."
     )
     adapt: bool | None = setting(
-        "training", SWITCH, "Train only small adapters in a pretrained backbone, if they help."
+        "training", SWITCH, "Tune the network to your images with small adapters, if that helps."
     )
     epochs: int | None = setting(
         "training",

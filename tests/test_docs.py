@@ -1,6 +1,8 @@
 """The code in the docs runs, and does what they say."""
 
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,14 +10,17 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from fecam_cli.settings import METHODS
-from tests.material import ROOT, blobs, distances
+from tests.material import ROOT, blobs, distances, pycil_log, pycil_resnet
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def snippet(page):
+    return re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+
+
 def run_snippet(page, **variables):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
-    exec(code, variables)
+    exec(snippet(page), variables)
     return variables
 
 
@@ -52,3 +57,39 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", linked.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], target
+
+
+def test_the_architecture_names_only_what_is_there():
+    package, page = ROOT / "fecam_cli", (ROOT / "docs/architecture.md").read_text()
+    walk = page.partition("## Five ideas")[2].partition("## Adding to it")[0]
+    code = "\n".join(path.read_text() for path in package.rglob("*.py"))
+    for file in re.findall(r"`([\w/]+\.py)`", walk):
+        assert (ROOT / file).exists() or any(package.rglob(file)), file
+    for name in re.findall(r"`((?:[A-Z]\w+\.)?\w+)`", walk):
+        for part in name.split("."):
+            assert re.search(rf"(def|class) {part}\b", code), name
+
+
+@pytest.mark.slow
+def test_the_python_program_does_what_the_readme_does(fecam, photos, graphs, capsys):
+    import torch
+
+    from tests.networks import tiny_hugging_face
+
+    tiny_hugging_face("dinov2", "model")
+    (photos / "fox").rename("more-photos")
+    shutil.copytree(photos, "other-day")
+    shutil.copytree(photos, "my-data")
+    for copy in ("photos/cat/7.jpg", "new.jpg"):
+        Image.open(photos / "dog/000.png").save(copy)
+    torch.save(pycil_resnet()[1], "0.pkl")
+    Path("pycil.log").write_text(pycil_log())
+    Path("mine.py").write_text(snippet("research.md"))
+    names = {}
+    exec(snippet("python.md").replace("facebook/dinov2-small", "model"), names)
+
+    assert names["answer"].label == "dog"
+    assert names["handed_over"].status().images == dict.fromkeys(names["run"].classes, 10)
+    assert [row.label for row in names["rows"]][-2:] == ["mine:Mine", "simplecil (CNN)"]
+    assert "fit()" in capsys.readouterr().out.splitlines()
+    assert Path("demo/report.html").exists()

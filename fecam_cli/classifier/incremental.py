@@ -220,6 +220,10 @@ class IncrementalClassifier:
         """
         return self.space.rank is not None and self.summary(name).moments().is_truncated
 
+    def image_count(self, name: str) -> int:
+        """Return how many images a class has: 0 for an unknown one, or one of bare features."""
+        return len(self.summary(name).fingerprints) if name in self.appearances else 0
+
     def is_all_taught(self, name: str) -> bool:
         """Return whether no sample of a class came with a task of a data set."""
         size = len(self.summary(name).fingerprints)

@@ -87,18 +87,33 @@ class Command(TyperCommand):
         sections: dict[str, list[Any]] = {
             heading: [] for heading in ("Arguments", _FIRST, *HEADINGS.values(), _LAST)
         }
-        for parameter in self.get_params(ctx):
+        parameters = self.get_params(ctx)
+        has_tasks = any(parameter.name == "init_cls" for parameter in parameters)
+        for parameter in parameters:
+            group = FIELDS.get(parameter.name or "", {}).get("group")
             if parameter.param_type_name == "argument":
                 heading = "Arguments"
             elif parameter.name in everyday:
                 heading = _FIRST
-            elif parameter.name in FIELDS:
-                heading = HEADINGS[FIELDS[parameter.name]["group"]]
-            else:
+            elif group is None or (group == "tasks" and not has_tasks):
                 heading = _LAST
+            else:
+                heading = HEADINGS[group]
             sections[heading].append(parameter)
         sections[_FIRST].sort(key=lambda parameter: everyday.index(parameter.name))
-        for heading, parameters in sections.items():
-            if rows := [row for each in parameters if (row := each.get_help_record(ctx))]:
+        for heading, members in sections.items():
+            if members:
                 with formatter.section(heading):
-                    formatter.write_dl(rows)
+                    formatter.write_dl([_help_row(ctx, parameter) for parameter in members])
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [each for each in self.params if each.param_type_name == "argument"]
+        names = [str(each.metavar) if each.required else f"[{each.metavar}]" for each in arguments]
+        return [*names, "[OPTIONS]"]
+
+
+def _help_row(ctx: Any, parameter: Any) -> tuple[str, str]:
+    """Return how a parameter is typed and what it means. An argument shows no Python type."""
+    if parameter.param_type_name == "argument":
+        return parameter.metavar, parameter.help
+    return parameter.get_help_record(ctx)

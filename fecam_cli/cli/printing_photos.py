@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fecam_cli.cli.flags import Style
 from fecam_cli.cli.printing import MOST_SHOWN, print_in_style
-from fecam_cli.errors import counted
+from fecam_cli.errors import counted, some
 from fecam_cli.report.formats import Table
 from fecam_cli.report.measures import percent
 
@@ -47,7 +47,7 @@ def _what_is_left(done: "Change") -> str:
 
 def forgetting(done: "Change") -> None:
     if done:
-        log.info("Finished %s. %s", done.description, _what_is_left(done))
+        log.info("Forgot %s. %s", some(done.gained), _what_is_left(done))
 
 
 def undoing(done: "Change") -> None:

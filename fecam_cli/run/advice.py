@@ -10,7 +10,7 @@ from fecam_cli.errors import FecamError, MissingInputError
 from fecam_cli.features.choice import WeightsMissingError
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import RunFiles
-from fecam_cli.run.pipeline import STAGES
+from fecam_cli.run.pipeline import state_of
 from fecam_cli.run.stages import extract, fit, train_base
 from fecam_cli.run.stages.state import State
 from fecam_cli.settings import Settings
@@ -33,7 +33,7 @@ def with_remedy(context: Context, error: FecamError) -> FecamError:
 
 def _with_remedy_of_stage(context: Context, error: MissingInputError) -> FecamError:
     """Return the error with the advice of the stage that makes the missing input."""
-    state = STAGES[error.stage](context)
+    state = state_of(error.stage, context)
     if state.obstacle:
         obstacle = with_remedy(context, state.obstacle)
         if state.condition == "unused" or obstacle.cause == error.cause:

@@ -223,10 +223,6 @@ def _warn_if_inexact(header: StatsHeader, changed: Collection[str], is_truncated
         log.warning("fecam-common depends on the steps in which classes came, and keeps those")
 
 
-def _image_count(classifier: IncrementalClassifier, name: str) -> int:
-    return len(classifier.summary(name).fingerprints) if name in classifier.appearances else 0
-
-
 def _leaving_the_dataset(
     old: IncrementalClassifier, new: IncrementalClassifier, changed: Collection[str]
 ) -> frozenset[str]:
@@ -281,5 +277,5 @@ def _save(
             "so that this change lasts",
             some(sorted(leaving)),
         )
-    gained = {name: _image_count(new, name) - _image_count(old, name) for name in changed}
+    gained = {name: new.image_count(name) - old.image_count(name) for name in changed}
     return Change(description=description, classes=new.names, gained=gained)

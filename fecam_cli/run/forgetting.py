@@ -237,6 +237,8 @@ def forget(context: Context, typed_names: Sequence[str]) -> Change:
     # A former name may now belong to another class, whose images in the data set must stay.
     spared = {name for name in names - classes if _is_in_use_by_the_dataset(name, files)}
     forgotten = files.forgotten.excluding(erased.difference(map(hidden_name, spared)))
+    classifier = files.stats_file.classifier if files.stats_file else None
+    lost = {name: -classifier.image_count(name) if classifier else 0 for name in sorted(classes)}
     results = [path for path in run.all_results if path.exists()]
     had_history = run.history.exists()
 
@@ -260,4 +262,4 @@ def forget(context: Context, typed_names: Sequence[str]) -> Change:
     if had_history:
         log.info("Removed %s, so no earlier step can be undone", run.history)
     _warn_of_what_remains(files, classes, erased)
-    return Change(description=f"the forgetting of {some(sorted(classes))}", classes=left)
+    return Change(description=f"the forgetting of {some(lost)}", classes=left, gained=lost)

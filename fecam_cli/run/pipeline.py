@@ -15,19 +15,23 @@ from fecam_cli.run.config import FeatureSource
 from fecam_cli.run.context import Context
 from fecam_cli.run.outputs import Drawing, check_distances_file
 from fecam_cli.run.protocol import choose_formula
-from fecam_cli.run.stages import evaluate, extract, fit, train_base
+from fecam_cli.run.stages import evaluate, fit, train_base
+from fecam_cli.run.stages.state import State
 from fecam_cli.settings import Settings
 from fecam_cli.store.checkpoint import CheckpointHeader
 from fecam_cli.store.transaction import sole_writer
 
 log = logging.getLogger(__name__)
 
-STAGES = {
-    "train-base": train_base.state,
-    "extract": extract.state,
-    "fit": fit.state,
-    "evaluate": evaluate.state,
-}
+STAGES = ("train-base", "extract", "fit", "evaluate")
+
+
+def state_of(stage: str, context: Context) -> State:
+    """Return the state of the output of one of `STAGES`."""
+    from fecam_cli.run.stages import extract  # it loads Pillow, which `fit` does not need
+
+    module = {"train-base": train_base, "extract": extract, "fit": fit, "evaluate": evaluate}[stage]
+    return module.state(context)
 
 
 @contextmanager
@@ -57,6 +61,8 @@ def run_extract(context: Context, keep_borrowed: bool = False) -> bool:
 
     It takes no lock, since shards work side by side.
     """
+    from fecam_cli.run.stages import extract
+
     state = extract.state(context, keep_borrowed)
     if not state.should_build(context.force, context.rebuild):
         return machine.rank() == 0
@@ -95,6 +101,8 @@ def run_evaluate(
 
 def _check_before_any_work(context: Context, drawing: Drawing) -> None:
     """Raise now what a later stage would raise only after hours of training or extracting."""
+    from fecam_cli.run.stages import extract
+
     files, config = context.files, context.config
     drawing.check(files)
     choose_formula(config, files.stats, non_negative=True)

@@ -16,7 +16,7 @@ from fecam_cli.run.history import Stack
 from fecam_cli.run.networks import places
 from fecam_cli.run.outputs import read_saved_result
 from fecam_cli.run.paths import shortened
-from fecam_cli.run.pipeline import STAGES
+from fecam_cli.run.pipeline import STAGES, state_of
 from fecam_cli.run.stages.state import State
 from fecam_cli.store.files import DamagedFileError
 from fecam_cli.wording import Wording, word_command
@@ -59,7 +59,7 @@ class Status:
 def status(context: Context, wording: Wording) -> Status:
     """Return the status of the run, with its advice in this wording."""
     files = context.files
-    states = {name: state_of(context) for name, state_of in STAGES.items()}
+    states = {name: state_of(name, context) for name in STAGES}
     from_photos = context.config.feature_source is FeatureSource.NONE
     last_check = _last_check(files)
     if from_photos and last_check and not last_check.is_current:

@@ -155,3 +155,12 @@ def test_a_class_that_only_lost_a_photo_can_still_be_combined(fecam, data, tiny)
     fecam(f"add --label antelope spare/one {tiny} --recipe resnet --run-dir other")
     fecam("combine other")
     assert images(fecam)["antelope"] == 7
+
+
+def test_a_data_set_of_which_no_class_is_left_is_refused(fecam, data, tiny):
+    fecam(f"run --dataset data {tiny}")
+    fecam("add --label emu spare/one")
+    fecam(f"forget {' '.join(NAMES)}")
+    shutil.rmtree(RUN / "features")
+    assert "every class" in fecam("extract", status=1).err
+    assert fecam("status --json").json["next"] is None

@@ -57,3 +57,11 @@ def test_only_a_new_step_ends_redo(fecam, photos, tiny, line, status):
     fecam("undo")
     fecam(line)
     fecam("redo", status)
+
+
+def test_a_class_returns_to_the_features_when_its_renaming_is_taken_back(fecam, photos, tiny):
+    before = fecam(f"run --dataset photos {tiny} --json").json["steps"]
+    fecam("rename cat lion")
+    fecam("extract --force")
+    fecam("undo")
+    assert fecam("run --json").json["steps"] == before

@@ -90,12 +90,15 @@ def _input_changes(context: Context, header: FeaturesHeader) -> list[str]:
         return [_NEW_WEIGHTS]
     if dataset is None:
         return []
+    excluded = files.excluded_among(dataset.train.class_names)
     if dataset.digest == header.source.samples:
+        lacking = set(dataset.train.class_names).difference(excluded, header.class_names)
+        if lacking and files.owns_store:  # as after taking back a renaming
+            return [f"it lacks {some(sorted(lacking))}, which the run no longer leaves out"]
         same_validation = header.val_samples in (None, dataset.val_digest)
         return [] if same_validation else ["the validation images have changed"]
     if files.store is None or files.extraction_job:
         return ["the images have changed"]
-    excluded = files.excluded_among(dataset.train.class_names)
     train, test = (dataset.splits[name].without(excluded)[0] for name in ("train", "test"))
     return [f"the images have changed ({_count_changes(files.store, train, test)})"]
 
@@ -199,6 +202,8 @@ def _judge_own_store(context: Context, state: State) -> State:
         TASKS_ON_A_CURRENT_STORE.refuse(Settings(**others))
     if has_work or dataset:
         check_dataset(context, settings)
+    if has_work and dataset:
+        making_features.excluded_classes(context.files, dataset.train.class_names)  # may raise
     if choice.checkpoint and dataset:
         trained = Settings.recorded(choice.checkpoint.settings)
         classes = dataset.train.class_names

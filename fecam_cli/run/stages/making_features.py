@@ -17,6 +17,7 @@ from fecam_cli.errors import FecamError, UsageError
 from fecam_cli.records import Source
 from fecam_cli.run.config import EXTRACTION_SETTINGS
 from fecam_cli.run.context import Context
+from fecam_cli.run.files import RunFiles
 from fecam_cli.run.networks import chosen_backbone, places
 from fecam_cli.run.protocol import split_into_tasks
 from fecam_cli.run.stages.state import State
@@ -51,11 +52,21 @@ def _replace_store(context: Context, header: FeaturesHeader, splits: Splits) -> 
     return header
 
 
-def _excluded(context: Context, class_names: list[str]) -> frozenset[str]:
-    """Return the classes that a new store leaves out. A store outside the run keeps all."""
-    if not context.files.owns_store:
+def excluded_classes(files: RunFiles, names: list[str], warn: bool = False) -> frozenset[str]:
+    """Return those of a data set's classes that a new store leaves out, which must not be all.
+
+    A store outside the run keeps every class.
+    """
+    if not files.owns_store:
         return frozenset()
-    return context.files.excluded_among(class_names, warn=True)
+    excluded = files.excluded_among(names, warn)
+    if len(excluded) == len(names):
+        raise FecamError(
+            "this run has forgotten or changed every class of the data set, so it takes none of "
+            "its images",
+            "use `fecam evaluate FOLDER`, or extract them in another --run-dir",
+        )
+    return excluded
 
 
 def import_features(context: Context, paths: Sequence[Path]) -> None:
@@ -80,7 +91,7 @@ def import_features(context: Context, paths: Sequence[Path]) -> None:
                 "add --force to replace it, or choose another --run-dir",
             )
         train = splits["train"][0]
-        excluded = _excluded(context, train.class_names)
+        excluded = excluded_classes(files, train.class_names, warn=True)
 
         def in_store_order(split: str) -> tuple[Samples, Iterator[Features]]:
             samples, features = splits[split]
@@ -185,7 +196,7 @@ def _prepare(context: Context, dataset: Dataset, resume: bool) -> "Extraction":
         **unset,
     )
     used = used.over(stem_setting(network)).over(Settings(int8=network.is_int8 or None))
-    excluded = _excluded(context, dataset.train.class_names)
+    excluded = excluded_classes(files, dataset.train.class_names, warn=True)
     splits = {name: split.without(excluded)[0] for name, split in dataset.splits.items()}
     source = Source(
         dataset=dataset.name,
