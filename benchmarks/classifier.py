@@ -9,7 +9,7 @@ from benchmarks import peers
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
 from benchmarks.measuring import apart, best_of, check, fecam, note
 from fecam_cli import Run
-from fecam_cli.run.adding import save_features
+from fecam_cli.run.adding import learn_and_save
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
 from fecam_cli.run.writer import Writer
@@ -111,7 +111,7 @@ def seconds_to_add(run: Run, features: Features) -> float:
 
     def add() -> None:
         with Context(directory=directory, writer=Writer(directory), flags=on_cpu) as context:
-            save_features(context, context.files.require_header(), by_class)
+            learn_and_save(context, context.files.require_header(), by_class)
 
     add()
     return best_of(REPEATS, add, run.undo)

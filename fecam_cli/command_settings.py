@@ -1,13 +1,12 @@
 """Which settings each command takes, and when it would ignore one of those and so refuses it."""
 
-import difflib
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fecam_cli.errors import UsageError
-from fecam_cli.settings import COLUMNS, FIELDS, GROUPS, Settings, flag, names_in
+from fecam_cli.settings import COLUMNS, FIELDS, GROUPS, Settings, flag, names_in, spelling_hint
 
 _RUNNING_A_NETWORK = ("device", "batch_size", "workers", "amp", "compile")
 _READING_IMAGES = ("checkpoint", "skip_broken", *COLUMNS, *_RUNNING_A_NETWORK)
@@ -50,14 +49,13 @@ def settings_for(command: str, keywords: Mapping[str, Any]) -> Settings:
     values = {}
     for name, value in keywords.items():
         if name not in FIELDS:
-            close = difflib.get_close_matches(name, taken, n=1)
-            hint = f"did you mean `{close[0]}`?" if close else "the names are those of the flags"
-            raise UsageError(f"there is no setting `{name}`", hint)
+            hint = spelling_hint(name, taken)
+            raise UsageError(f"there is no setting '{name}'", hint)
         if name not in taken:
             raise UsageError(f"`fecam {command}` has no use for {flag(name)}", "leave it out")
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
-        values[name] = value.item() if hasattr(value, "item") else value  # a NumPy number
+        values[name] = value.item() if getattr(value, "ndim", None) == 0 else value  # from NumPy
     return Settings(**values)
 
 

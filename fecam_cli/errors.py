@@ -49,24 +49,24 @@ class MissingExtraError(FecamError):
 
 
 def some(names: Iterable[object], most: int = 5) -> str:
-    """The first few names for a message, such as "'a', 'b' and 7 more"."""
+    """Return the first few names for a message, such as "'a', 'b' and 7 more"."""
     quoted = [f"'{name}'" for name in names]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
 
 
 def counted(count: int, noun: str) -> str:
-    """A count with its noun, such as "1 class" or "1,200 images"."""
+    """Return a count with its noun, such as "1 class" or "1,200 images"."""
     ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{ending}"
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of another library's error."""
+    """Return the gist of another library's error."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether Python, torch or a device has run out of memory, which each reports differently."""
+    """Return whether Python, torch or a device has run out of memory. Each says so differently."""
     signs = ("out of memory", "can't allocate memory", "cannot allocate memory")
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)

@@ -12,7 +12,8 @@ class Interrupted(BaseException):
     """The job was asked to stop."""
 
     def __init__(self, number: int) -> None:
-        super().__init__(signal.Signals(number).name)
+        name = signal.Signals(number).name
+        super().__init__(f"Ctrl-C ({name})" if number == signal.SIGINT else name)
         self.status = 128 + number
         self.outcome = "Nothing was changed"  # a command that has begun says what is true of it
 

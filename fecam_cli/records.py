@@ -38,7 +38,7 @@ def probes_agree(
     return len(first) == len(second) and math.dist(first, second) <= tolerance * length
 
 
-def hidden_name(name: str) -> str:
+def name_digest(name: str) -> str:
     """Return the digest by which a run recognizes a class whose name it must not keep."""
     return digest("forgotten", name)
 
@@ -75,11 +75,11 @@ class Task:
         return replace(self, classes=classes, shots=shots)
 
     def hiding(self, gone: Container[str]) -> Self:
-        """Return a copy that has the `hidden_name` of each of these classes, and none of its shots.
+        """Return a copy that has the `name_digest` of each of these classes, and none of its shots.
 
         A network that was trained on a forgotten class still has to be known as such.
         """
-        classes = [hidden_name(name) if name in gone else name for name in self.classes]
+        classes = [name_digest(name) if name in gone else name for name in self.classes]
         return replace(self.without(gone), classes=classes)
 
 
@@ -241,6 +241,11 @@ class Source:
             return self
         trained_on = self.network.trained_on.hiding(gone)
         return replace(self, network=replace(self.network, trained_on=trained_on))
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether the features came from a file, through `import`."""
+        return bool(self.sizes) and self.network is None
 
     def describe(self) -> str:
         return f"{self.dataset}, {self.network.describe() if self.network else 'imported'}"

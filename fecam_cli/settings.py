@@ -1,9 +1,10 @@
 """Every setting, declared once. Flags, `fecam.toml` and the reference are made from this."""
 
+import difflib
 import math
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any, Self
@@ -397,3 +398,9 @@ def differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[
         and name not in _NO_EFFECT_ON_OUTPUT
         and (value or name in recorded)
     ]
+
+
+def spelling_hint(unknown: str, names: Iterable[str]) -> str:
+    """Return the remedy for a setting whose name is none of these."""
+    close = difflib.get_close_matches(unknown, list(names), n=1)
+    return f"did you mean '{close[0]}'?" if close else "docs/cli.md lists the settings"

@@ -20,7 +20,7 @@ _COMMAND = re.compile(r"`fecam ([^`]+)`")
 # A flag and the word after it. Within quotes or a path, two hyphens are a user's own text.
 _FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z0-9-]*)(?: ([\w.:]*\w))?")
 _SWITCHES = ("force", "report", "analyses", "last", "all_tasks")
-_OPTIONS = ("label", "task", "methods", "seeds", "figures", "figure_format", "distances")
+_OPTIONS = ("label", "task", "top", "methods", "seeds", "figures", "figure_format", "distances")
 _METHODS = {"import": "import_features"}  # where a command's name is a keyword of Python
 
 
@@ -50,8 +50,10 @@ def _switch_as_keyword(name: str) -> str | None:
     return None
 
 
-def _as_literal(word: str) -> str:
-    return word if re.fullmatch(r"-?[\d.]+", word) else repr(word)
+def _as_keyword(name: str, word: str) -> str:
+    """Return a flag's name and the word for its value as a keyword argument."""
+    is_number = name == "task" or (name in FIELDS and FIELDS[name]["rule"].kind in (int, float))
+    return f"{name}={word if is_number else repr(word)}"
 
 
 def _is_value_of(name: str, word: str) -> bool:
@@ -72,10 +74,12 @@ def _flag_as_keyword(found: re.Match[str]) -> str:
     rest = f" {word}" if word else ""
     if name == "run_dir":
         return "run directory" + rest
+    if word == "must":  # "--amp must be …" speaks of the setting, and of no value
+        return f"`{name}` must"
     if switch := _switch_as_keyword(name):
         return switch + rest
     if word and _is_value_of(name, word):
-        return f"{name}={_as_literal(word)}"
+        return _as_keyword(name, word)
     if name in FIELDS or name in _OPTIONS:
         return f"`{name}`{rest}"
     return found[0]
@@ -95,7 +99,7 @@ def _command_as_call(found: re.Match[str]) -> str:
         elif switch := _switch_as_keyword(name):
             keywords.append(switch)
         elif words:
-            keywords.append(f"{name}={_as_literal(words.pop(0))}")
+            keywords.append(_as_keyword(name, words.pop(0)))
         else:  # such as `fecam init --list`, which has no call
             return found[0]
     method = _METHODS.get(command, command.replace("-", "_"))

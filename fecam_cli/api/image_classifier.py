@@ -1,8 +1,9 @@
 """The part of `Run` that teaches and classifies images."""
 
 from fecam_cli.run.answers import Prediction
+from fecam_cli.run.arguments import PathLike
 from fecam_cli.run.changes import Added
-from fecam_cli.run.images import Images, PathLike
+from fecam_cli.run.images import Images
 from fecam_cli.run.run import Run
 from fecam_cli.settings import DEFAULT_RUN_DIR
 

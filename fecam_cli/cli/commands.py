@@ -173,7 +173,7 @@ def predict(
             "Photos or folders. With none, or for -, a path on each line of standard input.",
         ),
     ] = None,
-    top: Annotated[int, typer.Option(min=1, metavar="K", help="Classes to show per photo.")] = 3,
+    top: Annotated[int, typer.Option(metavar="K", help="Classes to show per photo.")] = 3,
     jsonl: Annotated[
         bool,
         typer.Option("--jsonl", help="Print a line of JSON for each photo, as soon as it is done."),

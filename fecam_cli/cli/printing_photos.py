@@ -33,7 +33,7 @@ def change(run: "Run", done: "Change", why_not: str = "there was nothing to chan
 
 
 def combination(run: "Run", done: "Change") -> None:
-    change(run, done, "it has all the images of the other run")
+    change(run, done, "the other run has no new image that it can take")
     if gains := [f"'{name}' ({count:,})" for name, count in done.gained.items()]:
         more = ", …" if len(gains) > MOST_GAINS_SHOWN else ""
         log.info("New images: %s%s", ", ".join(gains[:MOST_GAINS_SHOWN]), more)
@@ -97,13 +97,17 @@ def _classes_table(classes: Sequence["Added"]) -> Table:
         )
     if tested := sum(each.tested for each in classes):
         accuracy = sum(each.tested * (each.accuracy or 0) for each in classes) / tested
-        caveat = " That is too few to go by." if tested < FEW_TESTED else ""
-        notes += [
-            f"Expected accuracy: {accuracy:.0f}%, from testing {counted(tested, 'new image')}, "
-            f"each on a classifier that had not learned it.{caveat}",
-            "Photos that were taken together flatter that figure: "
-            "check it with `fecam evaluate` on photos from another day.",
-        ]
+        notes.append(
+            f"Expected accuracy: {accuracy:.0f}%, from testing {counted(tested, 'new image')} "
+            "while left out of the classifier."
+        )
+        if tested < FEW_TESTED:
+            notes[-1] += " That is too few to go by."
+        else:
+            notes.append(
+                "Photos that were taken together flatter that figure: "
+                "check it with `fecam evaluate` on photos from another day."
+            )
     return Table(
         title="Images by class",
         header=["label", "added", "repeated", "total", "accuracy", "confused with"],
@@ -140,9 +144,10 @@ def predictions(answers: Sequence["Prediction"], style: Style) -> None:
                 path = unknown = ""
             distance, confidence = f"{candidate.distance:.6g}", f"{candidate.confidence:.3f}"
             rows.append([path, str(rank), candidate.label, distance, confidence, unknown])
-    notes = ["The class at the least distance wins. Confidence, from 0 to 1, is how sure that is."]
-    if any(answer.unknown for answer in answers):
-        notes.append("Unknown: the image is like none of the classes, whatever its confidence.")
+    notes = [
+        "The class at the least distance wins. Confidence, from 0 to 1, is how sure that is.",
+        "The last column marks an image that is like none of the classes, whatever its confidence.",
+    ]
     table = Table(
         title="Nearest classes",
         header=["path", "rank", "label", "distance", "confidence", "unknown"],

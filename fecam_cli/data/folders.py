@@ -148,7 +148,7 @@ def check_no_loose_images(root: Path) -> None:
         raise LayoutError(
             f"{root} has {counted(len(loose), 'image')} outside any class folder "
             f"({some((path.name for path in loose), 3)})",
-            "put them in a folder for each class, or add them as one class with "
+            "put them in a folder for each class. To teach them as one class instead, use "
             "`fecam add --label NAME`",
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from fecam_cli.errors import FecamError, some
-from fecam_cli.records import Network, Task, hidden_name
+from fecam_cli.records import Network, Task, name_digest
 from fecam_cli.settings import Settings
 
 
@@ -25,7 +25,7 @@ def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
     leaked = []
     for task in tasks[1:]:
         if task.domain is None or trained_domain is None or task.domain == trained_domain:
-            leaked += [n for n in task.classes if n in trained or hidden_name(n) in trained]
+            leaked += [n for n in task.classes if n in trained or name_digest(n) in trained]
     if leaked:
         own = Settings.recorded(network.training).only("tasks")
         raise LeakError(
@@ -39,7 +39,7 @@ def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
 def check_split(base: Task, trained: Settings, data: Settings, classes: Collection[str]) -> None:
     """Refuse a split that puts training images of the backbone among the test images."""
     own = Settings(test_fraction=trained.test_fraction, split_seed=trained.split_seed)
-    same_data = base.classes and set(base.classes) <= {*classes, *map(hidden_name, classes)}
+    same_data = base.classes and set(base.classes) <= {*classes, *map(name_digest, classes)}
     if same_data and data.test_fraction and own.over(data) != data:
         raise LeakError(
             "the backbone was trained on another split of these images, so it has seen some of "

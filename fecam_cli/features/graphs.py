@@ -161,7 +161,7 @@ def _explaining_damage() -> Iterator[None]:
         raise FecamError(
             str(error),
             "copy that file again from where the bundle came from, "
-            "or from a new `fecam bundle FOLDER` of the original run",
+            "or from a new bundle of the original run",
         ) from error
 
 

@@ -69,6 +69,8 @@ def network_differences(
     if asked.layers == Settings(**network.settings).layers:  # the record may say "auto"
         wanted = wanted.without("layers")
     recorded = {**recorded, "draft": bool(network.preprocessing.draft), "int8": network.is_int8}
+    if backbone and network.trained_on:  # the record says only "trained", which nobody typed
+        recorded["backbone"] = network.describe()
     return differences(recorded, wanted.given())
 
 

@@ -202,6 +202,8 @@ def _unknown_notes(result: Result) -> list[str]:
     if found.foreign_images:
         foreign = counted(found.foreign_images, "image")
         note += f", and {found.caught:,} of the {foreign} of classes that were not taught"
+    if found.refused:
+        return [note, "An image that is called unknown still counts by its nearest class."]
     return [note]
 
 

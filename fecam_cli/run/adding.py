@@ -106,7 +106,7 @@ def add(
         before = (old or header.empty_classifier()).with_formula(header.formula)
         reviews = _review(before, by_class)
         inexact = _merged_approximately(before, by_class)
-        change = save_features(context, header, by_class, with_new_backbone=has_adapted)
+        change = learn_and_save(context, header, by_class, with_new_backbone=has_adapted)
 
     _warn_of_unseen_differences(samples, tally.twins, encoder.network.preprocessing)
     warn_of_lookalikes(tally.fingerprints, by_class)
@@ -134,7 +134,10 @@ def _gather(context: Context, images: Sequence[Any], label: str | None) -> Sampl
 
 
 def _adapt_if_asked(context: Context, samples: Samples) -> bool:
-    """Adapt the network if that is asked of a run with no class yet. Returns whether it is."""
+    """Adapt the network if that is asked of a run with no class yet, and return True if so.
+
+    It also refuses flags for training that this call would ignore.
+    """
     files = context.files
     if files.has_stats_file:
         _check_training_flags(context, require_network(files.require_header().source.network))
@@ -147,12 +150,17 @@ def _adapt_if_asked(context: Context, samples: Samples) -> bool:
             "the run has the features of a data set",
             "adapt on that with `fecam run --adapt`, or choose another --run-dir",
         )
-    choose_formula(context.config, None, True, DEFAULT_METHOD)  # refuses flags before the training
+    _check_formula_early(context)
     context.close()
     # The training is kept even if the adding fails, so it has a writer of its own.
     with locked_for_training(context.reopened(writer=Writer(context.directory))) as training:
         adapt_on_photos(training, samples)
     return True
+
+
+def _check_formula_early(context: Context) -> None:
+    """Refuse wrong settings of a new classifier, before minutes of training or downloading."""
+    choose_formula(context.config, old=None, non_negative=True, default_method=DEFAULT_METHOD)
 
 
 def _check_training_flags(context: Context, network: Network) -> None:
@@ -195,7 +203,7 @@ def _check_settings_fit(context: Context, old: StatsHeader) -> None:
 
 def _first_encoder(context: Context) -> Encodes:
     """Load the network that the settings name, for a classifier that has no class yet."""
-    choose_formula(context.config, None, True, DEFAULT_METHOD)  # refuses flags before the download
+    _check_formula_early(context)
     choice = chosen_backbone(context)
     check_weights_exist(context, choice)
 
@@ -230,7 +238,7 @@ def _header(context: Context, encoder: Encodes, features: Features) -> StatsHead
     return chosen.applied_to(header)
 
 
-def save_features(
+def learn_and_save(
     context: Context,
     header: StatsHeader,
     by_class: FeaturesByClass,
@@ -316,9 +324,10 @@ def _warn_of_unseen_differences(
         log.warning(
             "the network sees %s just as it sees '%s' or another photo before them, so they count "
             "as repeated. They differ, but it sees only the middle square of a photo, shrunk to "
-            "%d pixels: crop them to what matters, or add all photos with --resize %dx%d in "
+            "%d pixels: crop them to what matters, or add all photos with --resize %s in "
             "another --run-dir, which shows it the whole of each",
             some([_whereabouts(samples, row) for _, row in different], 3),
             _whereabouts(samples, different[0][0]),
-            *[how.size] * 3,
+            how.size,
+            f"{how.size}x{how.size}",
         )

@@ -136,12 +136,17 @@ class ReloadingPredictor:
             return self._predictor
 
 
+def check_top(top: object) -> None:
+    """Refuse a `top` that is no number of classes."""
+    if not isinstance(top, int | np.integer) or top < 1:
+        raise UsageError(f"--top must be a whole number from 1 up, not {top!r}")
+
+
 def predict(
     context: Context, predictor: Predictor, images: Sequence[Any], top: int
 ) -> list[Prediction]:
     """Return the answer for each of these images, and for each image in these folders."""
-    if not isinstance(top, int | np.integer) or top < 1:
-        raise UsageError(f"top must be a whole number from 1 up, not {top!r}")
+    check_top(top)
     refuse_idle_columns(context.own_flags, paths_among(images))
     samples = unlabelled_samples(
         images, predictor.settings, lenient=bool(context.asked.skip_broken)

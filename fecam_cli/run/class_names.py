@@ -14,14 +14,15 @@ log = logging.getLogger(__name__)
 
 def tidy_name(typed: str) -> str:
     """Return a name without the spaces around it, or the ./ and / of a shell's completion."""
+    if not isinstance(typed, str):
+        raise UsageError(f"the name of a class must be text, not {typed!r}")
     return class_name(typed).strip().removeprefix("./").removeprefix(".\\").rstrip("/\\").strip()
 
 
 def find_class(typed: str, names: Collection[str]) -> str | None:
     """Return the one of `names` that was meant, whichever way its accents are encoded."""
-    if typed in names:
-        return typed
-    return {class_name(name): name for name in names}.get(tidy_name(typed))
+    tidied = tidy_name(typed)
+    return typed if typed in names else {class_name(name): name for name in names}.get(tidied)
 
 
 def existing_class(typed: str, names: Collection[str]) -> str:
@@ -34,11 +35,11 @@ def existing_class(typed: str, names: Collection[str]) -> str:
     raise FecamError(f"the classifier has no class '{typed}'", hint)
 
 
-def class_to_teach(typed: object, names: Collection[str]) -> str:
+def class_to_teach(typed: str, names: Collection[str]) -> str:
     """Return the class that a label means: one of `names`, or a new one."""
-    if not isinstance(typed, str) or not tidy_name(typed):
-        raise UsageError(f"{typed!r} is empty or is not a name", "give the class a name")
     name = tidy_name(typed)
+    if not name:
+        raise UsageError(f"{typed!r} is empty or is not a name", "give the class a name")
     found = find_class(name, names) or find_class(typed, names)
     if found is not None:
         return found
@@ -48,6 +49,9 @@ def class_to_teach(typed: object, names: Collection[str]) -> str:
             f"'{typed}' is a folder, and would make a second class beside '{folder.name}'",
             f"write '{folder.name}', or '{name}' if you do want a new class of that name",
         )
+    close = difflib.get_close_matches(folder.name, names, n=1, cutoff=0.8)
+    if close:
+        log.info("'%s' is taken as a new class, and not as '%s'", name, close[0])
     return name
 
 

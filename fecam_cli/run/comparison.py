@@ -64,10 +64,10 @@ class Comparison:
             "identity": provenance.identity(header.source, "", header.identity),
         }
 
-    def score_method(self, settings: Settings, label: str) -> Result:
-        """Return the result of one of fecam's methods, with `settings` over the given ones."""
+    def score_method(self, overrides: Settings, label: str) -> Result:
+        """Return the result of one of fecam's methods, with `overrides` over the given ones."""
         source, evaluation = self.store.header.source, self.evaluation
-        formula, space = formulas.resolve(settings.over(self.given), source.non_negative)
+        formula, space = formulas.resolve(overrides.over(self.given), source.non_negative)
         backend = evaluation.backend(self.given.device)
         began = time.perf_counter()
         empty = IncrementalClassifier(formula=formula, space=space, feature_dim=source.width)
@@ -88,9 +88,11 @@ class Comparison:
         began = time.perf_counter()
 
         def learn_and_rank(index: int) -> Ranking:
+            """Teach the baseline one task, and return how it then ranks the test rows."""
             task, classes_seen = evaluation.tasks[index], evaluation.known[index]
-            rows = [train.samples.rows(task, each) for each in task.classes]
-            y = np.repeat([evaluation.columns[each] for each in task.classes], list(map(len, rows)))
+            rows = [train.samples.rows(task, label) for label in task.classes]
+            columns = [evaluation.columns[label] for label in task.classes]
+            y = np.repeat(columns, list(map(len, rows)))
             baseline.learn(np.concatenate([train.features(each) for each in rows]), y)
             return evaluation.rank(index, lambda x: baseline.distances(x, classes_seen))
 

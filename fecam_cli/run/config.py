@@ -1,13 +1,14 @@
-"""Where every setting is decided: `resolve`, a pure function.
+"""Which value each setting has: `resolve` decides that for every stage, as a pure function.
 
 A setting comes from the first of these that has it:
 
-1. a flag (or a keyword in Python),
+1. a flag (in Python, a keyword of the call, and then one of `Run`),
 2. a line of fecam.toml,
 3. the preset,
 4. the choice that the stage's own output records,
 5. what the stage's input was made with,
-6. its default, which the code that uses the setting fills in.
+6. its default. That depends on the data, so it is filled in where the setting is used: in
+   `classifier/formula.py`, `data/tasks.py`, `features/choice.py` and `training/start.py`.
 """
 
 from collections.abc import Mapping
@@ -169,7 +170,7 @@ def _for_training(asked: Resolved, recorded: Recorded) -> Resolved:
     if checkpoint:
         given, used = checkpoint.given, checkpoint.settings
     elif extraction and extraction.source.network and extraction.source.network.training:
-        given = used = extraction.source.network.training
+        given = used = extraction.source.network.training  # of a checkpoint that is gone
     elif extraction:
         groups = ("data", "tasks", "network") if asked.values.adapt else ("data", "tasks")
         given = used = Settings.recorded(extraction.settings).given(*groups)
@@ -290,8 +291,7 @@ def _feature_source(asked: Settings, flags: Settings, recorded: Recorded) -> Fea
     has_features = recorded.has_store_files or recorded.is_extracting
     if stats and stats.features is None and not (has_features or asked.dataset):
         return FeatureSource.NONE
-    was_imported = last and last.source.sizes and not last.source.network
-    if was_imported and not flags.given(*IMAGE_SETTINGS):
+    if last and last.source.is_imported and not flags.given(*IMAGE_SETTINGS):
         return FeatureSource.IMPORT
     knows_images = asked.given(*IMAGE_SETTINGS) or recorded.backbone or recorded.training or stats
     if recorded.shares_store and (recorded.has_store_files or not knows_images):

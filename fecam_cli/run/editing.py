@@ -14,7 +14,7 @@ from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.features.embedding import embed_samples
 from fecam_cli.features.loading import require_network
-from fecam_cli.records import digest, hidden_name
+from fecam_cli.records import digest, name_digest
 from fecam_cli.run.changes import Change
 from fecam_cli.run.class_names import class_to_teach, existing_class, warn_of_lookalikes
 from fecam_cli.run.context import Context
@@ -111,7 +111,7 @@ def rename(context: Context, typed_old: str, typed_new: str) -> Change:
         )
 
     former_names = dict(header.former_names)
-    inherited = [hidden_name(old), *former_names.pop(old, ())]
+    inherited = [name_digest(old), *former_names.pop(old, ())]
     header = _with_former_names(replace(header, former_names=former_names), {new: inherited})
     if is_approximate:
         header = replace(header, approximate=[*header.approximate, new])
@@ -133,7 +133,8 @@ def combine(context: Context, other: Path) -> Change:
         forgotten = _forgotten_among(theirs.header, context.files.forgotten, old.names)
         if forgotten:
             log.warning(
-                "leaving out %s, which this run has forgotten: only `fecam add` teaches that again",
+                "leaving out %s, as this run has forgotten or changed a class that had such a "
+                "name: only `fecam add` teaches it those photos",
                 some(forgotten),
             )
         classes = {name: foreign.summary(name) for name in foreign.names if name not in forgotten}
@@ -194,17 +195,17 @@ def _forgotten_among(theirs: StatsHeader, forgotten: Forgotten, present: list[st
     """
     erased, found = set(forgotten.erased), []
     for name in theirs.class_names:
-        all_names = [hidden_name(name), *theirs.former_names.get(name, ())]
+        all_names = [name_digest(name), *theirs.former_names.get(name, ())]
         if not erased.isdisjoint(all_names) or (forgotten.excludes(name) and name not in present):
             found.append(name)
     return found
 
 
 def _with_former_names(header: StatsHeader, more: Mapping[str, list[str]]) -> StatsHeader:
-    """Return the header with `more` hidden names among the former ones of each class."""
+    """Return the header with `more` digests among the former names of each class."""
     former_names = dict(header.former_names)
-    for name, hidden_names in more.items():
-        former_names[name] = sorted({*former_names.get(name, ()), *hidden_names})
+    for name, name_digests in more.items():
+        former_names[name] = sorted({*former_names.get(name, ()), *name_digests})
     return replace(header, former_names=former_names)
 
 
@@ -262,7 +263,7 @@ def _save(
         edited=True,
         unrecorded=files.forgot_without_record,
     )
-    forgotten = files.forgotten.excluding(map(hidden_name, leaving)) if leaving else None
+    forgotten = files.forgotten.excluding(map(name_digest, leaving)) if leaving else None
     undoable = Undoable(description, [context.directory.forgotten] if forgotten else [])
     with writer.changing(files, undoable) as change:
         writer.write_classifier(files, header, new)

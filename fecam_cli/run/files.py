@@ -2,7 +2,8 @@
 
 import logging
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -32,10 +33,10 @@ Header = TypeVar("Header", CheckpointHeader, FeaturesHeader, StatsHeader)
 
 def no_classifier(directory: RunDirectory) -> FecamError:
     """Return the error for a run that has no classifier."""
-    return FecamError(
-        f"there is no classifier in {directory.root}",
-        "teach it photos with `fecam add`, or make one from a data set with `fecam fit`",
-    )
+    remedy = "teach it photos with `fecam add`, or make one from a data set with `fecam fit`"
+    if History(directory.history).undone.copies_of(directory.stats):
+        remedy = "bring it back with `fecam redo`, or begin a new one with `fecam add`"
+    return FecamError(f"there is no classifier in {directory.root}", remedy)
 
 
 class RunFiles:
@@ -144,6 +145,22 @@ class RunFiles:
         """The classes that have images from `add`, which the run cannot read again."""
         return list(self.stats.added) if self.stats else []
 
+    def image_counts(self) -> dict[str, int]:
+        """Return the number of samples in each class of the classifier, if that can be read."""
+        if self.stats_file is None:
+            return {}
+        header, counts = self.stats_file.header, Counter[str]()
+        is_as_fitted = not (header.edited or self.is_fitted_on_other_features)
+        try:
+            for (task, name), summary in self.stats_file.classifier.summaries.items():
+                count = len(summary.fingerprints)  # lists are quicker to read than moments
+                if not count and self.store and is_as_fitted:
+                    count = len(self.store.train.samples.rows(header.tasks[task], name))
+                counts[name] += count or summary.moments().count
+        except DamagedFileError:  # it is reported where those parts are used
+            return {}
+        return dict(counts)
+
     @property
     def is_fitted_on_other_features(self) -> bool:
         """Whether the run has a classifier and a store, and the one is not of the other."""
@@ -175,7 +192,9 @@ class RunFiles:
         network = self.stats.source.network
         if network and network.precision == "float32":
             settings = settings.over(Settings(amp=False))
-        values = settings.given()
+        if network and network.file and not network.trained_on:
+            settings = settings.over(Settings(checkpoint=network.file))
+        values = relocated(self.directory.root, settings.given())
         return FeaturesHeader(identity="", given=values, settings=values, source=self.stats.source)
 
     @cached_property
@@ -256,17 +275,17 @@ class RunFiles:
 
     def check_output(self, path: Path) -> None:
         """Refuse an output that would land on a file of the run, or on one of its inputs."""
-        is_input = path.is_file() and str(path.resolve()) in self._inputs()
+        is_input = path.is_file() and str(path.resolve()) in self._input_paths()
         if is_input or self.directory.is_reserved(path):
             raise UsageError(
                 f"{shortened(path)} belongs to the run", "choose another name for the output"
             )
 
-    def _inputs(self) -> Iterable[object]:
-        """Return some values, among which are the paths of the files that the run was made from."""
+    def _input_paths(self) -> set[str]:
+        """Return the absolute paths of the files and folders that the run was made from."""
         values: list[object] = list(self.stats.settings.values()) if self.stats else []
         for header in filter(None, (self.extraction_of_classifier, self.last_extraction)):
             source = header.source
             values += [*header.settings.values(), source.file, *source.other_files]
             values.append(source.network and source.network.file)
-        return values
+        return {value for value in values if isinstance(value, str) and Path(value).is_absolute()}

@@ -2,18 +2,18 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from fecam_cli.classifier.backend import fitting_backend
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, some
-from fecam_cli.records import hidden_name
+from fecam_cli.records import name_digest
 from fecam_cli.run.changes import Change
-from fecam_cli.run.class_names import existing_class, find_class, tidy_name
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import RunFiles
+from fecam_cli.run.traces import Traces
 from fecam_cli.store.checkpoint import encode_checkpoint, read_checkpoint
 from fecam_cli.store.features import (
     PARTS,
@@ -24,109 +24,10 @@ from fecam_cli.store.features import (
     store_exists,
     write_store,
 )
-from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.parts import Parts
-from fecam_cli.store.stats import StatsFile
 from fecam_cli.store.transaction import Transaction, sole_writer
 
 log = logging.getLogger(__name__)
-
-
-def _own_stores(files: RunFiles) -> set[Path]:
-    """Return the folders of the feature stores that lie inside the run directory."""
-    folders = (files.directory.features, files.store_folder)
-    return {each.resolve() for each in folders if each.exists() and files.directory.owns(each)}
-
-
-def _names_in_stores(files: RunFiles) -> set[str]:
-    """Return the classes in the run's own feature stores, finished or not."""
-    names: set[str] = set()
-    for folder in _own_stores(files):
-        job = Parts(folder).job()
-        if job:
-            names.update(job.header.class_names)
-        if store_exists(folder):
-            with FeatureStore(folder) as store:
-                names.update(store.header.class_names)
-    return names
-
-
-def _names_trained_on(files: RunFiles) -> set[str]:
-    """Return the classes that the run's networks were trained on. Forgotten ones are digests."""
-    checkpoints = [each for each in (files.backbone, files.training) if each]
-    networks = [each.base for each in checkpoints]
-    networks.append(files.stats.source.network if files.stats else None)
-    tasks = [each.trained_on for each in checkpoints]
-    tasks += [each.trained_on for each in networks if each and each.trained_on]
-    return {name for task in tasks for name in task.classes}
-
-
-def _names_in_history(files: RunFiles) -> set[str]:
-    """Return the classes that `undo` or `redo` could bring back."""
-    names: set[str] = set()
-    for stack in (files.history.done, files.history.undone):
-        for copy in stack.copies_of(files.directory.stats):
-            with suppress(DamagedFileError), StatsFile(copy) as stats:
-                names.update(stats.header.planned_names)
-    return names
-
-
-def _classes_meant(typed_names: Sequence[str], files: RunFiles) -> set[str]:
-    """Return the classes that the user names, less those of which nothing is left already."""
-    present = files.stats.planned_names if files.stats else []
-    former_names = files.stats.former_names if files.stats else {}
-    traces = {*former_names, *_names_in_stores(files), *_names_trained_on(files)}
-    traces |= _names_in_history(files)
-    meant = set()
-    for typed in typed_names:
-        name = find_class(typed, present)
-        if name is None:
-            hidden = hidden_name(tidy_name(typed))
-            heirs = [each for each in present if hidden in former_names.get(each, ())]
-            if heirs:
-                raise FecamError(
-                    f"the photos of '{typed}' now belong to the class '{heirs[0]}'",
-                    f"forget '{heirs[0]}', or first take back the renaming with `fecam undo`",
-                )
-            name = find_class(typed, traces)
-        if name is None and files.forgotten.excludes(tidy_name(typed)):
-            log.info("'%s' is forgotten already", typed)
-        else:
-            meant.add(name or existing_class(typed, files.require_stats().header.planned_names))
-    return meant
-
-
-def _all_names_of(classes: set[str], files: RunFiles) -> set[str]:
-    """Return the `hidden_name` of each name that these classes have, or have had."""
-    former_names = files.stats.former_names if files.stats else {}
-    earlier = {hidden for name in classes for hidden in former_names.get(name, ())}
-    return earlier | set(map(hidden_name, classes))
-
-
-def _names_to_erase(classes: set[str], files: RunFiles) -> frozenset[str]:
-    """Return the names under which the feature stores and the networks hold these classes.
-
-    A run may have no record of a renaming. So any name goes too that was once a class of the
-    run, and that leads to none of its classes now.
-    """
-    present = set(files.stats.planned_names if files.stats else ())
-    doomed, accounted_for = _all_names_of(classes, files), _all_names_of(present, files)
-    adapted_on_photos = files.backbone and files.backbone.is_of_photos
-    trained_on = _names_trained_on(files)
-    names = set(classes)
-    for name in _names_in_stores(files) | trained_on:
-        was_a_class = files.forgotten.excludes(name) or (adapted_on_photos and name in trained_on)
-        is_hidden = name in files.forgotten.digests
-        is_orphan = was_a_class and not is_hidden and hidden_name(name) not in accounted_for
-        if is_orphan or hidden_name(name) in doomed:
-            names.add(name)
-    return frozenset(names)
-
-
-def _is_in_use_by_the_dataset(name: str, files: RunFiles) -> bool:
-    """Return whether the classifier has a class of this name, which a data set may add to."""
-    is_present = files.stats is not None and name in files.stats.planned_names
-    return is_present and not files.forgotten.excludes(name)
 
 
 def _purge_store(change: Transaction, folder: Path, names: frozenset[str]) -> dict[str, str]:
@@ -137,7 +38,7 @@ def _purge_store(change: Transaction, folder: Path, names: frozenset[str]) -> di
         return samples, map(split.features, in_blocks(rows))
 
     job = Parts(folder).job()
-    if job and not names.isdisjoint(job.header.class_names):
+    if job is None or not names.isdisjoint(job.header.class_names):
         change.remove(folder / PARTS)
     if not store_exists(folder):
         return {}
@@ -197,17 +98,29 @@ def _purge_classifier(
     context.writer.write_classifier(files, header, classifier, backend)
 
 
-def _warn_of_what_remains(files: RunFiles, classes: set[str], erased: set[str]) -> None:
-    """Say what `forget` cannot reach. `erased` has the hidden names of all that it took out."""
-    if not files.owns_store:
+def _warn_of_places_left_alone(traces: Traces) -> None:
+    """Name the places that may hold the classes too, but are not the run's own."""
+    files, run = traces.files, traces.files.directory
+    if files.shares_store:
         log.warning(
             "the shared feature store %s is not this run's, and is left as it is",
             files.store_folder.resolve(),
         )
-    trained_on = _names_trained_on(files)
-    learned = erased & (trained_on | set(map(hidden_name, trained_on)))
+    for path in (run.features, run.stats, run.backbone, run.history, *run.all_results):
+        if path.exists() and not run.owns(path):
+            log.warning("%s links to %s, which is left as it is", path, path.resolve())
+    for folder in traces.folders.other_runs:
+        log.warning(
+            "%s is a bundle or another run, and is left as it is: forget the class there too",
+            folder,
+        )
+
+
+def _warn_of_what_the_network_keeps(traces: Traces, classes: set[str], erased: set[str]) -> None:
+    """Warn if the network learned from the classes. `erased` has the digests of their names."""
+    learned = erased & (traces.trained_on | set(map(name_digest, traces.trained_on)))
     if learned:
-        named = [name for name in sorted(classes) if learned & _all_names_of({name}, files)]
+        named = [name for name in sorted(classes) if learned & traces.digests_of({name})]
         log.warning(
             "the network was trained on %s. The name is gone, but the network keeps what it "
             "learned from those photos: only training it again removes that",
@@ -221,7 +134,8 @@ def forget(context: Context, typed_names: Sequence[str]) -> Change:
     for path in (run.stats, run.backbone, run.training):
         if path in files.damage:  # it may hold the classes, and cannot be written again
             raise files.damage[path]
-    classes = _classes_meant(typed_names, files)
+    traces = Traces(files)
+    classes = traces.classes_meant(typed_names)
     present = files.stats.class_names if files.stats else []
     left = [name for name in present if name not in classes]
     if not classes:
@@ -232,34 +146,36 @@ def forget(context: Context, typed_names: Sequence[str]) -> Change:
             "has the only copy of the old one",
             "first go back with `fecam undo`, or go on with `fecam run`",
         )
-    names = _names_to_erase(classes, files)
-    erased = _all_names_of(classes, files) | set(map(hidden_name, names))
+    names_in_files = traces.names_in_files(classes)
+    erased_digests = traces.digests_of(classes) | set(map(name_digest, names_in_files))
     # A former name may now belong to another class, whose images in the data set must stay.
-    spared = {name for name in names - classes if _is_in_use_by_the_dataset(name, files)}
-    forgotten = files.forgotten.excluding(erased.difference(map(hidden_name, spared)))
+    reused_names = set(filter(traces.is_in_use_by_the_dataset, names_in_files - classes))
+    record = files.forgotten.erasing(erased_digests)
+    record = record.excluding(erased_digests.difference(map(name_digest, reused_names)))
     classifier = files.stats_file.classifier if files.stats_file else None
     lost = {name: -classifier.image_count(name) if classifier else 0 for name in sorted(classes)}
     results = [path for path in run.all_results if path.exists()]
     had_history = run.history.exists()
 
+    _warn_of_places_left_alone(traces)
     with ExitStack() as locks:
-        for folder in _own_stores(files):
+        for folder in traces.folders.stores:
             locks.enter_context(sole_writer(folder))
         with context.writer.changing(files) as change:
             for path in (*results, run.history):
                 change.remove(path)
             store_identities: dict[str, str] = {}
-            for folder in _own_stores(files):
-                store_identities |= _purge_store(change, folder, names - spared)
-            _purge_checkpoints(change, files, names)
-            _purge_classifier(context, change, classes, names, store_identities)
-            change.stage(run.forgotten).write_bytes(forgotten.erasing(erased).encode())
+            for folder in traces.folders.stores:
+                store_identities |= _purge_store(change, folder, names_in_files - reused_names)
+            _purge_checkpoints(change, files, names_in_files)
+            _purge_classifier(context, change, classes, names_in_files, store_identities)
+            change.stage(run.forgotten).write_bytes(record.encode())
 
     if files.stats and not left:
-        log.info("Removed %s, and with it its settings", run.stats)
+        log.info("No class is left, so the classifier and its settings are removed")
     for path in results:
         log.info("Removed %s, which was made with the class", path)
     if had_history:
         log.info("Removed %s, so no earlier step can be undone", run.history)
-    _warn_of_what_remains(files, classes, erased)
+    _warn_of_what_the_network_keeps(traces, classes, erased_digests)
     return Change(description=f"the forgetting of {some(lost)}", classes=left, gained=lost)

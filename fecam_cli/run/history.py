@@ -65,15 +65,15 @@ class Stack:
         description: str,
         marks: list[str],
         files: Sequence[Path],
-        as_absent: Collection[Path] = (),
+        to_delete: Collection[Path] = (),
     ) -> None:
-        """Add a step that holds `files` as they are now, and says that `as_absent` are missing."""
+        """Add a step that restores `files` as they are now, and deletes `to_delete`."""
         earlier = self.step_folders()
         folder = self.folder / str(int(earlier[-1].name) + 1 if earlier else 1)
         kept, absent = [], []
-        for file in dict.fromkeys([*files, *as_absent]):
+        for file in dict.fromkeys([*files, *to_delete]):
             name = change.relative(file).as_posix()
-            if file.exists() and file not in as_absent:
+            if file.exists() and file not in to_delete:
                 change.link(file, folder / name)
                 kept.append(name)
             else:
@@ -104,11 +104,14 @@ class History:
         description: str,
         marks: list[str],
         files: Sequence[Path],
-        as_absent: Collection[Path] = (),
+        to_delete: Collection[Path] = (),
     ) -> None:
-        """Add a step for `undo`. That ends `redo`, and drops the oldest steps beyond the limits."""
-        self.done.push(change, description, marks, files, as_absent)
+        """Add a step for `undo`, which ends `redo`."""
+        self.done.push(change, description, marks, files, to_delete)
         change.remove(self.undone.folder)
+
+    def drop_oldest(self, change: Transaction, files: Sequence[Path]) -> None:
+        """Drop the steps that lie beyond the limits, once a step with `files` is added."""
         size = sum(file.stat().st_size for file in files if file.exists())
         for age, folder in enumerate(reversed(self.done.step_folders()), start=1):
             size += sum(file.stat().st_size for file in folder.rglob("*"))

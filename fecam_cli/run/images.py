@@ -3,7 +3,8 @@
 import io
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,23 +18,27 @@ from fecam_cli.data.images import as_shown
 from fecam_cli.data.readers import find_reader
 from fecam_cli.data.samples import ImageBytes, Pixels, Sample, Samples
 from fecam_cli.errors import FecamError, UsageError, some
+from fecam_cli.run.arguments import PathLike
 from fecam_cli.settings import COLUMNS, Settings
 
 log = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
 ImageLike = PathLike | bytes | bytearray | memoryview | BinaryIO | Image.Image | NDArray[np.uint8]
 Images = ImageLike | Iterable[ImageLike]
 
 
-def as_list(images: Images) -> list[Any]:
-    """Return the images as a list, even if there is just one. An array of four axes is a batch."""
+def as_iterable(images: Images) -> Iterable[Any]:
+    """Return the images as an iterable, even if there is just one. Four axes are a batch."""
     if isinstance(images, np.ndarray):
-        return list(images) if images.ndim == 4 else [images]
+        return images if images.ndim == 4 else [images]
+    if isinstance(images, Mapping):
+        raise UsageError("the images are in a dictionary", "give a list, and one class at a time")
     single = str | os.PathLike | bytes | bytearray | memoryview | io.IOBase
-    if isinstance(images, Iterable) and not isinstance(images, single):
-        return list(images)
-    return [images]
+    return images if isinstance(images, Iterable) and not isinstance(images, single) else [images]
+
+
+def as_list(images: Images) -> list[Any]:
+    return list(as_iterable(images))
 
 
 def paths_among(images: Sequence[Any]) -> list[Path]:
@@ -121,9 +126,8 @@ def samples_by_folder(images: Sequence[Any], settings: Settings) -> Samples:
     samples: list[Sample] = []
     for path in dict.fromkeys(paths):
         if path.is_file() and not find_reader(path):
-            raise UsageError(
-                f"{path} is a file", f"name its class with `fecam add --label NAME {path}`"
-            )
+            command = f"fecam add --label NAME {shlex.quote(str(path))}"
+            raise UsageError(f"{path} is a file", f"name its class with `{command}`")
         found = labelled_images(path, "train", settings)
         if shared := {each.label for each in samples} & {each.label for each in found}:
             raise UsageError(

@@ -30,8 +30,8 @@ def state_of(stage: str, context: Context) -> State:
     """Return the state of the output of one of `STAGES`."""
     from fecam_cli.run.stages import extract  # it loads Pillow, which `fit` does not need
 
-    module = {"train-base": train_base, "extract": extract, "fit": fit, "evaluate": evaluate}[stage]
-    return module.state(context)
+    modules = dict(zip(STAGES, (train_base, extract, fit, evaluate), strict=True))
+    return modules[stage].state(context)
 
 
 @contextmanager

@@ -103,7 +103,8 @@ def inspect(context: Context) -> Inspection:
 
 def _warn_of_unreadable_images(split: str, samples: Samples) -> None:
     """Warn of the files that a split lacks, and of whatever opening its first image shows."""
-    if missing := samples.ids_of(np.flatnonzero(samples.file_signatures == 0)):
+    is_missing = samples.file_signatures == 0  # a file that is not there has no signature
+    if missing := samples.ids_of(np.flatnonzero(is_missing)):
         log.warning("%s lacks %s: %s", split, counted(len(missing), "file"), some(missing, 3))
     try:
         open_image(samples.images_of(slice(1))[0], warn=lambda text: log.warning("%s", text))

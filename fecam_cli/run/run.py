@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from fecam_cli import machine, progress
 from fecam_cli.command_settings import settings_for
 from fecam_cli.errors import FecamError, UsageError
+from fecam_cli.run.arguments import PathLike, as_path, check_type, one_or_many
 from fecam_cli.run.changes import Change
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from fecam_cli.report.results import Result
     from fecam_cli.run.answers import Prediction, Predictor, ReloadingPredictor
     from fecam_cli.run.exporting import Export
-    from fecam_cli.run.images import ImageLike, Images
+    from fecam_cli.run.images import Images
     from fecam_cli.run.networks import LoadedEncoders
     from fecam_cli.run.outputs import Drawing
     from fecam_cli.run.preparing import Inspection
@@ -37,18 +38,19 @@ if TYPE_CHECKING:
     from fecam_cli.store.checkpoint import CheckpointHeader
     from fecam_cli.store.features import Features
 
-PathLike = str | os.PathLike[str]
-
 STREAMED_TOGETHER = 64  # the most images that `predict_each` answers at once
 _WITHIN_AN_EDIT = ("add", "remove", "rename", "combine", "predict", "status", "inspect")
 _DRAWING = ("report", "analyses", "figures", "figure_format")
+# The writer of each open `edit` block, by its thread and its run directory. Any `Run` on that
+# directory joins it, or the block's end would overwrite what the other one wrote.
+_open_edits: dict[tuple[int, Path], Writer] = {}
 
 
 class Run:
     """A run directory. Each method does what the command of its name does, and returns its result.
 
     The keywords of a method are the command's flags, such as `img_size=64` for `--img-size 64`.
-    Settings that are given here hold for every call, as lines of `fecam.toml` do.
+    Settings that are given here count as keywords of every call that has a use for them.
 
     An image is a path, a binary file or its bytes, a PIL image, or a uint8 array in RGB order. The
     path of a folder stands for all the images in it.
@@ -67,12 +69,12 @@ class Run:
         **settings: Any,
     ) -> None:
         if not isinstance(path, RunDirectory):
-            path = RunDirectory(Path(path).absolute())
+            path = RunDirectory(as_path("path", path).absolute())
+        check_type("on_progress", on_progress, Callable | None, "a function")
         self._directory = path
         self._on_progress, self._wording = on_progress, wording
         with errors_worded(wording):
             self._settings = with_absolute_paths(settings_for("init", settings))
-        self._thread = threading.local()  # has `edit`, the writer of an open `edit` block
         self._lock = threading.Lock()
         self.changes_made = 0  # how many calls and `edit` blocks have changed the run's files
 
@@ -126,16 +128,16 @@ class Run:
         """Take in the classes of another run on the same network. No image counts twice."""
         from fecam_cli.run import editing
 
+        path = other.path if isinstance(other, Run) else as_path("other", other)
         with self._locked_call("combine", force=force) as context:
-            return editing.combine(context, other.path if isinstance(other, Run) else Path(other))
+            return editing.combine(context, path)
 
     def forget(self, classes: str | Iterable[str]) -> Change:
         """Take these classes out of every file of the run. That cannot be undone."""
         from fecam_cli.run import forgetting
 
-        names = [classes] if isinstance(classes, str) else list(classes)
         with self._locked_call("forget") as context:
-            return forgetting.forget(context, names)
+            return forgetting.forget(context, one_or_many("classes", classes))
 
     def undo(self, *, force: bool = False) -> Change:
         """Take back the last step. The result describes that step."""
@@ -156,17 +158,20 @@ class Run:
         """Make the `add`, `remove`, `rename` and `combine` of a with-block one step for `undo`.
 
         Other threads and programs see none of them until the block ends, and their own changes
-        wait for that. If the block raises an error, the run stays as it was.
+        wait for that. If the block raises an error, the run stays as it was. A block inside another
+        is only a part of the outer one, and takes nothing back by itself.
         """
-        if hasattr(self._thread, "edit"):  # the outer block takes this one's changes
+        check_type("description", description, str | None, "text")
+        place = self._place_of_edit()
+        if place in _open_edits:
             yield self
             return
-        writer = self._thread.edit = Writer(self._directory)
+        writer = _open_edits[place] = Writer(self._directory)
         try:
             with sole_writer(self.path), writer.grouping(description):
                 yield self
         finally:
-            del self._thread.edit
+            del _open_edits[place]
             self.changes_made += writer.has_committed
 
     # Answering
@@ -190,15 +195,17 @@ class Run:
             with answers.streaming_predictor(context, self._encoders) as predictor:
                 return answers.predict(context, predictor, as_list(images), top)
 
-    def predict_each(
-        self, images: Iterable[ImageLike], top: int = 3, **settings: Any
-    ) -> Iterator[Prediction]:
-        """Yield each image's answer as soon as a slow source gives it, from the latest classes."""
+    def predict_each(self, images: Images, top: int = 3, **settings: Any) -> Iterator[Prediction]:
+        """Yield an answer for each image as the images arrive, from the classes at that moment."""
         from fecam_cli.data.samples import Samples
         from fecam_cli.features.embedding import NothingToReadError
-        from fecam_cli.run.images import each_sample
+        from fecam_cli.run.answers import check_top
+        from fecam_cli.run.images import as_iterable, each_sample
 
-        samples = each_sample(images, self.predictor(**settings).settings, lenient=True)
+        with self._call("predict", settings) as context:
+            check_top(top)
+            reading = self._predictor.latest(context).settings
+            samples = each_sample(as_iterable(images), reading, lenient=True)
         for group in machine.batches_as_ready(samples, STREAMED_TOGETHER):
             answers = []
             with self._call("predict", settings) as context, suppress(NothingToReadError):
@@ -223,7 +230,7 @@ class Run:
         from fecam_cli.run import bundling
 
         with self._locked_call("bundle", settings) as context:
-            bundling.bundle(context, Path(folder))
+            bundling.bundle(context, as_path("folder", folder))
         return Run(folder, on_progress=self._on_progress, wording=self._wording)
 
     def export(self, file: PathLike, *, force: bool = False, **settings: Any) -> Export:
@@ -231,7 +238,7 @@ class Run:
         from fecam_cli.run import exporting
 
         with self._call("export", settings, force) as context:
-            return exporting.export(context, Path(file))
+            return exporting.export(context, as_path("file", file))
 
     # The four stages
 
@@ -268,7 +275,8 @@ class Run:
         """Score the test split after each task, or the labelled photos in `folder`."""
         from fecam_cli.run import pipeline
 
-        drawing, file = _take_drawing(settings), Path(distances) if distances else None
+        drawing = _take_drawing(settings)
+        file = as_path("distances", distances) if distances else None
         if folder is None:
             with self._call("evaluate", settings, force) as context:
                 return pipeline.run_evaluate(context, drawing, file, last)
@@ -278,7 +286,8 @@ class Run:
         with self._locked_call("evaluate", settings, force) as context:
             if last:
                 raise UsageError("--last would have no effect, as photos are scored just once")
-            return evaluate_folder(context, self._encoders, Path(folder), drawing, file)
+            photos = as_path("folder", folder)
+            return evaluate_folder(context, self._encoders, photos, drawing, file)
 
     def run(
         self, task: int | None = None, *, force: bool = False, **settings: Any
@@ -311,6 +320,7 @@ class Run:
         from fecam_cli.run import preparing
 
         with self._call("inspect", settings) as context:
+            check_type("dataset", dataset, str | os.PathLike, "a name or a path")
             named = with_absolute_paths(Settings(dataset=os.fspath(dataset)))
             return preparing.inspect(context.reopened(flags=named.over(context.flags)))
 
@@ -328,7 +338,7 @@ class Run:
         from fecam_cli.run.stages.making_features import import_features
 
         with self._call("import", settings, force) as context:
-            import_features(context, [Path(file) for file in _one_or_many(files)])
+            import_features(context, [as_path("files", f) for f in one_or_many("files", files)])
 
     # Studying
 
@@ -358,7 +368,7 @@ class Run:
 
         drawing = _take_drawing(settings)
         with self._call("compare", settings, force) as context:
-            return studies.compare(context, _one_or_many(methods), list(seeds), drawing)
+            return studies.compare(context, one_or_many("methods", methods), list(seeds), drawing)
 
     def ablate(
         self, seeds: Iterable[int] = (), *, force: bool = False, **settings: Any
@@ -377,7 +387,7 @@ class Run:
         drawing = _take_drawing(settings)
         with self._call("table", settings) as context:
             drawing.check(context.files)
-            rows = tables.collect(_one_or_many(sources) or [str(self.path)])
+            rows = tables.collect(one_or_many("sources", sources) or [str(self.path)])
             drawing.draw("", rows, None)
             return rows
 
@@ -402,6 +412,9 @@ class Run:
         encoders = LoadedEncoders()
         return encoders, ReloadingPredictor(encoders)
 
+    def _place_of_edit(self) -> tuple[int, Path]:
+        return threading.get_ident(), self.path.resolve()
+
     @contextmanager
     def _call(
         self,
@@ -411,7 +424,8 @@ class Run:
         last_task: int | None = None,
     ) -> Iterator[Context]:
         """Yield the context of one call, and complete and word any error that it raises."""
-        edit: Writer | None = getattr(self._thread, "edit", None)
+        check_type("force", force, bool, "True or False")
+        edit = _open_edits.get(self._place_of_edit())
         writer = edit or Writer(self._directory)
         with errors_worded(self._wording), progress.reporting_to(self._on_progress):
             if edit and command not in _WITHIN_AN_EDIT:
@@ -462,11 +476,5 @@ def _take_drawing(keywords: dict[str, Any]) -> Drawing:
 
     values = {name: keywords.pop(name) for name in _DRAWING if name in keywords}
     if values.get("figures"):
-        values["figures"] = Path(values["figures"])
+        values["figures"] = as_path("figures", values["figures"])
     return Drawing(**values)
-
-
-def _one_or_many(values: PathLike | Iterable[PathLike]) -> list[str]:
-    if isinstance(values, str | os.PathLike):
-        return [os.fspath(values)]
-    return [os.fspath(value) for value in values]

@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -78,15 +77,18 @@ def status(context: Context, wording: Wording) -> Status:
             state.condition, detail, command and word_command(command, wording)
         )
     ready = [stages[name].command for name, state in states.items() if not state.is_waiting]
+    redo = _top_description(context, files.history.undone)
+    if redo and files.is_blank:  # its first `add` was undone, so the stages would use the digits
+        ready = [word_command("fecam redo", wording)]
     network = files.stats.source.network if files.stats else None
     return Status(
         run_dir=str(context.directory.root),
         stages=stages,
         classes=files.stats.class_names if files.stats else [],
-        images=_image_counts(files),
+        images=files.image_counts(),
         next=next(filter(None, ready), None),
         undo=_top_description(context, files.history.done),
-        redo=_top_description(context, files.history.undone),
+        redo=redo,
         from_photos=from_photos,
         network=network.describe() if network else None,
         last_check=last_check,
@@ -154,20 +156,3 @@ def _top_description(context: Context, stack: Stack) -> str | None:
         log.warning("%s", with_remedy(context, error))
         return None
     return step.description if step else None
-
-
-def _image_counts(files: RunFiles) -> dict[str, int]:
-    """Return each class's number of samples: from lists if it can, as moments are slow to read."""
-    if files.stats_file is None:
-        return {}
-    header, counts = files.stats_file.header, Counter[str]()
-    is_as_fitted = not (header.edited or files.is_fitted_on_other_features)
-    try:
-        for (task, name), summary in files.stats_file.classifier.summaries.items():
-            count = len(summary.fingerprints)
-            if not count and files.store and is_as_fitted:
-                count = len(files.store.train.samples.rows(header.tasks[task], name))
-            counts[name] += count or summary.moments().count
-    except DamagedFileError:  # it is reported where those parts are used
-        return {}
-    return dict(counts)

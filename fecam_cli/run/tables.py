@@ -1,6 +1,7 @@
 """`table`: collecting the results of many runs, and of other tools' logs."""
 
 import logging
+import shlex
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -55,7 +56,8 @@ def _read(path: Path) -> list[Result]:
     if _is_run(path):
         if results := _from_run(RunDirectory(path)):
             return results
-        commands = (f"`fecam {name} --run-dir {path}`" for name in ("evaluate", "compare"))
+        flag = f"--run-dir {shlex.quote(str(path))}"
+        commands = (f"`fecam {name} {flag}`" for name in ("evaluate", "compare"))
         raise FecamError(f"{path} has no results", f"make some with {' or '.join(commands)}")
     runs = [RunDirectory(folder) for folder in subfolders(path) if _is_run(folder)]
     files = sorted(file for name in LOGS for file in path.rglob(name)) if path.is_dir() else [path]

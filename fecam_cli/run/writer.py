@@ -37,6 +37,7 @@ class Writer:
         self._transaction: Transaction | None = None
         self._undoables: list[Undoable] = []  # of the open transaction
         self._marks: set[str] = set()  # see `HistoryStep.marks`
+        self._needs_whole_history = False  # it has the only copy of the classifier's network
         self._is_grouping = False
 
     def latest(self, path: Path) -> Path:
@@ -57,6 +58,7 @@ class Writer:
             self._marks.update(files.stats.added.values() if files.stats else ())
             if undoable:
                 self._undoables.append(undoable)
+                self._needs_whole_history |= files.backbone_is_in_history
             if not self._is_grouping:
                 self._commit()
         finally:
@@ -108,16 +110,14 @@ class Writer:
             return
         if undoables and self.step is None:
             self.step = description or ", and ".join(each.description for each in undoables)
-            restored = [path for each in undoables for path in each.also_restores]
+            restored = [self.directory.stats]
+            restored += [path for each in undoables for path in each.also_restores]
             removed = [path for each in undoables for path in each.also_removes]
+            history = History(self.directory.history)
             with explained_writing(self.directory.root):
-                History(self.directory.history).record(
-                    change,
-                    self.step,
-                    sorted(self._marks),
-                    [self.directory.stats, *restored],
-                    removed,
-                )
+                history.record(change, self.step, sorted(self._marks), restored, removed)
+                if not self._needs_whole_history:
+                    history.drop_oldest(change, restored)
         change.commit()
 
     def _end_transaction(self) -> None:

@@ -35,6 +35,8 @@ class AdapterScores:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointHeader:
+    """How a backbone or its adapters were trained, and how far that has come."""
+
     given: dict[str, Any]  # the settings that the user chose
     settings: dict[str, Any]  # all of them, resolved
     dataset: str
@@ -72,7 +74,7 @@ class CheckpointHeader:
         name, classes = self.settings["backbone"], counted(len(self.trained_on.classes), "class")
         if self.left_frozen:
             return f"{name}, left frozen, as {self.left_frozen}"
-        adapted = " adapted for" * bool(self.adapts)
+        adapted = " adapted for" if self.adapts else ""
         return f"{name},{adapted} {counted(self.epochs, 'epoch')} on {classes} of {self.dataset}"
 
 
@@ -85,6 +87,7 @@ def _digest_weights(header: CheckpointHeader, tensors: Tensors) -> str:
 
 
 def encode_checkpoint(header: CheckpointHeader, tensors: Tensors) -> bytes:
+    """Return the content of a checkpoint's file."""
     # safetensors silently scrambles arrays that are not in C order.
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     checksum = _digest_weights(header, tensors)
@@ -110,7 +113,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def is_checkpoint(path: Path) -> bool:
-    """Whether these weights were written by `train-base`."""
+    """Return whether these weights were written by `train-base`."""
     if path.suffix != ".safetensors":
         return False
     with _opened(path) as file:

@@ -1,6 +1,5 @@
 """`fecam.toml`: reading it as people type it, and writing it with its own explanations."""
 
-import difflib
 import json
 import tomllib
 from collections.abc import Iterator
@@ -9,14 +8,14 @@ from typing import Any
 
 from fecam_cli.data.text import read_text
 from fecam_cli.errors import FecamError, UsageError
-from fecam_cli.settings import FIELDS, GROUPS, Settings, names_in
+from fecam_cli.settings import FIELDS, GROUPS, Settings, names_in, spelling_hint
 from fecam_cli.store.files import check_version
 
 VERSION = 1
 
 
 def _entries(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Each name and value. Sections only order the file: a name means the same under any."""
+    """Yield each name and value. A name means the same in any section."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from _entries(value)
@@ -25,6 +24,7 @@ def _entries(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def read_config(path: Path) -> Settings:
+    """Return the settings in the file, or none if there is no such file."""
     if not path.exists():
         return Settings()
     try:
@@ -43,11 +43,10 @@ def read_config(path: Path) -> Settings:
     values: dict[str, Any] = {}
     for name, value in _entries(table):
         if name not in FIELDS:
-            close = difflib.get_close_matches(name, FIELDS, n=1)
-            hint = f"did you mean '{close[0]}'?" if close else "the names are those of the flags"
-            raise UsageError(f"{path} has the unknown setting '{name}': {hint}")
+            hint = spelling_hint(name, FIELDS)
+            raise UsageError(f"{path} has the unknown setting '{name}'", hint)
         if values.setdefault(name, value) != value:
-            raise UsageError(f"{path} sets '{name}' twice: remove one of the lines")
+            raise UsageError(f"{path} sets '{name}' twice", "remove one of the lines")
     try:
         return Settings(**values)
     except FecamError as error:
@@ -55,6 +54,7 @@ def read_config(path: Path) -> Settings:
 
 
 def format_config(settings: Settings) -> str:
+    """Return the text of a file with these settings, and every other one as a comment."""
     lines = [
         "# Settings for the fecam commands in this run directory. A flag overrides a line here.",
         "# Relative paths start from the folder in which you type the command.",

@@ -34,6 +34,8 @@ Splits = Mapping[str, tuple[Samples, Iterable[Features]]]  # features come in bl
 
 @dataclass(frozen=True, kw_only=True)
 class Skipped:
+    """An image that could not be read."""
+
     id: str
     label: str
     reason: str
@@ -41,6 +43,8 @@ class Skipped:
 
 @dataclass(frozen=True, kw_only=True)
 class FeaturesHeader:
+    """How a store was made. Each of its files has the same header."""
+
     identity: str
     given: dict[str, Any] = field(default_factory=dict)  # the settings that the user chose
     settings: dict[str, Any] = field(default_factory=dict)  # all of them, resolved
@@ -53,7 +57,7 @@ class FeaturesHeader:
     versions: dict[str, str] = field(default_factory=dict)
 
     def without(self, gone: Container[str]) -> Self:
-        """The header of the store that has all the other classes."""
+        """Return the header that the store has without these classes."""
         names = [name for name in self.class_names if name not in gone]
         if names == self.class_names:
             return self
@@ -67,7 +71,7 @@ class FeaturesHeader:
 
     def describe(self) -> str:
         train, test = self.source.sizes.values()
-        val = f", {self.val_size:,} validation" * bool(self.val_size)
+        val = f", {self.val_size:,} validation" if self.val_size else ""
         return f"{train:,} training{val} and {test:,} test samples of width {self.source.width}"
 
 
@@ -85,7 +89,8 @@ def write_store(
         with hdf5.creating(change.stage(folder / f"{split}.h5"), FORMAT, VERSION, header) as file:
             hdf5.put(file, "class_names", encode(header.class_names))
             for name, dataset in DATASETS.items():
-                if (column := getattr(samples, name)) is not None:
+                column = getattr(samples, name)
+                if column is not None:
                     hdf5.put(file, dataset, column)
             shape = len(samples), header.source.width
             features, filled = hdf5.allocate(file, "features", shape, np.float32), 0
@@ -98,10 +103,13 @@ def write_store(
 
 
 def in_blocks(rows: Indices) -> Iterator[Indices]:
+    """Yield the rows in blocks that are small enough to read at once."""
     return (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
 
 
 class SplitFile(hdf5.Reader):
+    """The open file of one split."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path, FORMAT, VERSION)
         self.header = self.read_header(FeaturesHeader)
@@ -119,7 +127,7 @@ class SplitFile(hdf5.Reader):
         return Samples(class_names=header.class_names, domain_names=header.domain_names, **columns)
 
     def features(self, rows: Indices | None = None) -> Features:
-        """All rows, or those given in rising order. No other rows are read."""
+        """Read the features of all rows, or of just these, which must be in rising order."""
         rows = np.arange(len(self._features)) if rows is None else rows
         result = np.empty((len(rows), self.header.source.width), dtype=np.float32)
         starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()  # of consecutive runs
@@ -131,7 +139,7 @@ class SplitFile(hdf5.Reader):
 
 
 def _places(folder: Path) -> list[Path]:
-    """Where a store's files may lie. Another run may have committed a change and been killed."""
+    """Return where a store's files may lie, even if a killed writer has not moved them in."""
     real = folder.resolve()
     return [folder / NEXT, real.parent / NEXT / real.name, folder]
 
@@ -162,7 +170,8 @@ class FeatureStore:
         present = any((place / "val.h5").exists() for place in _places(self.folder))
         if not (self.header.val_size and present):
             return None
-        if (val := _open_split(self.folder, "val")).header != self.header:
+        val = _open_split(self.folder, "val")
+        if val.header != self.header:
             raise DamagedFileError(self.folder, "its train.h5 and val.h5 do not belong together")
         return val
 
@@ -175,13 +184,14 @@ class FeatureStore:
 
 
 def store_exists(folder: Path) -> bool:
+    """Return whether the folder has any file of a store, even a damaged one."""
     return any(
         (place / f"{split}.h5").exists() for place in _places(folder) for split in REQUIRED_SPLITS
     )
 
 
 def salvage_header(folder: Path) -> FeaturesHeader | None:
-    """The header of a damaged store, from whichever split still has one."""
+    """Return the header of a damaged store, from whichever split still has one."""
     for split in REQUIRED_SPLITS:
         with suppress(DamagedFileError), _open_split(folder, split) as file:
             return file.header

@@ -164,6 +164,6 @@ class DamagedFileError(FecamError):
 def check_version(path: Path, found: int, known: int) -> None:
     if found > known:
         raise FecamError(
-            f"{path} has format version {found}, and fecam {__version__} reads up to {known}: "
-            "upgrade fecam"
+            f"{path} has format version {found}, and fecam {__version__} reads up to {known}",
+            "upgrade fecam",
         )

@@ -1,4 +1,4 @@
-"""`forgotten.json`: the classes that must not come back, each by its `hidden_name`."""
+"""`forgotten.json`: the classes that must not come back, each by its `name_digest`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from typing import Self
 
 import msgspec
 
-from fecam_cli.records import hidden_name
+from fecam_cli.records import name_digest
 from fecam_cli.store.files import DamagedFileError, check_version
 from fecam_cli.store.migrate import upgrade_header
 
@@ -25,15 +25,15 @@ class Forgotten:
 
     def excludes(self, name: str) -> bool:
         """Return whether a data set's images of this class must stay out of the run."""
-        return hidden_name(name) in self.digests
+        return name_digest(name) in self.digests
 
-    def excluding(self, hidden_names: Iterable[str]) -> Self:
+    def excluding(self, name_digests: Iterable[str]) -> Self:
         """Return a copy that also keeps these classes from coming back from a data set."""
-        return replace(self, digests=sorted({*self.digests, *hidden_names}))
+        return replace(self, digests=sorted({*self.digests, *name_digests}))
 
-    def erasing(self, hidden_names: Iterable[str]) -> Self:
+    def erasing(self, name_digests: Iterable[str]) -> Self:
         """Return a copy that also keeps these classes from coming back from another run."""
-        return replace(self, erased=sorted({*self.erased, *hidden_names}))
+        return replace(self, erased=sorted({*self.erased, *name_digests}))
 
     def encode(self) -> bytes:
         return msgspec.json.encode(replace(self, version=VERSION))

@@ -26,7 +26,7 @@ CHUNK_BYTES = 96 << 10
 def creating(
     path: Path | IO[bytes], kind: str, version: int, header: object, base: Path | None = None
 ) -> Iterator[h5py.File]:
-    """A new file with this header: an otherwise empty one, or a copy of `base`."""
+    """Yield a new file with this header: an otherwise empty one, or a copy of `base`."""
     if base and isinstance(path, Path):
         shutil.copyfile(base, path)
     # The 1.10 layout checksums HDF5's own metadata. Its locks are not needed, as no file is
@@ -48,7 +48,7 @@ def creating(
 
 
 def allocate(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: Any) -> h5py.Dataset:
-    """A new dataset with a checksum on each chunk.
+    """Create a dataset with a checksum on each chunk.
 
     That is the Adler-32 of zlib, told not to compress: Fletcher-32 passes a chunk that has been
     overwritten with zeros. Strings have a fixed length, as HDF5 cannot checksum the others.
@@ -71,6 +71,7 @@ def discard(group: h5py.Group, name: str) -> None:
 
 
 def put(group: h5py.Group, name: str, array: NDArray[Any]) -> None:
+    """Write an array as a dataset, in place of any that has the name."""
     discard(group, name)
     dataset = allocate(group, name, array.shape, array.dtype)
     dataset[...] = array.view(dataset.dtype)
@@ -85,7 +86,7 @@ def _record_type(dtype: np.dtype[Any]) -> Any:
 
 @cache
 def _record_layout() -> tuple[Any, Any]:
-    """One element, in one chunk, with a checksum."""
+    """Return the shape and the layout of a record: one element in one chunk, with a checksum."""
     layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     layout.set_chunk((1,))
     layout.set_fletcher32()
@@ -95,7 +96,7 @@ def _record_layout() -> tuple[Any, Any]:
 
 
 def put_record(file: h5py.File, name: str, fields: dict[str, Any]) -> None:
-    """Several arrays as one dataset of one element, which costs less than a dataset each."""
+    """Write several arrays as one dataset of one element, which costs less than one for each."""
     arrays = {key: np.asarray(value) for key, value in fields.items() if value is not None}
     record = np.empty(1, [(key, array.dtype, array.shape) for key, array in arrays.items()])
     for key, array in arrays.items():
@@ -107,6 +108,7 @@ def put_record(file: h5py.File, name: str, fields: dict[str, Any]) -> None:
 
 
 def get_record(file: h5py.File, name: str) -> dict[str, Any]:
+    """Read the arrays that `put_record` wrote."""
     dataset = h5py.h5d.open(file.id, name.encode())
     record = np.empty(dataset.shape, dataset.dtype)
     dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, record, _record_type(record.dtype))
@@ -136,6 +138,7 @@ class Reader:
 
     @contextmanager
     def checked(self, owner: str | None = None) -> Iterator[None]:
+        """Report a failure to read in the block as damage, to the class `owner` if given."""
         try:
             yield
         except (FecamError, FileNotFoundError, IsADirectoryError, PermissionError):

@@ -40,23 +40,33 @@ class ExtractionJob:
         return self.header.identity == other.header.identity and same_validation
 
     def shard(self, index: int, count: int) -> range:
+        """Return the rows of one of `count` equal shards."""
         return range(
             math.ceil(self.rows * index / count), math.ceil(self.rows * (index + 1) / count)
         )
 
 
+class JobEndedError(Exception):
+    """Another process has finished, replaced or given up the extraction."""
+
+
 @dataclass(frozen=True)
 class Part:
+    """A file with the features of some consecutive rows."""
+
     rows: range
     path: Path
 
 
 class Parts:
+    """The folder of a feature store's unfinished extraction."""
+
     def __init__(self, store: Path) -> None:
         self.folder = store / PARTS
         self.job_file = self.folder / "plan.h5"
 
     def job(self) -> ExtractionJob | None:
+        """Return the job that is under way, if there is one."""
         try:
             reader = hdf5.Reader(self.job_file, FORMAT, VERSION)
         except FileNotFoundError:
@@ -84,12 +94,18 @@ class Parts:
         fingerprints: NDArray[Any],
         faults: list[str],
     ) -> None:
+        """Save the rows from `start` on. Raises `JobEndedError` if the job is no longer wanted."""
         path = self.folder / f"{job.header.identity}-{start}-{start + len(features)}.h5"
         with replacing(path) as temporary, hdf5.creating(temporary, FORMAT, VERSION, {}) as file:
             hdf5.put(file, "features", features)
             hdf5.put(file, "least", features.min(axis=1))
             hdf5.put(file, "fingerprints", fingerprints)
             hdf5.put(file, "faults", encode(faults))
+        # Checked afterwards, so that `forget` either finds this part or has ended the job by now.
+        wanted = self.job()
+        if wanted is None or wanted.header.identity != job.header.identity:
+            remove(path)
+            raise JobEndedError
 
     def _done(self, job: ExtractionJob) -> list[Part]:
         paths = self.folder.glob(f"{job.header.identity}-*.h5")
@@ -97,7 +113,7 @@ class Parts:
         return sorted(parts, key=lambda part: part.rows.start)
 
     def missing(self, job: ExtractionJob, wanted: range | None = None) -> list[range]:
-        """The gaps among the `wanted` rows, or among all."""
+        """Return the ranges that no part covers, among the `wanted` rows or among all."""
         wanted = range(job.rows) if wanted is None else wanted
         gaps, reached = [], wanted.start
         for part in self._done(job):
@@ -106,6 +122,7 @@ class Parts:
         return [gap for gap in [*gaps, range(reached, wanted.stop)] if gap]
 
     def missing_shards(self, job: ExtractionJob) -> list[str]:
+        """Return the shards that have rows left, as `--shard` takes them."""
         count, gaps = job.shards, self.missing(job)
         shards = [job.shard(index, count) for index in range(count if count > 1 else 0)]
         return [
@@ -120,7 +137,7 @@ class Parts:
         return f"{sum(map(len, self.missing(job))):,} of {job.rows:,} images are left"
 
     def read(self, job: ExtractionJob, name: str, wanted: range) -> Iterator[NDArray[Any]]:
-        """One array's `wanted` rows, in blocks. Parts made with other shard counts may overlap."""
+        """Yield the `wanted` rows of one array in blocks, each row once though parts overlap."""
         reached = wanted.start
         for part in self._done(job):
             stop = min(part.rows.stop, wanted.stop)
@@ -137,4 +154,5 @@ class Parts:
             reached = stop
 
     def column(self, job: ExtractionJob, name: str) -> NDArray[Any]:
+        """Return all rows of one array."""
         return np.concatenate(list(self.read(job, name, range(job.rows))))

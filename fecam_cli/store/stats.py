@@ -32,6 +32,8 @@ VERSION = 3
 
 @dataclass(frozen=True, kw_only=True)
 class StatsHeader:
+    """How a classifier was made, and what it was taught since."""
+
     given: dict[str, Any] = field(default_factory=dict)  # the settings that the user chose
     settings: dict[str, Any] = field(default_factory=dict)  # all of them, resolved
     formula: Formula
@@ -42,7 +44,7 @@ class StatsHeader:
     pending: list[Task] = field(default_factory=list)  # those that `fit` has yet to bring in
     added: dict[str, str] = field(default_factory=dict)  # a digest of what each class was taught
     approximate: list[str] = field(default_factory=list)  # merged though they shared some images
-    # The `hidden_name` of each name that a class had before. A class that has lost all its images
+    # The `name_digest` of each name that a class had before. A class that has lost all its images
     # keeps an entry, so that `forget` still knows of it.
     former_names: dict[str, list[str]] = field(default_factory=dict)
     from_file: list[str] = field(default_factory=list)  # those of `given` that fecam.toml gave
@@ -76,7 +78,7 @@ class StatsHeader:
         return f"{extent}, by {self.formula.method} ({self.formula.describe()})"
 
     def with_formula(self, given: Settings, formula: Formula) -> Self:
-        """The same header, but for the classifier's settings."""
+        """Return the header with this formula, which the choices `given` have led to."""
 
         def others(values: dict[str, Any]) -> dict[str, Any]:
             return Settings.recorded(values).without("classifier").given()
@@ -89,7 +91,7 @@ class StatsHeader:
         )
 
     def with_added(self, classes: Mapping[str, tuple[NDArray[Any], Fingerprints]]) -> Self:
-        """The header after these classes have been taught these features."""
+        """Return the header as it is once these classes have learned these features."""
         marks = {
             name: digest(self.added.get(name), len(rows), rows.sum(axis=0).tolist())
             for name, (rows, _) in classes.items()
@@ -97,11 +99,12 @@ class StatsHeader:
         return replace(self, added=self.added | marks, edited=self.edited or bool(marks))
 
     def without(self, gone: frozenset[str]) -> Self:
-        """The header after these classes have been forgotten."""
+        """Return the header as it is once these classes are forgotten."""
+        pending = [task.without(gone) for task in self.pending]
         return replace(
             self,
             source=self.source.hiding(gone),
-            pending=[rest for task in self.pending if (rest := task.without(gone)).classes],
+            pending=[task for task in pending if task.classes],
             added={name: mark for name, mark in self.added.items() if name not in gone},
             approximate=[name for name in self.approximate if name not in gone],
             former_names={k: names for k, names in self.former_names.items() if k not in gone},
@@ -109,6 +112,7 @@ class StatsHeader:
         )
 
     def empty_classifier(self) -> IncrementalClassifier:
+        """Return a classifier with this header's formula and no class."""
         space = self.formula.space if self.formula.rank else self.space
         return IncrementalClassifier(
             formula=self.formula, space=space, feature_dim=self.source.width
@@ -138,6 +142,8 @@ class _Record:
 
 
 class StatsFile(hdf5.Reader):
+    """An open `stats.h5`, from the disk or from `data` in memory."""
+
     def __init__(self, path: Path, data: IO[bytes] | None = None) -> None:
         super().__init__(path, FORMAT, VERSION, data)
         self.header = self.read_header(StatsHeader)
@@ -145,8 +151,9 @@ class StatsFile(hdf5.Reader):
         check_class_count(len(self.header.class_names), path)
 
     def _fingerprints(self, dataset: str) -> dict[tuple[int, int], Fingerprints]:
-        """The hashes of the images of each task and class number."""
-        if (images := self.optional(dataset)) is None or not len(images):
+        """Return the fingerprints in a dataset, by their task and their class's number."""
+        images = self.optional(dataset)
+        if images is None or not len(images):
             return {}
         owners = images[["task", "class"]]
         groups = np.split(images, np.flatnonzero(owners[1:] != owners[:-1]) + 1)
@@ -237,8 +244,11 @@ def write_stats(
     header = replace(header, tasks=list(classifier.tasks), space=classifier.space)
     numbers = {name: number for number, name in enumerate(classifier.names)}
     summaries = {(task, numbers[name]): s for (task, name), s in classifier.summaries.items()}
-    apart = {
-        (0, numbers[n]): s for n, s in classifier.taught.items() if s is not classifier.summary(n)
+    # A class that has images from both a data set and `add` keeps the added part a second time.
+    added_parts = {
+        (0, numbers[name]): added
+        for name, added in classifier.taught.items()
+        if added is not classifier.summary(name)
     }
     with ExitStack() as stack:
         if base:  # any failure but the system's refusal to write comes from damage to it
@@ -249,8 +259,8 @@ def write_stats(
         )
         hdf5.put(file, "class_names", encode(numbers))
         written = _put_summaries(file, "moments", summaries, classifier.feature_dim, base)
-        if apart:
-            _put_summaries(file, "taught", apart, classifier.feature_dim, base)
+        if added_parts:
+            _put_summaries(file, "taught", added_parts, classifier.feature_dim, base)
         loaders = {key: written.get(each, each) for key, each in classifier.summaries.items()}
         shared, derived = replace(classifier, summaries=loaders).derive_missing_models(backend)
         if shared is not None:
@@ -258,11 +268,11 @@ def write_stats(
         file.require_group("classes")
         with progress.track("Fitting", len(numbers), "classes") as advance:
             for name, number in numbers.items():
-                if isinstance(kept := classifier.models.get(name), _Record):
-                    kept.copy_to(file, f"classes/{number}", base)
+                key, load_model = f"classes/{number}", classifier.models.get(name)
+                if isinstance(load_model, _Record):
+                    load_model.copy_to(file, key, base)
                 else:
-                    hdf5.put_record(
-                        file, f"classes/{number}", vars(kept() if kept else next(derived))
-                    )
+                    model = load_model() if load_model else next(derived)
+                    hdf5.put_record(file, key, vars(model))
                 advance(1)
     return header

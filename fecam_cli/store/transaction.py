@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fecam_cli import interrupts
+from fecam_cli.errors import FecamError
 from fecam_cli.store.files import (
     clear_leftovers,
     explained_writing,
@@ -45,7 +46,14 @@ class Transaction:
 
     def relative(self, path: Path) -> Path:
         """Return the path of a file from the folder. The file itself may be a link."""
-        return (path.parent.resolve() / path.name).relative_to(self.folder.resolve())
+        real, folder = path.parent.resolve() / path.name, self.folder.resolve()
+        if not real.is_relative_to(folder):
+            raise FecamError(
+                f"a link leads from {self.folder} to {real.parent}, and files in two places cannot "
+                "be changed in one step",
+                "replace the link by the folder itself",
+            )
+        return real.relative_to(folder)
 
     def stage(self, path: Path) -> Path:
         """Return where to write the file that is to become `path`."""

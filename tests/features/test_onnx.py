@@ -55,6 +55,13 @@ def test_one_of_several_outputs_is_named_and_scores_are_warned_of(fecam, photos)
     assert fecam("predict photos/fox/000.png --json").json[0]["label"] == "fox"
 
 
+def test_a_run_from_photos_goes_on_with_a_data_set_on_the_same_file(fecam, photos):
+    write_graph(["n", 3, 32, 32])
+    fecam("add --label gnu photos/fox/000.png --backbone net.onnx")
+    fecam("run --dataset photos")
+    assert {"gnu", "ant"} <= set(fecam("status --json").json["classes"])
+
+
 def test_a_changed_file_is_noticed_and_a_moved_one_can_be_named(fecam, photos):
     write_graph(["n", 3, 32, 32])
     fecam("add photos --backbone net.onnx")

@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fecam_cli import Run
+from fecam_cli.features.extraction import Extraction
+from fecam_cli.run import editing
 from fecam_cli.store.checkpoint import read_checkpoint
 from fecam_cli.store.features import FeatureStore
 from fecam_cli.training.probing import Probe
@@ -164,3 +167,68 @@ def test_a_data_set_of_which_no_class_is_left_is_refused(fecam, data, tiny):
     shutil.rmtree(RUN / "features")
     assert "every class" in fecam("extract", status=1).err
     assert fecam("status --json").json["next"] is None
+
+
+def test_a_name_from_a_renaming_that_was_undone_leads_to_its_class(fecam, data, tiny):
+    fecam(f"add data {tiny}")
+    fecam("rename antelope gazelle")
+    fecam("undo")
+    assert "now belong to the class 'antelope'" in fecam("forget gazelle", status=1).err
+    fecam("forget antelope")
+    assert files_with(RUN, "antelope", "gazelle") == []
+
+
+def test_a_second_label_for_the_same_photos_is_forgotten_alone(fecam, data, tiny):
+    fecam(f"add data {tiny}")
+    before = images(fecam)
+    fecam("add --label gazelle data/train/antelope")
+    fecam("undo")
+    fecam("forget gazelle")
+    assert (files_with(RUN, "gazelle"), images(fecam)) == ([], before)
+
+
+def test_a_renaming_that_only_the_history_records_keeps_the_class_out(
+    fecam, data, tiny, monkeypatch
+):
+    fecam(f"add data {tiny}")
+    shutil.copytree(RUN, "copy")
+    with monkeypatch.context() as as_in_version_2:
+        as_in_version_2.setattr(editing, "_with_former_names", lambda header, _: header)
+        fecam("rename antelope gazelle")
+    fecam("forget gazelle")
+    assert "leaving out 'antelope'" in fecam("combine copy").err
+    assert sorted(images(fecam)) == NAMES[1:]
+
+
+def test_a_class_that_only_earlier_results_hold_is_forgotten_too(fecam, data, tiny):
+    fecam(f"run --dataset data {tiny} --report")
+    shutil.copytree("data", "fewer", ignore=shutil.ignore_patterns("antelope"))
+    fecam(f"run --dataset fewer {tiny} --report --force")
+    assert files_with(RUN, "antelope")
+    fecam("forget antelope")
+    assert files_with(RUN, "antelope") == []
+
+
+def test_every_store_of_the_run_is_purged_and_no_run_inside_it(fecam, data, tiny):
+    fecam(f"run --dataset data {tiny}")
+    fecam(f"extract --dataset data {tiny} --features {RUN}/more/other")
+    fecam(f"extract --dataset data {tiny} --run-dir {RUN}/inner")
+    inner = snapshot(RUN / "inner")
+    assert "inner is a bundle or another run" in fecam("forget antelope").err
+    assert snapshot(RUN / "inner") == inner
+    shutil.rmtree(RUN / "inner")
+    assert files_with(RUN, "antelope") == []
+
+
+def test_a_shard_that_is_at_work_writes_no_forgotten_class_back(fecam, data, tiny, monkeypatch):
+    fecam(f"run --dataset data {tiny}")
+    rows, compute = features_of("antelope"), Extraction.compute
+
+    def forget_first(extraction, shard):
+        Run(RUN).forget("antelope")
+        compute(extraction, shard)
+
+    monkeypatch.setattr(Extraction, "compute", forget_first)
+    fecam("extract --force --shard 0/2")
+    assert list(RUN.glob("features/.parts/*")) == []
+    assert files_with(RUN, "antelope", *rows) == []

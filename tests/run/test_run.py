@@ -112,6 +112,23 @@ def test_an_edit_block_is_one_step_that_others_see_only_at_its_end(run, photos):
     assert run.redo().classes[-1] == "gnu"
 
 
+def test_another_run_on_the_same_directory_joins_an_edit_block(run, photos):
+    with run.edit():
+        run.add(photos / "cat/000.png", label="gnu")
+        ImageClassifier(run.path).add(photos / "dog/000.png", label="hen")
+    assert run.classes == [*CLASSES, "gnu", "hen"]
+    assert run.undo().gained == {"gnu": -1, "hen": -1}
+
+
+def test_predict_each_takes_one_image_as_predict_does(run, photos):
+    for image in ("photos/cat/000.png", photos / "cat/000.png", np.zeros((9, 9, 3), np.uint8)):
+        assert list(run.predict_each(image)) == run.predict(image)
+
+
+def test_a_path_may_begin_with_a_tilde():
+    assert Run("~/fecam-run").path == Path.home() / "fecam-run"
+
+
 def test_an_error_in_an_edit_block_leaves_the_run_as_it_was(run):
     def fail_half_way():
         with run.edit():
@@ -188,10 +205,20 @@ def test_settings_of_the_whole_run_are_not_refused_by_a_stage_that_has_no_use_fo
         (lambda run: run.rename("cat", "dog"), "add force=True"),
         (lambda run: run.add("photos/cat/000.png"), "`add('photos/cat/000.png', label='NAME')`"),
         (lambda run: run.add("photos", adapt=True), "adapt=True would have no effect"),
-        (lambda run: run.add("photos", img_sise=3), "did you mean `img_size`?"),
+        (lambda run: run.add("photos", img_sise=3), "did you mean 'img_size'?"),
         (lambda run: run.fit(backbone="resnet18"), "`fit()` has no use for `backbone`"),
         (lambda run: run.fit(task=-1), "`task` is -1"),
         (lambda run: run.tune(), "`evaluate('FOLDER')`"),
+        (lambda run: run.rename("cat", "dog", force="no"), "`force` must be True or False"),
+        (lambda run: run.predict("photos", skip_broken="no"), "`skip_broken` must be true or"),
+        (lambda run: list(run.predict_each(["photos"], top=0)), "`top` must be"),
+        (lambda run: run.edit(7).__enter__(), "`description` must be text"),
+        (lambda run: run.rename(3, "x"), "must be text, not 3"),
+        (lambda run: run.remove("photos/cat", None), "must be text, not None"),
+        (lambda run: run.forget([3]), "`classes` must be text"),
+        (lambda run: run.export(None), "`file` must be a path"),
+        (lambda run: run.add({"cat": ["photos/cat"]}), "dictionary"),
+        (lambda run: run.fit(gamma1=np.ones(2)), "`gamma1` must be"),
         (lambda run: Run(rank=-1), "`rank` must be"),
         (lambda run: Run("empty").fit(), "run `extract()`"),
         (lambda run: Run("empty").predict("photos"), "`add()`"),
@@ -214,6 +241,11 @@ def test_notes_and_advice_speak_pythons_words_too(fecam, caplog):
     run.fit(class_order="natural", seed=np.int64(3))
     assert "`seed` does not change these tasks" in caplog.text
     assert run.tune({"gamma1": [5]}).command.startswith("fit(force=True, gamma1=5")
+
+
+def test_a_value_in_advice_has_the_type_of_its_setting():
+    advice = "`fecam add --label 7 --gamma1 1e-05 'my photo.png'`"
+    assert for_python(advice) == "`add('my photo.png', label='7', gamma1=1e-05)`"
 
 
 def test_a_users_own_hyphens_are_not_taken_for_flags():

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import Phase, note, settings
+from hypothesis import HealthCheck, Phase, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -345,8 +345,10 @@ def test_any_sequence_keeps_the_promises(fecam, tmp_path, tiny, first):
     write_class_folders(beginning / "others", IN_OTHER_DATA, 5, seed=1)
     write_class_folders(beginning / "spare", [*SPARE, "crocodile"], 3, seed=2)
     (beginning / "first").write_text(first.format(tiny=tiny))
-    phases = [Phase.generate]
-    run_state_machine_as_test(
-        lambda: Sequences(beginning),
-        settings=settings(max_examples=EXAMPLES, stateful_step_count=STEPS, phases=phases),
+    search = settings(
+        max_examples=EXAMPLES,
+        stateful_step_count=STEPS,
+        phases=[Phase.generate],
+        suppress_health_check=[HealthCheck.too_slow],  # a precondition runs `status`
     )
+    run_state_machine_as_test(lambda: Sequences(beginning), settings=search)

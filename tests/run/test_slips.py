@@ -32,3 +32,9 @@ def test_export_replaces_a_file_only_by_force_and_never_a_file_of_a_run(fecam, p
     assert snapshot(".") == before
     fecam("export model.onnx --force")
     assert Path("model.onnx").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("label", ["catt", "more/cat"])
+def test_a_new_class_with_nearly_a_known_name_is_pointed_out(fecam, photos, tiny, label):
+    fecam(f"add photos {tiny}")
+    assert "a new class, and not as 'cat'" in fecam(f"add --label {label} photos/dog").err

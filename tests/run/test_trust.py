@@ -104,8 +104,9 @@ def test_add_says_what_to_expect_and_points_at_a_wrong_label(fecam, photos, tiny
     assert sum(len(each["suspects"]) for each in rows.values()) == 1
 
     out = fecam("add --label bee photos/ant/000.png").out  # against the earlier classes
-    assert all(text in out for text in ("Expected accuracy: 0%", "taken together", "ant/000.png"))
+    assert all(text in out for text in ("Expected accuracy: 0%", "too few", "ant/000.png"))
     assert re.search(r"bee +11\n", fecam("status").out)
+    assert "taken together" in fecam("add --label hen photos/eel").out
 
 
 def test_only_the_nearest_of_many_earlier_classes_are_fitted_again(

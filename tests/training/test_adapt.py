@@ -218,6 +218,13 @@ def test_a_results_commands_repeat_it(fecam, stripes, tiny, scores):
     assert (distances(fecam) == distances(fecam, "--run-dir again")).all()
 
 
+def test_a_bundle_of_an_adapted_run_needs_no_checkpoint(fecam, stripes, tiny, scores):
+    fecam(f"add {stripes} {tiny} --adapt --epochs 1")
+    fecam("bundle box")
+    shutil.rmtree("fecam-run")
+    assert "Everything is current" in fecam("status --run-dir box").out
+
+
 def test_only_the_first_add_adapts_and_undo_takes_that_back(fecam, stripes, tiny, scores):
     (stripes / "c5").rename("later")
     fecam(f"add stripes {tiny} --adapt --epochs 1")

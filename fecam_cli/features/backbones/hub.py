@@ -66,7 +66,7 @@ def revision_of(cached_file: object) -> str | None:
 def from_hub(name: str, load: Callable[[bool], Loaded], revision: str | None = None) -> Loaded:
     """Return `load(cached=True)` if the cache has the weights, and else `load(cached=False)`.
 
-    `name` and `revision` are only for the error.
+    A download that fails is tried again a few times. `name` and `revision` are only for the error.
     """
 
     def attempt(cached: bool) -> Loaded:

@@ -1,5 +1,5 @@
-"""The four stages. Each is a module with two functions, and imports no other stage.
+"""The four stages. Each is a module that imports no other stage.
 
-`state(context)` says what state the stage's output is in, and `build(context)` makes it. A stage
+Its `state` says what state the stage's output is in, and its `build` makes the output. A stage
 that lacks an input names the stage that makes it, in a `MissingInputError`.
 """

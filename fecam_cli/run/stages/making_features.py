@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +24,7 @@ from fecam_cli.run.stages.state import State
 from fecam_cli.run.writer import Undoable
 from fecam_cli.settings import Settings, names_in
 from fecam_cli.store.features import Features, FeaturesHeader, Splits, in_blocks, write_store
-from fecam_cli.store.parts import ExtractionJob
+from fecam_cli.store.parts import ExtractionJob, JobEndedError
 from fecam_cli.store.transaction import sole_writer, transaction
 
 if TYPE_CHECKING:
@@ -53,9 +53,9 @@ def _replace_store(context: Context, header: FeaturesHeader, splits: Splits) -> 
 
 
 def excluded_classes(files: RunFiles, names: list[str], warn: bool = False) -> frozenset[str]:
-    """Return those of a data set's classes that a new store leaves out, which must not be all.
+    """Return those of a data set's classes that a new store leaves out.
 
-    A store outside the run keeps every class.
+    It raises an error if that is all of them. A store outside the run keeps every class.
     """
     if not files.owns_store:
         return frozenset()
@@ -154,7 +154,8 @@ def extract_features(
             now.files.parts.begin(job)
         if count > 1:
             locks.close()
-        extraction.compute(job.shard(index, count))
+        with suppress(JobEndedError):  # `_finish` says so
+            extraction.compute(job.shard(index, count))
         take_locks()
         with context.reopened() as now:
             return _finish(now, extraction)

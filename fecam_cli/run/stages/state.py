@@ -35,7 +35,7 @@ class State:
 
     @property
     def next_command(self) -> str | None:
-        """The command that mends the output, unless none is needed, can run, or loses nothing."""
+        """The command that mends the output: None if it is needless, blocked or would lose work."""
         if self.condition in ("current", "unused") or (self.obstacle and not self.is_waiting):
             return None
         if self.loss and self.condition != "unfinished":  # unfinished work was forced already

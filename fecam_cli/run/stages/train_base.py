@@ -11,6 +11,7 @@ from fecam_cli.command_settings import LAYERS_IN_TRAINING
 from fecam_cli.data.dataset import Dataset
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, some
+from fecam_cli.features.graphs import is_bundled
 from fecam_cli.records import Task, digest
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import RunFiles
@@ -88,8 +89,9 @@ def classes_lost_by_retraining(files: RunFiles) -> list[str]:
     if network is None or network.trained_on is None:
         return []
     recorded_file = locate(files.directory.root, Path(str(network.file)))
-    lies_elsewhere = not files.directory.backbone.exists() and recorded_file.exists()
-    return [] if lies_elsewhere else files.added_classes
+    has_another_copy = recorded_file.exists() or is_bundled(network, files.directory.root)
+    needs_no_own_backbone = has_another_copy and not files.directory.backbone.exists()
+    return [] if needs_no_own_backbone else files.added_classes
 
 
 def _loss(files: RunFiles, changes: list[str]) -> str | None:
