@@ -137,8 +137,8 @@ class RunFiles:
     @property
     def is_blank(self) -> bool:
         """Whether no stage has left anything, not even a damaged file."""
-        left = (self.damage, self.stats, self.has_store_files, self.extraction_job, self.backbone)
-        return not any(left)
+        left = (self.damage, self.stats, self.has_store_files, self.extraction_job)
+        return not (any(left) or self.backbone or self.training)
 
     @property
     def added_classes(self) -> list[str]:

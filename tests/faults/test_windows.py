@@ -63,6 +63,7 @@ def windows(monkeypatch):
     monkeypatch.delattr(signal, "SIGUSR1")
 
 
+@pytest.mark.slow
 def test_a_run_lives_its_whole_life(fecam, photos, tiny, windows):
     write_class_folders(Path("spare"), ["gnu", "hen"], 3, seed=1)
     for line in (

@@ -80,6 +80,7 @@ def test_the_commands_in_a_result_repeat_it(fecam, imported, monkeypatch):
     assert fecam("evaluate --json").json["steps"] == result["steps"]
 
 
+@pytest.mark.slow
 def test_the_report_and_its_figures_are_written(fecam, imported, tmp_path):
     fecam("fit")
     fecam("evaluate --report --analyses --figures paper")

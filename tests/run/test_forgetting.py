@@ -49,6 +49,7 @@ def features_of(name):
     ],
     ids=["renamed", "twice", "merged", "emptied", "both", "undone", "half extracted"],
 )
+@pytest.mark.slow
 def test_no_file_holds_the_class_under_any_name_that_it_had(fecam, data, tiny, edits, last_name):
     fecam(f"run --dataset data {tiny}")
     rows = features_of("antelope")
@@ -110,6 +111,7 @@ def test_a_class_of_the_data_set_that_has_the_former_name_stays(fecam, data, tin
     assert images(fecam) == dict.fromkeys(NAMES, 6)
 
 
+@pytest.mark.slow
 def test_an_adapted_network_loses_the_name_and_the_head_and_says_what_it_keeps(
     fecam, tiny, monkeypatch
 ):
@@ -200,6 +202,7 @@ def test_a_renaming_that_only_the_history_records_keeps_the_class_out(
     assert sorted(images(fecam)) == NAMES[1:]
 
 
+@pytest.mark.slow
 def test_a_class_that_only_earlier_results_hold_is_forgotten_too(fecam, data, tiny):
     fecam(f"run --dataset data {tiny} --report")
     shutil.copytree("data", "fewer", ignore=shutil.ignore_patterns("antelope"))
@@ -209,6 +212,7 @@ def test_a_class_that_only_earlier_results_hold_is_forgotten_too(fecam, data, ti
     assert files_with(RUN, "antelope") == []
 
 
+@pytest.mark.slow
 def test_every_store_of_the_run_is_purged_and_no_run_inside_it(fecam, data, tiny):
     fecam(f"run --dataset data {tiny}")
     fecam(f"extract --dataset data {tiny} --features {RUN}/more/other")

@@ -85,6 +85,7 @@ def test_after_the_first_add_is_undone_the_advice_is_to_redo_it(fecam, photos, t
     assert "`fecam redo`" in fecam("rename cat lion", status=1).err
 
 
+@pytest.mark.slow
 def test_the_only_copy_of_the_classifiers_network_stays_in_the_history(fecam, photos, monkeypatch):
     fecam("run --dataset photos --backbone test_resnet --epochs 1 --no-amp")
     before = present_files()

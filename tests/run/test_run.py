@@ -157,10 +157,11 @@ def test_an_edit_block_goes_on_after_an_error_that_it_catches(fecam, photos, net
     assert sorted(run.classes) == CLASSES
 
 
-def test_another_writer_waits_for_an_edit_block(run, caplog):
+def test_another_writer_waits_for_an_edit_block(run, caplog, monkeypatch):
     waiting = threading.Event()
     caplog.set_level(logging.INFO, "fecam_cli")
-    caplog.handler.addFilter(lambda record: "Waiting" in record.getMessage() and waiting.set())
+    watch = [lambda record: "Waiting" in record.getMessage() and waiting.set()]
+    monkeypatch.setattr(caplog.handler, "filters", watch)
     with ThreadPoolExecutor(1) as elsewhere:
         with run.edit():
             run.rename("cat", "lion")

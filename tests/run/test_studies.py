@@ -16,6 +16,7 @@ def _narrow_projection(monkeypatch):
     monkeypatch.setattr(ranpac, "RANPAC_WIDTH", 100)
 
 
+@pytest.mark.slow
 def test_compare_scores_every_method_with_its_time_and_size(fecam, imported):
     results = fecam("compare --init-cls 4 --increment 2 --json --report").json
     assert [each["method"] for each in results] == [*METHODS, *BASELINES]

@@ -23,6 +23,7 @@ def rows(fecam, sources):
     return {row["label"]: row for row in fecam(f"table {sources} --json").json}
 
 
+@pytest.mark.slow
 def test_runs_that_differ_only_in_seed_become_one_row(fecam, fitted):
     averages = [fitted(f"s{seed}", f"--seed {seed}")["average_accuracy"] for seed in (1, 2, 3)]
     outcome = fecam("table s1 s2 s3 s1 --json --figures out")
