@@ -25,7 +25,7 @@ def install() -> None:
 
 
 def ignore() -> None:
-    """The work is done, and the process is about to end anyway."""
+    """Ignore signals from now on, since the work is done and the process is about to end."""
     global _deferred
     _deferred = True
 

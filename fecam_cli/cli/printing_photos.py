@@ -146,7 +146,7 @@ def predictions(answers: Sequence["Prediction"], style: Style) -> None:
             rows.append([path, str(rank), candidate.label, distance, confidence, unknown])
     notes = [
         "The class at the least distance wins. Confidence, from 0 to 1, is how sure that is.",
-        "The last column marks an image that is like none of the classes, whatever its confidence.",
+        "An image that is like none of the classes is marked unknown, whatever its confidence.",
     ]
     table = Table(
         title="Nearest classes",

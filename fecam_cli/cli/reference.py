@@ -31,7 +31,7 @@ def _table(parameters: list[Any]) -> list[str]:
 
 
 def _is_setting(parameter: Any) -> bool:
-    """Whether a flag is the setting of its name, and not a list of values for it."""
+    """Return whether a flag is the setting of its name, and not a list of values for it."""
     return parameter.name in FIELDS and parameter.help == FIELDS[parameter.name]["help"]
 
 
