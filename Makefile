@@ -11,7 +11,7 @@ demo: .venv/.installed
 
 install: .venv/.installed
 
-# For each edit: every command and layer, without the tests that are slow by nature.
+# For each edit: every layer, and the commands in brief. It takes under two minutes on two cores.
 quick: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

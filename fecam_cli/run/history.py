@@ -104,7 +104,7 @@ class History:
         description: str,
         marks: list[str],
         files: Sequence[Path],
-        to_delete: Collection[Path] = (),
+        to_delete: Collection[Path],
     ) -> None:
         """Add a step for `undo`, which ends `redo`."""
         self.done.push(change, description, marks, files, to_delete)

@@ -10,6 +10,8 @@ from fecam_cli.features import extraction
 from tests.layouts import write_class_folders
 from tests.material import contents, snapshot, stored
 
+pytestmark = pytest.mark.slow
+
 TRAIN, TEST = "fecam-run/features/train.h5", "fecam-run/features/test.h5"
 
 
@@ -44,7 +46,6 @@ def test_a_current_store_is_left_alone_even_without_its_images(fecam, extract, p
     assert fecam("run --json").json["last_accuracy"] > 80
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--img-size 48", "--pixel-norm none", "--amp", "--split-seed 1"])
 def test_features_made_in_another_way_never_mix(fecam, extract, flags):
     extract()

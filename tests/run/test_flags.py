@@ -15,6 +15,8 @@ from fecam_cli.settings import Settings, show
 from tests.layouts import write_class_folders
 from tests.material import snapshot
 
+pytestmark = pytest.mark.slow
+
 RUN = Path("fecam-run")
 
 

@@ -15,6 +15,8 @@ from fecam_cli.classifier.moments import measure, subtract
 from tests.layouts import write_class_folders
 from tests.material import snapshot
 
+pytestmark = pytest.mark.slow
+
 STATS = Path("fecam-run/stats.h5")
 
 
@@ -57,7 +59,6 @@ def test_subtracting_moments_gives_those_of_the_rest(count, gone, width):
     assert_allclose([found.mean, found.center], [expected.mean, expected.center])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fecam-pooled", "fecam", "ncm"])
 @pytest.mark.parametrize(("count", "gone"), [(6, 1), (6, 5), (30, 2), (30, 10)])
 def test_removing_images_leaves_the_classifier_that_never_had_them(
@@ -99,7 +100,6 @@ def test_a_class_goes_with_its_last_image_unless_it_is_the_only_one(fecam, photo
     assert "only class" in fecam("remove --label dog photos/dog --run-dir one", status=1).err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "reason"), [("--rank 3", "--rank 3"), ("--amp", "bfloat16")])
 def test_what_cannot_be_exact_says_so_first(fecam, photos, tiny, flags, reason):
     fecam(f"add photos {tiny} {flags}")
@@ -129,7 +129,6 @@ def test_renaming_keeps_the_place_and_merges_only_by_force(fecam, photos, tiny, 
     assert fecam("status --json").json["images"]["bee"] == 20
 
 
-@pytest.mark.slow
 def test_combining_counts_no_image_twice(fecam, photos, tiny, is_clean):
     def add(run, **classes):
         for name, files in classes.items():
@@ -163,7 +162,6 @@ def test_a_run_of_other_features_is_refused(fecam, photos, tiny, flags, cause):
     assert "no stats.h5" in fecam("combine photos", status=1).err
 
 
-@pytest.mark.slow
 def test_combining_cuts_to_the_rank_and_brings_no_forgotten_class(fecam, photos, tiny, is_clean):
     fecam(f"add photos {tiny} --run-dir other")
     for name in ("ant", "bee"):
@@ -174,7 +172,6 @@ def test_combining_cuts_to_the_rank_and_brings_no_forgotten_class(fecam, photos,
     is_clean("--rank 2")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("edit", ["rename cat lion", "remove --label cat data/train/cat/000.png"])
 def test_a_change_to_a_class_of_a_data_set_outlasts_its_stages(fecam, photos, tiny, edit):
     Path("data").mkdir()

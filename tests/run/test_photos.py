@@ -17,6 +17,8 @@ from fecam_cli.store.stats import StatsFile, write_stats
 from tests.layouts import write_class_folders
 from tests.material import contents, snapshot
 
+pytestmark = pytest.mark.slow
+
 
 def table(fecam, flags=""):
     """The distance from each query to each class."""
@@ -29,7 +31,6 @@ def queries(tmp_path):
     return write_class_folders(tmp_path / "queries", ["ant", "bee", "cat", "dog"], 2, seed=1)
 
 
-@pytest.mark.slow
 def test_add_delete_add_predict_forget_export_and_run_the_export(fecam, photos, queries, tiny):
     import onnxruntime
 
@@ -57,7 +58,6 @@ def test_add_delete_add_predict_forget_export_and_run_the_export(fecam, photos, 
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("flags", [*(f"--method {m}" for m in METHODS), "--recipe vit"])
 def test_the_exported_graph_is_the_classifier_of_every_method(fecam, tmp_path, tiny, flags):
     import onnxruntime
@@ -76,7 +76,6 @@ def test_the_exported_graph_is_the_classifier_of_every_method(fecam, tmp_path, t
     assert_allclose(found, expected, rtol=1e-3)
 
 
-@pytest.mark.slow
 def test_the_order_and_the_batches_of_adding_do_not_matter(fecam, photos, queries, tiny):
     assert "fecam-pooled" in fecam(f"add photos {tiny} --run-dir whole --verbose").err
     for folder in sorted(photos.iterdir(), reverse=True):
@@ -114,7 +113,6 @@ def test_adding_to_a_fitted_run_keeps_its_method_and_knows_its_images(fecam, pho
     assert {p["label"] for p in fecam("predict fox --json").json} == {"fox"}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fecam", "fecam-common", "fecam-pooled"])
 def test_forgetting_leaves_the_classifier_that_never_had_the_class(fecam, photos, tiny, method):
     shutil.move(photos / "fox", "fox")

@@ -17,6 +17,8 @@ from tests.formats import record_runs
 from tests.material import snapshot, stored, unavailable
 from tests.serving import serving
 
+pytestmark = pytest.mark.slow
+
 GOOGLE_VIT = "google/vit-base-patch16-224-in21k"
 
 
@@ -80,7 +82,6 @@ def test_a_run_gives_its_distances_and_its_status_and_is_not_changed_by_that(run
     assert snapshot(run.path) == before
 
 
-@pytest.mark.slow
 @runs(*PHOTOS, *OTHERS)
 def test_a_run_learns_a_class_and_undo_takes_that_back(run):
     (gnu,) = run("add --label gnu spare/gnu --json").json
@@ -90,7 +91,6 @@ def test_a_run_learns_a_class_and_undo_takes_that_back(run):
     assert run.distances() == run.steps[-1]
 
 
-@pytest.mark.slow
 @runs(
     *PHOTOS,
     "0.2.0/dataset",
@@ -104,7 +104,6 @@ def test_the_flags_that_a_run_was_made_with_name_its_own_network(fecam, run):
     assert run.distances() == pytest.approx(run.distances("plain"), rel=1e-3)
 
 
-@pytest.mark.slow
 @runs(*PHOTOS, "0.2.0/dataset", "0.2.0/bundle")
 def test_a_run_knows_its_photos_again(run):
     (fox,) = run("add --label fox spare/fox --json").json
@@ -131,7 +130,6 @@ def test_photos_can_be_removed_from_classes_that_were_renamed_or_combined(run):
     assert run.images() == before | {name: before[name] - 1 for name in ("lion", "bee")}
 
 
-@pytest.mark.slow
 @runs(*PHOTOS)
 def test_a_stored_run_and_a_new_one_on_its_network_combine_either_way(fecam, run):
     fecam(f"add --label gnu spare/gnu {run.flags} --no-draft --run-dir new")
@@ -141,7 +139,6 @@ def test_a_stored_run_and_a_new_one_on_its_network_combine_either_way(fecam, run
     assert run.distances("new") == pytest.approx(run.distances(), rel=1e-3)
 
 
-@pytest.mark.slow
 @runs("0.2.0/photos", "0.2.0/dataset", "0.2.0/adapted", "0.2.0/bundle")
 def test_a_renamed_class_can_be_forgotten_for_good(run):
     run("forget lion")
@@ -159,7 +156,6 @@ def test_undo_gives_a_data_sets_class_its_name_back_but_not_the_forgotten_one(ru
     assert run.distances() == run.steps[0]
 
 
-@pytest.mark.slow
 @runs("0.2.0/dataset")
 @pytest.mark.parametrize("features", ["kept", "deleted"])
 def test_renamed_and_forgotten_classes_stay_so_when_the_stages_run_again(run, features):
@@ -191,7 +187,6 @@ def test_a_bundle_can_be_bundled_again_and_served(run):
     assert [each["distance"] for each in answer["top"]] == pytest.approx(expected[:3], rel=1e-3)
 
 
-@pytest.mark.slow
 @runs("0.1.0/photos", "0.2.0/dataset", "0.2.0/adapted")
 def test_a_new_bundle_of_a_run_gives_its_distances(run, graphs):
     run("bundle handed")
@@ -199,7 +194,6 @@ def test_a_new_bundle_of_a_run_gives_its_distances(run, graphs):
     assert run.distances("handed") == run.steps[-1]
 
 
-@pytest.mark.slow
 @runs("0.1.0/photos", "0.2.0/adapted")
 def test_an_export_of_a_run_gives_its_distances(run):
     Image.open("queries/first.png").resize((32, 32)).save("large.png")
@@ -219,7 +213,6 @@ def test_an_unfinished_extraction_needs_only_its_missing_shard(run):
     assert run.distances() == run.steps[-1]
 
 
-@pytest.mark.slow
 @runs("0.2.0/training")
 def test_an_unfinished_training_takes_only_the_steps_that_are_left(run):
     assert run("status --json").json["stages"]["train-base"]["state"] == "unfinished"
@@ -233,7 +226,6 @@ def test_an_unfinished_training_takes_only_the_steps_that_are_left(run):
     assert run.distances() == run.steps[-1]
 
 
-@pytest.mark.slow
 @runs("0.1.0/vit-dataset", "0.2.0/vit-dataset")
 def test_a_data_sets_run_on_googles_vit_is_current_and_goes_on(googles_weights, run):
     with record_runs.without_the_papers_weights():
@@ -246,7 +238,6 @@ def test_a_data_sets_run_on_googles_vit_is_current_and_goes_on(googles_weights, 
     assert run.images()["gnu"] == 2
 
 
-@pytest.mark.slow
 @runs("0.1.0/vit-photos", "0.2.0/vit-photos")
 def test_a_run_on_googles_vit_keeps_it_whether_or_not_the_papers_can_be_had(googles_weights, run):
     create = timm.create_model
