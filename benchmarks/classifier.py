@@ -1,5 +1,6 @@
 """`fit`, `evaluate` and `add`, on real CIFAR-100 features."""
 
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -113,8 +114,12 @@ def seconds_to_add(run: Run, features: Features) -> float:
         with Context(directory=directory, writer=Writer(directory), flags=on_cpu) as context:
             learn_and_save(context, context.files.require_header(), by_class)
 
+    def take_back() -> None:
+        run.undo()
+        shutil.rmtree(directory.history)  # or the timed `add` would delete the copy for `redo`
+
     add()
-    return best_of(REPEATS, add, run.undo)
+    return best_of(REPEATS, add, take_back)
 
 
 def adding_a_class(inputs: Inputs) -> None:
