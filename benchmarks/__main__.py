@@ -34,7 +34,11 @@ BENCHMARKS = {
     "layers": "layers.cost",
     "features": "adapting.four_kinds_of_features",
     "harm": "adapting.where_it_could_harm",
+    "unknown": "trust.on_cifar",
     "trust": "trust.on_photos",
+    "improve-signs": "improving.on_signs",
+    "improve-clothing": "improving.on_clothing",
+    "improve-few": "improving.with_five_photos",
     "answering": "answering.one_photo_and_many",
 }
 

@@ -10,12 +10,13 @@ from benchmarks import peers
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
 from benchmarks.measuring import apart, best_of, check, fecam, note
 from fecam_cli import Run
-from fecam_cli.run.adding import learn_and_save
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
+from fecam_cli.run.lessons import Lesson, learn_and_save
 from fecam_cli.run.writer import Writer
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
+from fecam_cli.store.photo_index import PhotoIndex
 from fecam_cli.store.stats import StatsFile
 
 REPEATS = 5
@@ -107,12 +108,16 @@ def few_shot_cost(inputs: Inputs) -> None:
 
 def seconds_to_add(run: Run, features: Features) -> float:
     """From the features of a new class to the synced file, within one process."""
-    by_class = {"one more": (features, np.arange(len(features), dtype=np.uint64))}
+    rows = np.arange(len(features))
+    photos = PhotoIndex.of(rows.astype(np.uint64), [None] * len(rows), features)
     directory, on_cpu = RunDirectory(run.path), Settings(device="cpu")
 
     def add() -> None:
         with Context(directory=directory, writer=Writer(directory), flags=on_cpu) as context:
-            learn_and_save(context, context.files.require_header(), by_class)
+            files = context.files
+            before = files.require_stats().classifier
+            lesson = Lesson.of(before, files.index, {"one more": rows}, photos)
+            learn_and_save(context, files.require_header(), lesson)
 
     def take_back() -> None:
         run.undo()

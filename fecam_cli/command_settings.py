@@ -11,11 +11,14 @@ from fecam_cli.settings import COLUMNS, FIELDS, GROUPS, Settings, flag, names_in
 _RUNNING_A_NETWORK = ("device", "batch_size", "workers", "amp", "compile")
 _READING_IMAGES = ("checkpoint", "skip_broken", *COLUMNS, *_RUNNING_A_NETWORK)
 _ADAPTING = ("adapt", "epochs", "lr", "weight_decay", "seed")
+_RECORDED_BY_ADD = ("min_confidence", "index")
 FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge")
 
 # Names of settings, and of their groups. They are the command's flags, and its method's keywords.
 TAKES: dict[str, tuple[str, ...]] = {
-    "add": ("network", *_ADAPTING, "classifier", "int8", *_READING_IMAGES),
+    "add": ("network", *_ADAPTING, "classifier", *_RECORDED_BY_ADD, "int8", *_READING_IMAGES),
+    "improve": ("backbone", "img_size", "layers", "adapt", *_READING_IMAGES),
+    "relabel": _READING_IMAGES,
     "remove": _READING_IMAGES,
     "rename": (),
     "combine": (),
@@ -28,9 +31,9 @@ TAKES: dict[str, tuple[str, ...]] = {
     "export": ("checkpoint", "answers"),
     "train-base": ("preset", "data", "tasks", "network", "training", *_RUNNING_A_NETWORK),
     "extract": ("run", "data", "tasks", "network", "machine"),
-    "fit": ("run", "tasks", "classifier", "device"),
+    "fit": ("run", "tasks", "classifier", "min_confidence", "device"),
     "evaluate": ("run", "classifier", "answers", "int8", *_READING_IMAGES),
-    "run": tuple(group for group in GROUPS if group != "answers"),
+    "run": tuple(group for group in GROUPS if group not in ("answers", "photos")),
     "status": ("features",),
     "init": GROUPS,
     "inspect": ("data_dir", *COLUMNS, "test_fraction", "split_seed", "seed", "scenario"),
@@ -104,7 +107,7 @@ SCORING_A_FOLDER = NoEffect(("features", "preset"), "the photos are scored inste
 SCORING_THE_STORE = (
     NoEffect(("checkpoint", "skip_broken", *COLUMNS), "no image is read"),
     NoEffect(("int8",), "the stored features are scored", "name a folder", even_if_off=True),
-    NoEffect(("strictness",), "only a folder's photos are called unknown", even_if_off=True),
+    NoEffect(("answers",), "only a folder's photos are called unknown", even_if_off=True),
 )
 SEVERAL_SEEDS = NoEffect(("seed",), "--seeds takes its place", even_if_off=True)
 LISTING_PRESETS = NoEffect(GROUPS, "--list only shows the presets", even_if_off=True)

@@ -34,6 +34,10 @@ class MissingInputError(FecamError):
         self.stage = stage
 
 
+class CannotFitError(FecamError):
+    """The classifier's settings do not suit the features, though others might."""
+
+
 class GraphError(FecamError):
     """A network cannot be turned into an ONNX graph."""
 

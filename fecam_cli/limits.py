@@ -7,6 +7,8 @@ MAX_SERVED_PIXELS, MAX_BODY_BYTES = 64_000_000, 32 << 20  # of one request to th
 MAX_IMAGE_SIZE = 2048  # side of the network's input
 MAX_FEATURE_DIM = 8192  # one covariance of this width takes 0.5 GB
 MAX_CLASSES = 50_000  # ImageNet-21k has 21,843
+MAX_COUNTER_EXAMPLES = 5_000
+FEWEST_TO_ADAPT_ON = 100  # images
 
 
 def check_feature_dim(feature_dim: int, origin: object) -> None:
@@ -25,4 +27,14 @@ def check_class_count(count: int, origin: object) -> None:
         raise FecamError(
             f"{origin} has {count:,} classes, above the limit of {MAX_CLASSES:,}",
             "check that its labels are classes and not sample names",
+        )
+
+
+def check_counter_example_count(count: int) -> None:
+    """Refuse more counter-examples than every answer can afford to be compared with."""
+    if count > MAX_COUNTER_EXAMPLES:
+        raise FecamError(
+            f"that would make {count:,} counter-examples, above the limit of "
+            f"{MAX_COUNTER_EXAMPLES:,}",
+            "give about ten photos of each kind",
         )

@@ -13,6 +13,7 @@ from fecam_cli.errors import UsageError
 from fecam_cli.limits import MAX_IMAGE_SIZE
 
 DEFAULT_SEED = 1993
+DEFAULT_MINUTES = 15  # of `improve`
 DEFAULT_RUN_DIR = "fecam-run"
 # Each is a module of that name in classifier/methods/ or evaluation/baselines/.
 METHODS = ("fecam", "fecam-common", "fecam-diagonal", "fecam-pooled", "ncm")
@@ -113,6 +114,7 @@ SWITCH = Rule(bool, "true or false")
 AMOUNT = Rule(float, "a number from 0 up", lambda x: 0 <= x < math.inf, "X", _as_float)
 RATE = Rule(float, "a number above 0", lambda x: 0 < x < math.inf, "X", _as_float)
 FRACTION = Rule(float, "a number between 0 and 1", lambda x: 0 < x < 1, "X")
+CHANCE = Rule(float, "a number from 0 to 1, such as 0.8", lambda x: 0 <= x <= 1, "P", _as_float)
 SIDE = whole(4, MAX_IMAGE_SIZE)
 POWER = Rule(str, "a power such as 0.5, or off", _is_power, "POWER|off", _as_text)
 DEVICE = pattern(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, cuda, cuda:N or mps", "DEVICE")
@@ -301,11 +303,18 @@ class Settings:
         "classifier", one_of("exact", "halves"), "How a returning class is merged. Default: exact."
     )
     rank: int | None = setting(
-        "classifier", whole(0), "Directions that each class of fecam-pooled keeps. Default: 0, all."
+        "classifier", whole(0), "Directions that each class of fecam-pooled keeps; 0 for all."
     )
 
     strictness: float | None = setting(
         "answers", AMOUNT, "Above 1, more images are unknown; below, fewer; at 0, none. Default: 1."
+    )
+    min_confidence: float | None = setting(
+        "answers", CHANCE, "An answer with less confidence is unknown. `add` and `fit` record it."
+    )
+
+    index: bool | None = setting(
+        "photos", SWITCH, "Keep each photo's path and features in photos.h5. Default: on."
     )
 
     device: str | None = setting("machine", DEVICE, "auto, cpu, cuda, cuda:N or mps.")

@@ -19,8 +19,19 @@ Wording = Callable[[str], str]
 _COMMAND = re.compile(r"`fecam ([^`]+)`")
 # A flag and the word after it. Within quotes or a path, two hyphens are a user's own text.
 _FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z0-9-]*)(?: ([\w.:]*\w))?")
-_SWITCHES = ("force", "report", "analyses", "last", "all_tasks")
-_OPTIONS = ("label", "task", "top", "methods", "seeds", "figures", "figure_format", "distances")
+_SWITCHES = ("force", "report", "analyses", "last", "all_tasks", "none")
+_OPTIONS = (
+    "label",
+    "task",
+    "top",
+    "methods",
+    "seeds",
+    "figures",
+    "figure_format",
+    "distances",
+    "check",
+    "minutes",
+)
 _METHODS = {"import": "import_features"}  # where a command's name is a keyword of Python
 
 
@@ -52,7 +63,9 @@ def _switch_as_keyword(name: str) -> str | None:
 
 def _as_keyword(name: str, word: str) -> str:
     """Return a flag's name and the word for its value as a keyword argument."""
-    is_number = name == "task" or (name in FIELDS and FIELDS[name]["rule"].kind in (int, float))
+    is_number = name in ("task", "minutes") or (
+        name in FIELDS and FIELDS[name]["rule"].kind in (int, float)
+    )
     return f"{name}={word if is_number else repr(word)}"
 
 

@@ -14,7 +14,7 @@ from hypothesis import settings
 
 from fecam_cli.cli.main import execute, log
 from fecam_cli.data.builtin import BUILTIN
-from tests.layouts import write_class_folders
+from tests.layouts import write_class_folders, write_stripes
 from tests.material import SHARED, blobs, unavailable, write_npz
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
@@ -127,3 +127,9 @@ def graphs(monkeypatch, tmp_path_factory):
 def photos(tmp_path):
     """One folder of six classes."""
     return write_class_folders(tmp_path / "photos", ["ant", "bee", "cat", "dog", "eel", "fox"], 10)
+
+
+@pytest.fixture
+def stripes(tmp_path):
+    """Six classes that a tiny network tells apart only once it is adapted."""
+    return write_stripes(tmp_path / "stripes")

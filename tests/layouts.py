@@ -36,6 +36,19 @@ def write_class_folders(root: Path, names: Iterable[str], count: int, size=32, s
     return root
 
 
+def write_stripes(root: Path, count: int = 40, seed: int = 0) -> Path:
+    """Write six classes of stripes under random colours, which distract an untrained network."""
+    rng, (down, across) = np.random.default_rng(seed), np.mgrid[:32, :32]
+    for label in range(6):
+        (folder := root / f"c{label}").mkdir(parents=True)
+        along = down * np.sin(label % 2 * np.pi / 2) + across * np.cos(label % 2 * np.pi / 2)
+        for index in range(count):
+            wave = 40 * np.sin(along * 0.4 * 2 ** (label // 2) + rng.uniform(0, 7))
+            pixels = rng.uniform(70, 180, 3) + wave[..., None] + rng.uniform(-25, 25, (32, 32, 3))
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{index:03}.png")
+    return root
+
+
 def imagenet_wnids() -> list[str]:
     """ImageNet-1k's classes, from timm's files, without the seconds that importing it takes."""
     file = distribution("timm").locate_file("timm/data/_info/imagenet_synsets.txt")

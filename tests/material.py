@@ -57,11 +57,14 @@ def write_npz(path, **arrays):
 
 
 def contents(path):
-    """Every dataset of an HDF5 file, as bytes."""
+    """Every dataset of an HDF5 file, as bytes, but for the calibration.
+
+    That one is fitted on whichever samples were at hand.
+    """
     found = {}
 
     def note(name, item):
-        if isinstance(item, h5py.Dataset):
+        if isinstance(item, h5py.Dataset) and name != "calibration":
             found[name] = item[...].tobytes()
 
     with h5py.File(path, locking=False) as file:

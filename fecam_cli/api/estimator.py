@@ -4,12 +4,13 @@ import inspect
 import io
 import os
 import threading
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,8 +19,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fecam_cli.classifier.backend import Floats
-from fecam_cli.classifier.confidence import Calibration, calibrate
+from fecam_cli.classifier.calibrating import calibrated, judge_of
+from fecam_cli.classifier.centres import on_sphere
+from fecam_cli.classifier.confidence import Judge, softmax
 from fecam_cli.classifier.formula import resolve
+from fecam_cli.classifier.held_out import ClassSamples
 from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier
 from fecam_cli.errors import FecamError, some
 from fecam_cli.limits import check_feature_dim
@@ -36,6 +40,7 @@ _LABEL_TYPES: dict[str, tuple[Callable[[Any], object], Callable[[str], object]]]
     "float": (float, float),
     "bool": (bool, lambda text: text == "True"),
 }
+KEPT_PER_CLASS = 64  # rows, in memory only, on which the confidence is fitted after each change
 _FLOAT_TYPES = [np.float64, np.float32]
 _UPDATE_LOCK = threading.RLock()  # so that two threads that change one model lose nothing
 
@@ -62,24 +67,41 @@ def _names_to_labels(names: list[str], label_type: str) -> NDArray[Any]:
     return np.array(labels)
 
 
-class _FittedState(NamedTuple):
+def _kept_rows(earlier: ClassSamples | None, new: Floats) -> ClassSamples:
+    """Return the few rows of a class to keep. They are the same in whatever steps the rows came."""
+    rows = np.concatenate([earlier.features, new]) if earlier else new
+    checksums = [zlib.crc32(row.data) for row in np.ascontiguousarray(rows, np.float32)]
+    return ClassSamples(rows[np.argsort(checksums, kind="stable")[:KEPT_PER_CLASS]])
+
+
+@dataclass(frozen=True)
+class _FittedState:
     """All that was learned. It is replaced as a whole, so a thread never sees half a change."""
 
     header: StatsHeader
     classifier: IncrementalClassifier
     classes: NDArray[Any]  # the labels, sorted
     columns: NDArray[np.intp]  # the place of each among the classifier's names
-    calibration: Callable[[], Calibration]  # is measured when it is first needed
+    samples: Mapping[str, ClassSamples]
 
     @staticmethod
-    def of(header: StatsHeader, classifier: IncrementalClassifier) -> "_FittedState":
+    def of(
+        header: StatsHeader, classifier: IncrementalClassifier, samples: Mapping[str, ClassSamples]
+    ) -> "_FittedState":
         """Return the state that has this classifier, with all of it loaded into memory."""
         labels = _names_to_labels(classifier.names, header.source.label_type)
         columns = np.argsort(labels)
         header = replace(header, tasks=list(classifier.tasks), space=classifier.space)
-        whole = classifier.in_memory()
-        calibration = cache(partial(calibrate, whole, whole.distances))
-        return _FittedState(header, whole, labels[columns], columns, calibration)
+        return _FittedState(header, classifier.in_memory(), labels[columns], columns, samples)
+
+    @cached_property
+    def calibrated(self) -> IncrementalClassifier:
+        """The classifier with its calibration, which is fitted when it is first needed."""
+        return calibrated(self.classifier, self.samples)
+
+    @cached_property
+    def judge(self) -> Judge:
+        return judge_of(self.calibrated)
 
     def name(self, label: object) -> str:
         """Return the classifier's name for one of its labels."""
@@ -94,13 +116,13 @@ def _read_state(path: Path, data: io.BytesIO | None = None) -> _FittedState:
     """Read a `stats.h5` from `path`, or from `data`, which errors then call `path`."""
     try:
         with StatsFile(path, data) as stats:
-            return _FittedState.of(stats.header, stats.classifier)
+            return _FittedState.of(stats.header, stats.classifier, {})
     except DamagedFileError as error:
         raise FecamError(str(error), "restore it from a copy, or fit it again") from error
 
 
 class FeCAM(ClassifierMixin, BaseEstimator):
-    """Nearest class by Mahalanobis distance, learned from features without keeping any.
+    """Nearest class by Mahalanobis distance, learned from features in any number of steps.
 
     Parameters are those of `fecam fit`, and `None` leaves one to the recipe.
 
@@ -129,6 +151,9 @@ class FeCAM(ClassifierMixin, BaseEstimator):
 
     Notes
     -----
+    The classes are learned as moments, and `predict` uses nothing else. Up to 64 rows of each class
+    stay in memory, to fit the confidence and the novelty on. No file or pickle holds them.
+
     A subclass may fix these parameters in its `__init__`, and may have others of its own. As
     everywhere in scikit-learn, `set_params` does not run `__init__` again: a parameter that is
     derived from another is to be set in `fit`.
@@ -252,7 +277,10 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         }
         header = header.with_formula(given, formula).with_added(features_by_class)
         classifier = classifier.with_formula(formula).add_features(features_by_class)
-        return self._set_state(_FittedState.of(header, classifier))
+        samples = dict(old.samples) if old else {}
+        for name, (rows, _) in features_by_class.items():
+            samples[name] = _kept_rows(samples.get(name), rows)
+        return self._set_state(_FittedState.of(header, classifier, samples))
 
     def forget(self, labels: ArrayLike) -> Self:
         """Forget one class or several, as if they had never been learned."""
@@ -262,7 +290,8 @@ class FeCAM(ClassifierMixin, BaseEstimator):
             if len(gone) == len(state.classes):
                 raise FecamError("a classifier needs a class", "use `fit` to start anew")
             header = replace(state.header.without(gone), unrecorded=bool(state.header.features))
-            return self._set_state(_FittedState.of(header, state.classifier.forget(gone)))
+            samples = {name: each for name, each in state.samples.items() if name not in gone}
+            return self._set_state(_FittedState.of(header, state.classifier.forget(gone), samples))
 
     def _set_state(self, fitted: _FittedState) -> Self:
         """Take `fitted` as what was learned, and set scikit-learn's attributes from it."""
@@ -274,14 +303,16 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         self._fitted = fitted
         return self
 
+    def _rows(self, X: ArrayLike) -> Floats:
+        return validate_data(self, X, reset=False, dtype=_FLOAT_TYPES)
+
     @errors_worded(for_python)
     def _distances(
         self, X: ArrayLike, state: _FittedState | None = None
     ) -> tuple[NDArray[Any], Floats]:
         """Return the classes, and the distance from each row to each of them."""
         state = state or self._state
-        x = validate_data(self, X, reset=False, dtype=_FLOAT_TYPES)
-        return state.classes, state.classifier.distances(x)[:, state.columns]
+        return state.classes, state.classifier.distances(self._rows(X))[:, state.columns]
 
     def decision_function(self, X: ArrayLike) -> NDArray[np.floating[Any]]:
         """Return minus the squared distance to each of `classes_`.
@@ -299,18 +330,31 @@ class FeCAM(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return the probability of each of `classes_`, if the sample is of one of them."""
         state = self._state
-        return state.calibration().probabilities(self._distances(X, state)[1])
+        distances = self._distances(X, state)[1].astype(np.float64)
+        calibration = state.judge.calibration
+        if len(state.classes) == 2:
+            # scikit-learn wants these to rise with `decision_function`, so all rows get one scale.
+            scale = calibration.usual_distance or state.classifier.distances(self.means_).max()
+            return softmax(distances, calibration.sharpness, scale)
+        return softmax(distances, calibration.sharpness)
+
+    def predict_confidence(self, X: ArrayLike) -> Floats:
+        """Return the chance that `predict` is right, allowing for classes that were not taught."""
+        state = self._state
+        distances = self._distances(X, state)[1].astype(np.float64)
+        points = on_sphere(self._rows(X), state.classifier.space)
+        return state.judge.verdicts(points, distances).confidences.max(axis=1)
 
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return how familiar each sample is, up to 0. Below −1, it is like no class."""
         state = self._state
-        return -state.calibration().novelty(self._distances(X, state)[1])
+        return -state.judge.novelty(on_sphere(self._rows(X), state.classifier.space))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `stats.h5`."""
         state = self._state
         with replacing(Path(path)) as temporary:
-            write_stats(temporary, state.header, state.classifier)
+            write_stats(temporary, state.header, state.calibrated)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **own_params: Any) -> Self:
@@ -331,7 +375,7 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         state = dict(super().__getstate__())
         if fitted := state.get("_fitted"):
             file = io.BytesIO()
-            write_stats(file, fitted.header, fitted.classifier)
+            write_stats(file, fitted.header, fitted.calibrated)
             state["_fitted"] = file.getvalue()
         return state
 

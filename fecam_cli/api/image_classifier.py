@@ -34,6 +34,7 @@ class ImageClassifier:
         method: str | None = None,
         rank: int | None = None,
         strictness: float | None = None,
+        min_confidence: float | None = None,
         device: str | None = None,
     ) -> None:
         self.run = Run(
@@ -45,6 +46,7 @@ class ImageClassifier:
             method=method,
             rank=rank,
             strictness=strictness,
+            min_confidence=min_confidence,
             device=device,
         )
 
@@ -65,5 +67,5 @@ class ImageClassifier:
         self.run.remove(images, label)
 
     def predict(self, images: Images, top: int = 3) -> list[Prediction]:
-        """Return each image's `label`, `confidence`, `unknown` and `top` nearest classes."""
+        """Return each image's `label`, `confidence`, `unknown`, `novelty` and `top` classes."""
         return self.run.predict(images, top, skip_broken=False)  # so that the answers line up

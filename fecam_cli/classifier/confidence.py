@@ -1,127 +1,169 @@
-"""From distances to a confidence, and to "none of these". docs/method.md has the reasons.
+"""From a sample to a confidence, a novelty and "none of these". docs/method.md has the reasons.
 
-Both rest on one yardstick: the mean distance of a class's samples to the other classes. It is
-measured on points drawn from the moments, so it needs no image and follows any change of classes.
+The arithmetic of a `Judge` works on NumPy's arrays and on torch's, so that an export does the same.
 """
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fecam_cli.classifier.backend import Floats
-from fecam_cli.classifier.method import method_named
-from fecam_cli.classifier.moments import Moments
-from fecam_cli.classifier.transforms import inverse_tukey
-from fecam_cli.classifier.triangles import unpack_symmetric
+from fecam_cli.classifier.backend import Array, Floats, namespace
+from fecam_cli.classifier.centres import NO_VARIANCE, Centres
 
-if TYPE_CHECKING:
-    from fecam_cli.classifier.incremental import IncrementalClassifier
-
-MOST_PROBED_CLASSES, PROBE_POINTS = 32, 128  # from which the yardstick is measured
-MANY_SAMPLES = 100  # in a class, beyond which its answers get no sharper
-SPREAD_POWER = 0.4
-# A few images of a few classes understate how far others may lie, so the threshold gets a margin.
-SMALL_SAMPLE_MARGIN, LARGEST_MARGIN = 20.0, 0.6
+# A sample is foreign beyond this many variances from the nearest mean, or beyond one variance and
+# this share of the separation, whichever is more.
+FOREIGN_VARIANCES, FOREIGN_SEPARATION = 1.9, 0.5
+LEAST_DISTANCE = 0.01  # in variances: taking the noise of a mean off a distance could leave none
+LEAST_SPAN = 1e-3  # between a usual ratio and its limit
+STEEPNESS = 1.27  # gives a usual sample a novelty of one half
+CEILING_POWER = 16  # a confidence is at most 1/(1 + novelty^16), which is one half at the limit
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Calibration:
-    """The two numbers that turn one classifier's distances into confidence and novelty."""
+    """The numbers that are fitted to a classifier. They are the fields of its stored record.
 
-    sharpness: float  # a class's probability is proportional to exp(−sharpness·distance)
-    unknown_threshold: float  # the distance beyond which a sample is like none of the classes
-
-    def stricter(self, strictness: float | None) -> "Calibration":
-        """Return a copy whose limit is divided by `--strictness`. At 0, nothing is unknown."""
-        if strictness is None:
-            return self
-        if strictness == 0:
-            return replace(self, unknown_threshold=np.inf)
-        return replace(self, unknown_threshold=self.unknown_threshold / strictness)
-
-    def probabilities(self, distances: Floats) -> Floats:
-        """Return the softmax of the distances: (samples, classes), with rows that sum to 1."""
-        margins = distances.astype(np.float64) - distances.min(axis=1, keepdims=True)
-        weights = np.exp(-self.sharpness * margins)
-        return weights / weights.sum(axis=1, keepdims=True)
-
-    def novelty(self, distances: Floats) -> Floats:
-        """Return each sample's least distance over the limit. Above 1, the sample is unknown."""
-        return distances.min(axis=1).astype(np.float64) / self.unknown_threshold
-
-
-def _draw_deviations(moments: Moments, noise: Floats) -> Floats:
-    """Turn rows of standard normal noise into deviations with the covariance of a class.
-
-    The result depends on the scatter alone, and not on the signs of its stored directions.
+    A sample's "ratio" is its distance to the nearest mean, over its mean distance to the others.
     """
-    if moments.scatter is not None:
-        scatter = unpack_symmetric(moments.scatter)
-        scatter[np.diag_indices(len(scatter))] += 1e-5 * scatter.trace() / len(scatter)
-        return noise @ np.linalg.cholesky(scatter).T / moments.count**0.5
-    rows = moments.scatter_rows
-    lengths = np.linalg.norm(rows, axis=1).clip(min=1e-300)
-    drawn = (noise @ rows.T / lengths) @ rows
-    if moments.residual is not None:
-        drawn = drawn + noise[:, ::-1] * moments.residual**0.5  # reversed, to be other noise
-    return drawn / moments.count**0.5
+
+    sharpness: float  # of the softmax over distances, as shares of the sample's mean distance
+    usual_distance: float  # the usual value of that mean; 0 if it has not been measured
+    usual_ratio: float
+    ratio_limit: float
+    foreign_limit: float  # as a multiple of `foreign_distance`
+    counter_limit: float  # on the distance to the nearest mean over that to a counter-example
+    # The log odds that a sample is of a known class: at the usual scores, and their fall from there
+    # to a limit.
+    known_odds: float
+    odds_fall: float
 
 
-def _spread_factor(to_others: Floats, usual_spread: float | None) -> float:
-    """Return a factor on the sharpness: above 1 where distances differ less than is usual.
+class Scores(NamedTuple):
+    """How unlike the classes some samples are, in the three ways that have a limit."""
 
-    `to_others` is each probe point's distances to the other classes: (points, classes − 1).
+    nearest: Array  # the squared distance to the nearest mean
+    ratio: Array  # that over the mean distance to the other means; 0 if there are none
+    counter_ratio: Array  # and over the distance to the nearest counter-example; 0 if there is none
+
+
+class Verdicts(NamedTuple):
+    confidences: Array  # (samples, classes): the chance that the sample is of each class
+    novelty: Array  # above 1, it is like none of the classes
+    unknown: Array  # it is so, or its best confidence is below the least that is asked for
+
+
+def foreign_distance(centres: Centres) -> float:
+    """Return the distance from the nearest mean beyond which a sample is of another kind."""
+    variance = centres.variance
+    return max(FOREIGN_VARIANCES * variance, variance + FOREIGN_SEPARATION * centres.separation)
+
+
+def softmax(distances: Array, sharpness: float, scale: Array | None = None) -> Array:
+    """Return the chance of each class, for samples that are of one of the classes.
+
+    Distances count as shares of the `scale`, which by default is each sample's own mean distance.
     """
-    others = to_others.shape[1]
-    if usual_spread is None or others < 3:
-        return 1.0
-    spread = max(to_others.std(axis=1).mean() / to_others.mean(), usual_spread / 10)
-    return float(usual_spread / spread) ** (SPREAD_POWER * (1 - 3 / (others + 1)))
+    xp = namespace(distances)
+    scale = distances.mean(1)[:, None] if scale is None else scale
+    margins = distances - xp.amin(distances, 1)[:, None]
+    weights = xp.exp(-sharpness * margins / (scale + 1e-30))
+    return weights / weights.sum(1)[:, None]
 
 
-def _draw_probes(
-    classifier: "IncrementalClassifier", names: list[str], per_class: int, random_signs: bool
-) -> tuple[Floats, list[int]]:
-    """Return features drawn from the moments of each of these classes, and the classes' sizes."""
-    rng = np.random.default_rng(0)
-    points, counts = [], []
-    for name in names:
-        moments = classifier.summary(name).moments()
-        noise = rng.standard_normal((per_class, moments.feature_dim))
-        deviations = _draw_deviations(moments, noise)
-        if random_signs:  # which gives points that the classifier has not fitted
-            deviations *= rng.choice([-1, 1], deviations.shape)
-        points.append(moments.center + deviations)
-        counts.append(moments.count)
-    return inverse_tukey(np.concatenate(points), classifier.space.power), counts
+def sigmoid(x: Array) -> Array:
+    return 1 / (1 + namespace(x).exp(-x.clip(min=-60)))
 
 
-def calibrate(
-    classifier: "IncrementalClassifier", distances: Callable[[Floats], Floats]
-) -> Calibration:
-    """Measure a classifier's calibration. `distances` scores features against its `names`."""
-    names = classifier.names
-    constants = method_named(classifier.formula.method).calibration_constants
-    stride = math.ceil(len(names) / MOST_PROBED_CLASSES)
-    columns = np.argsort(names)[::stride]
-    per_class = PROBE_POINTS // len(columns)
-    random_signs = constants.overfits or len(names) == 1
-    probes, counts = _draw_probes(classifier, [names[k] for k in columns], per_class, random_signs)
+@dataclass(frozen=True, kw_only=True)
+class Landmarks:
+    """The class means and then any counter-examples, ready for taking distances to them."""
 
-    to_others = distances(probes)
-    if len(names) > 1:
-        is_other_class = np.repeat(columns, per_class)[:, None] != np.arange(len(names))
-        to_others = to_others[is_other_class].reshape(len(probes), -1)
-    yardstick = float(to_others.mean())
-    if sum(counts) < 2 or not yardstick > 0:  # one image says nothing of how images vary
-        return Calibration(sharpness=0.0, unknown_threshold=np.inf)
+    origin: Array  # (D,) among the data, so that a distance keeps its digits in float32
+    points: Array  # (D, landmarks), from that origin
+    offsets: Array  # (landmarks,) each one's squared length, less the noise that it carries
+    classes: int
+    variance: float
+    foreign: float  # the `foreign_distance`
 
-    class_size = min(sum(counts) / len(counts), MANY_SAMPLES)
-    sharpness = constants.sharpness * class_size**constants.sharpness_growth
-    sharpness *= _spread_factor(to_others, constants.usual_spread)
-    threshold = constants.unknown_threshold * class_size**constants.threshold_growth
-    threshold += min(SMALL_SAMPLE_MARGIN / (class_size * len(names) ** 2), LARGEST_MARGIN)
-    return Calibration(sharpness=sharpness / yardstick, unknown_threshold=threshold * yardstick)
+    @classmethod
+    def of(cls, centres: Centres, counter_examples: Floats) -> Self:
+        """Return the landmarks of these classes, and of these unit vectors."""
+        origin = centres.means.mean(axis=0)
+        points = np.concatenate([centres.means, counter_examples]) - origin
+        counts = np.concatenate([centres.counts, np.ones(len(counter_examples))])
+        return cls(
+            origin=origin,
+            points=points.T,
+            offsets=np.vecdot(points, points) - centres.variance / counts,
+            classes=len(centres.counts),
+            variance=centres.variance,
+            foreign=foreign_distance(centres),
+        )
+
+    def distances(self, points: Array) -> Array:
+        """Return the squared distance from each unit vector to where each landmark truly lies."""
+        shifted = points - self.origin
+        distances = (shifted**2).sum(1)[:, None] - 2 * shifted @ self.points + self.offsets
+        return distances.clip(min=max(LEAST_DISTANCE * self.variance, NO_VARIANCE))
+
+
+def scores(distances: Array, classes: int) -> Scores:
+    """Return the scores of samples from their distances to so many classes and to other points."""
+    xp = namespace(distances)
+    nearest = xp.amin(distances[:, :classes], 1)
+    ratio = counter_ratio = 0 * nearest
+    if classes > 1:
+        ratio = nearest * (classes - 1) / (distances[:, :classes].sum(1) - nearest)
+    if distances.shape[1] > classes:
+        counter_ratio = nearest / xp.amin(distances[:, classes:], 1)
+    return Scores(nearest, ratio, counter_ratio)
+
+
+def excess(found: Scores, landmarks: Landmarks, calibration: Calibration) -> Array:
+    """Return the worst of each sample's scores, on a scale where 0 is usual and 1 is its limit."""
+    xp, variance = namespace(found.nearest), landmarks.variance
+    worst = 2 * found.counter_ratio / calibration.counter_limit - 1
+    if variance > NO_VARIANCE:  # one image says nothing of how images vary
+        span = calibration.foreign_limit * landmarks.foreign - variance
+        worst = xp.maximum(worst, (found.nearest - variance) / span)
+    if landmarks.classes > 1:
+        span = max(calibration.ratio_limit - calibration.usual_ratio, LEAST_SPAN)
+        worst = xp.maximum(worst, 1 + (found.ratio - calibration.ratio_limit) / span)
+    return worst
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judge:
+    """Says how far one classifier's answers can be trusted."""
+
+    landmarks: Landmarks
+    calibration: Calibration
+    strictness: float = 1.0  # the factor on the novelty
+    min_confidence: float = 0.0
+
+    def _excess(self, points: Array) -> Array:
+        found = scores(self.landmarks.distances(points), self.landmarks.classes)
+        return excess(found, self.landmarks, self.calibration)
+
+    def _as_novelty(self, excess: Array) -> Array:
+        """Return log₂(1 + 2^x) for x = `STEEPNESS`·(excess − 1): above 0, and 1 at the limit."""
+        xp, x = namespace(excess), STEEPNESS * (excess - 1)
+        return self.strictness * (x.clip(min=0) + xp.log2(1 + 2 ** -abs(x)))
+
+    def novelty(self, points: Array) -> Array:
+        """Return how unlike all the classes each unit vector is. The limit is 1."""
+        return self._as_novelty(self._excess(points))
+
+    def verdicts(self, points: Array, distances: Array) -> Verdicts:
+        """Judge samples by their unit vectors, and by their distances in the classifier."""
+        xp, calibration = namespace(points), self.calibration
+        worst = self._excess(points)
+        novelty = self._as_novelty(worst)
+        chances = softmax(distances, calibration.sharpness)
+        best = xp.amax(chances, 1)
+        known = sigmoid(calibration.known_odds - calibration.odds_fall * worst)
+        ceiling = 1 / (1 + novelty.clip(max=100) ** CEILING_POWER)
+        share = (xp.minimum(known, ceiling) / best).clip(max=1)
+        unknown = (novelty > 1) | (share * best < self.min_confidence)
+        return Verdicts(chances * share[:, None], novelty, unknown)

@@ -14,12 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fecam_cli.classifier.backend import NUMPY, Backend, Floats, in_groups
+from fecam_cli.classifier.centres import Centres, centre_of
+from fecam_cli.classifier.confidence import Calibration
 from fecam_cli.classifier.forms import ClassModel
 from fecam_cli.classifier.formula import Formula, Space
 from fecam_cli.classifier.method import method_named
 from fecam_cli.classifier.moments import MERGES, Moments, measure, subtract
 from fecam_cli.classifier.scoring import Advance, Scorer, row_blocks, squared_distances
-from fecam_cli.limits import check_class_count
+from fecam_cli.limits import check_class_count, check_counter_example_count
 from fecam_cli.records import Task
 
 Value = TypeVar("Value")
@@ -28,6 +30,7 @@ Fingerprints = NDArray[np.uint64]
 
 NO_IMAGES = np.empty(0, dtype=np.uint64)
 MODEL_CACHE_BYTES = 64 << 20  # of class models, from one block of rows to the next
+SMALL_BYTES = 512 << 20  # of moments, up to which they are loaded once and not streamed
 
 
 def loader(value: Value) -> Callable[[], Value]:
@@ -50,6 +53,30 @@ class Summary:
     fingerprints: Fingerprints = field(default_factory=NO_IMAGES.copy)  # of their images
 
 
+@dataclass(frozen=True, eq=False)
+class CounterExamples:
+    """Samples of none of the classes. They change no distance, but what is like them is unknown."""
+
+    features: Floats = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    fingerprints: Fingerprints = field(default_factory=NO_IMAGES.copy)
+
+    def __len__(self) -> int:
+        return len(self.fingerprints)
+
+    def joined(self, other: "CounterExamples") -> "CounterExamples":
+        """Return these counter-examples and the `other` ones, each image once."""
+        if not (self and other):
+            return self or other
+        both = np.concatenate([self.fingerprints, other.fingerprints])
+        fingerprints, rows = np.unique(both, return_index=True)
+        check_counter_example_count(len(rows))
+        return CounterExamples(np.concatenate([self.features, other.features])[rows], fingerprints)
+
+    def without(self, fingerprints: Fingerprints) -> "CounterExamples":
+        kept = ~np.isin(self.fingerprints, fingerprints)
+        return CounterExamples(self.features[kept], self.fingerprints[kept])
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class IncrementalClassifier:
     """An immutable classifier. Each method that changes it returns a new one.
@@ -67,6 +94,9 @@ class IncrementalClassifier:
     # The cached class models. Those that are missing are derived from the moments when needed.
     models: Mapping[str, Callable[[], ClassModel]] = field(default_factory=dict)
     shared: Callable[[], Floats | None] = NOTHING_SHARED  # S, which goes with `models`
+    cached_centres: Mapping[str, Callable[[], Floats]] = field(default_factory=dict)  # likewise
+    counter_examples: CounterExamples = CounterExamples()
+    calibration: Calibration | None = None  # the last that was fitted, perhaps before a change
 
     @cached_property
     def appearances(self) -> dict[str, list[int]]:
@@ -82,6 +112,16 @@ class IncrementalClassifier:
         """The names of the classes in the order learned, which is that of the distances."""
         return list(self.appearances)
 
+    @cached_property
+    def centres(self) -> Centres:
+        """The size, the spread and the mean of each of `names`."""
+
+        def centre(name: str) -> Floats:
+            cached = self.cached_centres.get(name)
+            return cached() if cached else centre_of(self.summary(name).moments())
+
+        return Centres(np.stack([centre(name) for name in self.names]))
+
     def summary(self, name: str) -> Summary:
         """Return the summary of all of a class's samples, merged over its tasks."""
         return reduce(self._merged, (self.summaries[task, name] for task in self.appearances[name]))
@@ -95,13 +135,14 @@ class IncrementalClassifier:
         )
 
     def _without_models_of(self, names: Collection[str]) -> Self:
-        """Return a copy without the cached models that depend on `names`."""
+        """Return a copy without the cached models and centres that depend on `names`."""
         if not names:
             return self
         kept = {}
         if method_named(self.formula.method).independent_classes:
             kept = {name: model for name, model in self.models.items() if name not in names}
-        return replace(self, models=kept, shared=NOTHING_SHARED)
+        centres = {name: each for name, each in self.cached_centres.items() if name not in names}
+        return replace(self, models=kept, shared=NOTHING_SHARED, cached_centres=centres)
 
     def with_formula(self, formula: Formula) -> Self:
         """Return the classifier of another method or other settings, on the same moments.
@@ -110,7 +151,8 @@ class IncrementalClassifier:
         """
         if formula == self.formula:
             return self
-        other = replace(self, formula=formula, models={})
+        calibration = self.calibration if formula.method == self.formula.method else None
+        other = replace(self, formula=formula, models={}, calibration=calibration)
         if formula.rank in (None, self.space.rank):
             return other
         return replace(other, space=formula.space)._with_summaries(
@@ -144,14 +186,14 @@ class IncrementalClassifier:
             summaries={**self.summaries, **new},
         )
 
+    def summarize(self, name: str, features: Floats, fingerprints: Fingerprints) -> Summary:
+        """Return the summary of one class's features. Its moments are measured when loaded."""
+        whole = partial(measure, name, features, self.space)
+        return Summary(partial(_load_truncated, whole, self.space.rank), fingerprints)
+
     def add_features(self, classes: Mapping[str, tuple[Floats, Fingerprints]]) -> Self:
         """Return a copy that was taught these features. New classes make one new task."""
-
-        def summarize(name: str, rows: Floats, fingerprints: Fingerprints) -> Summary:
-            whole = partial(measure, name, rows, self.space)
-            return Summary(partial(_load_truncated, whole, self.space.rank), fingerprints)
-
-        return self.add_moments({name: summarize(name, *each) for name, each in classes.items()})
+        return self.add_moments({n: self.summarize(n, *each) for n, each in classes.items()})
 
     def copy_added_from(self, other: "IncrementalClassifier") -> Self:
         """Return a copy that was also taught all that `other` was, in the same steps."""
@@ -160,10 +202,18 @@ class IncrementalClassifier:
         for name, tasks in other.appearances.items():
             if name in other.taught:
                 by_first_task.setdefault(tasks[0], {})[name] = other.taught[name]
-        classifier = self
+        classifier = self.with_counter_examples(other.counter_examples)
         for classes in by_first_task.values():
             classifier = classifier.add_moments(classes)
         return classifier
+
+    def with_counter_examples(self, more: CounterExamples) -> Self:
+        """Return a copy that has these counter-examples too."""
+        return replace(self, counter_examples=self.counter_examples.joined(more))
+
+    def without_counter_examples(self, fingerprints: Fingerprints) -> Self:
+        """Return a copy in which these images are no counter-examples."""
+        return replace(self, counter_examples=self.counter_examples.without(fingerprints))
 
     def add_moments(self, classes: Mapping[str, Summary]) -> Self:
         """Return a copy that was taught these summaries.
@@ -249,6 +299,25 @@ class IncrementalClassifier:
         )
         return replaced.forget(())  # which drops the summaries of `old`, and any emptied task
 
+    def with_summaries_of(self, classes: Mapping[str, Summary]) -> Self:
+        """Return a copy in which each of these classes has just that summary, in its first task.
+
+        The classes keep their order. They all count as taught.
+        """
+        later = {(task, name) for name in classes for task in self.appearances[name][1:]}
+        tasks = [
+            task.without({name for name in task.classes if (index, name) in later})
+            for index, task in enumerate(self.tasks)
+        ]
+        firsts = {(self.appearances[name][0], name): each for name, each in classes.items()}
+        replaced = replace(
+            self._without_models_of(classes),
+            tasks=tasks,
+            summaries={**self.summaries, **firsts},
+            taught={**self.taught, **classes},
+        )
+        return replaced.forget(())  # which drops the later summaries, and any emptied task
+
     def forget(self, names: Collection[str]) -> Self:
         """Return a copy that never had these classes. A task with no class left goes too."""
         tasks: list[Task] = []
@@ -308,12 +377,19 @@ class IncrementalClassifier:
 
         return self._with_summaries(NUMPY.map(load, self._distinct_summaries, self.feature_dim))
 
+    def loaded_if_small(self) -> Self:
+        """Return `loaded`, if a method would read all the moments twice and they fit in memory."""
+        most_bytes = len(self.summaries) * 4 * self.feature_dim**2
+        reads_twice = method_named(self.formula.method).keeps_moments
+        return self.loaded() if reads_twice and most_bytes <= SMALL_BYTES else self
+
     def in_memory(self, backend: Backend = NUMPY) -> Self:
         """Return a copy with all its moments in memory, and all its models derived and cached."""
         whole = self.loaded()
         shared, models = whole.class_models(backend)
         by_name = dict(zip(self.names, map(loader, models), strict=True))
-        return replace(whole, models=by_name, shared=loader(shared))
+        centres = dict(zip(self.names, map(loader, whole.centres.table), strict=True))
+        return replace(whole, models=by_name, shared=loader(shared), cached_centres=centres)
 
     def with_cached_models(self, backend: Backend = NUMPY) -> Self:
         """Return a copy with as many of its models in memory as `MODEL_CACHE_BYTES` allows.

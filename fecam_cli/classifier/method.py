@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from fecam_cli.classifier.backend import Backend, Floats
 
@@ -16,17 +16,6 @@ if TYPE_CHECKING:
 Group = Sequence[tuple[str, "Moments"]]  # classes by name
 
 
-class CalibrationConstants(NamedTuple):
-    """A method's empirical constants for `calibrate`. Distances are in its yardsticks."""
-
-    sharpness: float  # of the softmax, for classes of one sample
-    sharpness_growth: float  # the power of the class size with which it grows
-    unknown_threshold: float  # the distance beyond which a sample is unknown, for such classes
-    threshold_growth: float = 0.04  # the power of the class size with which it grows
-    usual_spread: float | None = None  # of a sample's distances; less makes the softmax sharper
-    overfits: bool = False  # its training samples lie far nearer to all classes than new ones do
-
-
 class Method(ABC):
     """A way to fit class models. A subclass computes what all classes share in `__init__`."""
 
@@ -35,9 +24,9 @@ class Method(ABC):
     needs_scatter = True  # and not only the means
     on_sphere = False  # points are scaled to unit length, whatever the recipe
     keeps_moments = False  # it fits old classes again when new ones come
-    calibration_constants = CalibrationConstants(
-        sharpness=9.5, sharpness_growth=0.17, unknown_threshold=0.92
-    )
+    # The estimate of `Calibration.sharpness` for classes of one sample, and the power of the class
+    # size with which it grows.
+    sharpness, sharpness_growth = 9.5, 0.17
 
     def __init__(self, classifier: "IncrementalClassifier", backend: Backend) -> None:
         self.formula, self.backend = classifier.formula, backend

@@ -10,7 +10,7 @@ from fecam_cli.classifier.backend import NUMPY, Backend, Floats
 from fecam_cli.classifier.formula import Space
 from fecam_cli.classifier.transforms import check_tukey, tukey, unit
 from fecam_cli.classifier.triangles import pack, unpack_symmetric
-from fecam_cli.errors import FecamError
+from fecam_cli.errors import CannotFitError
 
 ROUNDING = 1e-24  # a variance this far below the squared mean is float64's rounding
 SUBTRACTION_NOISE = (
@@ -155,7 +155,7 @@ def measure(name: str, features: Floats, space: Space, backend: Backend = NUMPY)
     x = unit(x) if space.unit else x
     t = tukey(x, space.power)
     if not max(t.max(), -t.min()) < LARGEST_FEATURE:
-        raise FecamError(
+        raise CannotFitError(
             f"class '{name}' has features above {LARGEST_FEATURE:g} after Tukey's transform",
             "scale them down, or change --tukey",
         )
@@ -209,16 +209,32 @@ def _scatter_in_basis(moments: Moments) -> tuple[Floats, Floats]:
     return moments.scatter_rows / lengths.clip(min=1e-300)[:, None], np.diag(lengths**2)
 
 
-def subtract(whole: Moments, part: Moments) -> Moments:
-    """Return the moments of the samples in `whole` but not in `part`, undoing `merge_exactly`."""
+def _difference(whole: Moments, part: Moments) -> tuple[Moments, Floats]:
+    """Return the count and the means of `whole` less `part`, and the row that merging them adds."""
     count = whole.count - part.count
     mean = (whole.count * whole.mean - part.count * part.mean) / count
     center = (whole.count * whole.center - part.count * part.center) / count
     between = (count * part.count / whole.count) ** 0.5 * (center - part.center)
-    rest = Moments(count=count, mean=mean, center=center)
+    return Moments(count=count, mean=mean, center=center), between
 
+
+def subtract_quickly(whole: Moments, part: Moments) -> Moments:
+    """Like `subtract`, but a scatter matrix keeps the rounding that is left of the part."""
+    if whole.scatter is None:
+        return subtract(whole, part)
+    rest, between = _difference(whole, part)
+    return replace(rest, scatter=whole.scatter - part.packed() - pack(np.outer(between, between)))
+
+
+def subtract(whole: Moments, part: Moments) -> Moments:
+    """Return the moments of the samples in `whole` but not in `part`, undoing `merge_exactly`."""
+    rest, between = _difference(whole, part)
+    count = rest.count
     basis, scatter = _scatter_in_basis(whole)
-    removed = basis @ (unpack_symmetric(part.packed()) + np.outer(between, between)) @ basis.T
+    part_rows = np.vstack([part.scatter_rows, between]) @ basis.T
+    removed = part_rows.T @ part_rows
+    if part.scatter is not None:
+        removed += basis @ unpack_symmetric(part.scatter) @ basis.T
     values, vectors = np.linalg.eigh(scatter - removed)
     # Features that are computed again differ by their rounding, which leaves a little of the part.
     kept = values > SUBTRACTION_NOISE * scatter.trace()

@@ -13,7 +13,7 @@ from fecam_cli.classifier.backend import NUMPY, Array, Backend, Floats, namespac
 from fecam_cli.classifier.forms import ClassModel, SharingKernel
 from fecam_cli.classifier.formula import Formula
 from fecam_cli.classifier.transforms import embed
-from fecam_cli.errors import FecamError
+from fecam_cli.errors import CannotFitError
 
 CPU_ROWS, GPU_ROWS = 2048, 8192  # of one product
 FLOATS_PER_BLOCK = 20_000_000
@@ -120,7 +120,7 @@ def squared_distances(
     for done in backend.map(work, jobs(), feature_dim):
         advance(done)
     if not np.isfinite(result.max()):
-        raise FecamError(
+        raise CannotFitError(
             "some distances are too large for float32", "scale the features down, or raise --gamma1"
         )
     return result

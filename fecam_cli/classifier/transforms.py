@@ -4,7 +4,7 @@ import numpy as np
 
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.formula import Formula
-from fecam_cli.errors import FecamError
+from fecam_cli.errors import CannotFitError
 
 
 def tukey(x: Floats, power: float | None) -> Floats:
@@ -20,17 +20,6 @@ def tukey(x: Floats, power: float | None) -> Floats:
         return np.log(x) if power == 0 else x**power
 
 
-def inverse_tukey(t: Floats, power: float | None) -> Floats:
-    """Return an x with T(x) = t."""
-    if power is None:
-        return t
-    if power == 0:
-        return np.exp(t)
-    if power < 0:
-        t = t.clip(min=1e-6)  # such a transform gives only positive values
-    return tukey(t, 1 / power)
-
-
 def unit(x: Floats) -> Floats:
     """Scale each row to unit length: u(x) = x / ‖x‖. A row of zeros stays."""
     lengths = np.sqrt(np.vecdot(x, x))[..., None]
@@ -43,12 +32,12 @@ def check_tukey(x: Floats, power: float | None, owner: str) -> None:
         return
     least = x.min(initial=1)
     if least < 0:
-        raise FecamError(
+        raise CannotFitError(
             f"{owner} has negative features, for which Tukey's transform is not defined",
             "set --tukey off, or --recipe vit",
         )
     if least == 0 and power <= 0:
-        raise FecamError(
+        raise CannotFitError(
             f"{owner} has features that are 0, for which Tukey's transform with power {power:g} "
             "is not defined",
             "set --tukey above 0, or off",

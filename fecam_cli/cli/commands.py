@@ -15,7 +15,7 @@ from fecam_cli.cli.help import Command, Overview
 from fecam_cli.cli.lists import STANDARD_INPUT, seed_list, split_list, value_list, with_piped_paths
 from fecam_cli.command_settings import FORMULA, LISTING_PRESETS
 from fecam_cli.errors import MissingExtraError, UsageError
-from fecam_cli.settings import BASELINES, METHODS, Settings
+from fecam_cli.settings import BASELINES, DEFAULT_MINUTES, METHODS, Settings
 from fecam_cli.version import __version__
 
 if TYPE_CHECKING:
@@ -95,25 +95,72 @@ def add(
     label: Annotated[
         str | None, typer.Option(metavar="NAME", help="All of these photos are of this class.")
     ] = None,
+    none: Annotated[
+        bool,
+        typer.Option("--none", help="These are counter-examples: photos like them are unknown."),
+    ] = False,
     **flags: Any,
 ) -> None:
     """Learn classes from photos, or more photos of known classes.
 
     A nested folder is a class of its own, named by its path, such as dogs/pug. It says what
-    accuracy to expect, which classes are confused, and which photos look mislabelled.
+    accuracy to expect, which classes need more photos or are confused, and which
+    photos look mislabelled.
     """
-    printing_photos.addition(run, run.add(paths, label, **flags), style)
+    printing_photos.addition(run, run.add(paths, label, none=none, **flags), style)
+
+
+@command("improve", force("Go on without photos that are gone, even most of a class's."))
+def improve(
+    run: "Run",
+    style: Style,
+    photos: Annotated[
+        list[Path] | None, argument("PHOTOS…", "Folders to search for photos that have moved.")
+    ] = None,
+    check: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="Judge on these labelled photos. Default: on held-out ones."
+        ),
+    ] = None,
+    minutes: Annotated[
+        float | None,
+        typer.Option(metavar="N", help=f"The time to take. Default: {DEFAULT_MINUTES}."),
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Learn the same classes again, on the best network that it can find. Run it again to resume.
+
+    It tries other sizes, layers, adapters and a larger network, and keeps one only if it is clearly
+    better. It leaves alone what --backbone, --img-size, --layers or --no-adapt names.
+    """
+    found = run.improve(photos or [], check=check, minutes=minutes, **flags)
+    printing_photos.improvement(found, style)
+
+
+@command("relabel")
+def relabel(
+    run: "Run",
+    paths: Annotated[list[Path], argument("FILE-OR-FOLDER…", "Taught photos, or their folders.")],
+    label: Annotated[str, typer.Option(metavar="NAME", help="Their right class, new or known.")],
+    **flags: Any,
+) -> None:
+    """Move taught photos to another class."""
+    printing_photos.change(run, run.relabel(paths, label, **flags), "that class has them already")
 
 
 @command("remove")
 def remove(
     run: "Run",
     paths: Annotated[list[Path], argument("FILE-OR-FOLDER…", "The photos, or their folders.")],
-    label: Annotated[str, typer.Option(metavar="NAME", help="The class that has these photos.")],
+    label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The class that has these photos.")
+    ] = None,
+    none: Annotated[bool, typer.Option("--none", help="They are counter-examples.")] = False,
     **flags: Any,
 ) -> None:
     """Unlearn some photos of one class."""
-    printing_photos.change(run, run.remove(paths, label, **flags))
+    printing_photos.change(run, run.remove(paths, label, none=none, **flags))
 
 
 @command("rename", force("Merge the class into one that has the new name already."))
@@ -139,7 +186,10 @@ def combine(
 
 @command("forget")
 def forget(run: "Run", classes: Annotated[list[str], argument("CLASS…", "Their names.")]) -> None:
-    """Take classes out of every file of the run, for good."""
+    """Take classes out of every file of the run, for good.
+
+    A network that was adapted on them is adapted again without them, which takes minutes.
+    """
     printing_photos.forgetting(run.forget(classes))
 
 
@@ -147,8 +197,8 @@ def forget(run: "Run", classes: Annotated[list[str], argument("CLASS…", "Their
 def undo(run: "Run", **flags: Any) -> None:
     """Take back the last change to the classes.
 
-    That is an add, remove, rename or combine, or a forced command that dropped added photos or a
-    trained network. `fecam status` says what it would take back.
+    That is an add, improve, relabel, remove, rename or combine, or a forced command that dropped
+    added photos or a trained network. `fecam status` says what it would take back.
     """
     printing_photos.undoing(run.undo(**flags))
 

@@ -12,7 +12,8 @@ from fecam_cli.settings import FIELDS
 log = logging.getLogger(__name__)
 
 JOBS = {
-    "Teach it your photos": ("add", "remove", "rename", "combine", "forget", "undo", "redo"),
+    "Teach it your photos": ("add", "improve"),
+    "Mend it": ("relabel", "remove", "rename", "combine", "forget", "undo", "redo"),
     "Put it to work": ("predict", "serve", "bundle", "export"),
     "Run the four stages": ("train-base", "extract", "fit", "evaluate", "run"),
     "Prepare and look at a run": ("status", "init", "inspect", "fetch", "import"),
@@ -20,11 +21,13 @@ JOBS = {
 }
 # The flags that most calls of a command need. Its other ones follow, under these headings.
 EVERYDAY = {
-    "add": ("label", "backbone", "adapt", "skip_broken"),
-    "remove": ("label",),
+    "add": ("label", "none", "min_confidence", "skip_broken"),
+    "improve": ("check", "minutes", "json"),
+    "relabel": ("label",),
+    "remove": ("label", "none"),
     "rename": ("force",),
-    "predict": ("top", "strictness", "skip_broken", "json", "jsonl"),
-    "serve": ("host", "port", "strictness"),
+    "predict": ("top", "min_confidence", "skip_broken", "json", "jsonl"),
+    "serve": ("host", "port", "min_confidence"),
     "export": ("force",),
     "train-base": ("dataset", "backbone", "epochs", "adapt", "init_cls", "force"),
     "extract": ("dataset", "backbone", "img_size", "force"),
@@ -49,11 +52,21 @@ HEADINGS = {
     "training": "Training",
     "classifier": "The classifier",
     "answers": "Answers",
+    "photos": "Your photos",
     "machine": "Speed and hardware",
 }
 _FIRST, _LAST = "Everyday options", "Other options"
 # A second one of these reads as one more, while for other flags it reads as a correction.
-_NOT_REPEATABLE = ("dataset", "label", "features", "methods", "seeds", "distances", "figures")
+_NOT_REPEATABLE = (
+    "dataset",
+    "label",
+    "features",
+    "methods",
+    "seeds",
+    "distances",
+    "figures",
+    "check",
+)
 
 
 class Overview(TyperGroup):

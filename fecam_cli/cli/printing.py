@@ -48,7 +48,7 @@ def _print_for_people(shown: Sequence[Table]) -> None:
             grid.add_row(*map(Text, map(printable, row), styles))
         console.print(Text(printable(table.title), style="bold"), grid, sep="\n")
         for note in table.notes:
-            console.print(Text(printable(NOTES.wording(note)), style="dim"))
+            console.print(Text(printable(NOTES.wording(note)), style="dim"), soft_wrap="`" in note)
         if table is not shown[-1]:
             console.print()
     print("\n".join(line.rstrip() for line in console.end_capture().splitlines()))
@@ -88,6 +88,8 @@ def result(result: "Result", style: Style) -> None:
         shown = [tables.classes_table(result)]
         if result.confusions:
             shown.append(tables.confusions_table(result))
+        if result.coverage and style is not Style.csv:  # scripts read the tables that it has
+            shown.append(tables.coverage_table(result))
     else:
         shown = [tables.steps_table(result), tables.summary_table(result)]
     print_in_style(result, shown, style)
@@ -158,6 +160,10 @@ def _photos_status(status: "Status") -> Table:
     notes = [f"Network: {status.network}"] if status.network else []
     if len(status.classes) > MOST_SHOWN:
         notes.insert(0, f"{len(status.classes) - MOST_SHOWN:,} more classes: --json lists all.")
+    if status.counter_examples:
+        notes.append(f"Counter-examples: {status.counter_examples:,}")
+    if status.min_confidence:
+        notes.append(f"An answer with a confidence below {status.min_confidence:g} is unknown.")
     if check := status.last_check:
         since = "" if check.is_current else ", before the classes last changed"
         notes.append(f"Last check: {percent(check.accuracy)}% right in {check.folder}{since}.")
@@ -191,11 +197,13 @@ def _stages_status(status: "Status") -> Table:
 def _next_steps(status: "Status") -> list[str]:
     """Return the closing lines of `status`: what is wrong, what to type, and what can be undone."""
     notes, states = [], {each.state for each in status.stages.values()}
+    if status.remains:
+        notes.append(f"{status.remains}.")
     if status.next and states <= {"missing", "unused"}:
         notes.append(f"Next: `fecam add FOLDER` for your own photos, or `{status.next}`")
     elif status.next:
         notes.append(f"Next: `{status.next}`")
-    elif states <= {"current", "unused"}:
+    elif states <= {"current", "unused"} and not status.remains:
         notes.append("Everything is current.")
     if status.undo:
         notes.append(f"`fecam undo` would take back {status.undo}.")

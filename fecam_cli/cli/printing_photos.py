@@ -1,13 +1,15 @@
 """What the commands for photos print. It assumes no knowledge of the method."""
 
 import logging
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fecam_cli.cli.flags import Style
-from fecam_cli.cli.printing import MOST_SHOWN, print_in_style
+from fecam_cli.cli.printing import print_in_style
 from fecam_cli.errors import counted, some
+from fecam_cli.limits import FEWEST_TO_ADAPT_ON
 from fecam_cli.report.formats import Table
 from fecam_cli.report.measures import percent
 
@@ -15,12 +17,14 @@ if TYPE_CHECKING:
     from fecam_cli.run.answers import Prediction
     from fecam_cli.run.changes import Added, Change
     from fecam_cli.run.exporting import Export
+    from fecam_cli.run.improvement.improving import Improvement
     from fecam_cli.run.run import Run
 
 log = logging.getLogger(__name__)
 
 FEW_TESTED = 10
 MOST_GAINS_SHOWN = 20
+MOST_NAMED, MOST_SUSPECTS = 8, 30
 
 
 def change(run: "Run", done: "Change", why_not: str = "there was nothing to change") -> None:
@@ -74,61 +78,137 @@ def export(file: Path, written: "Export") -> None:
 
 
 def addition(run: "Run", done: "Change", style: Style) -> None:
-    """Print what each class got, the accuracy to expect, and the photos that look mislabelled."""
+    """Print what each class got, the accuracy to expect, and what would make it better."""
     if not done.added:  # this is one of torchrun's other processes
         return
     change(run, done, "it has all of these images")
-    tables = [_classes_table(done.added)]
+    tables = [_classes_table(done)]
     if any(each.suspects for each in done.added):
         tables.append(_suspects_table(done.added))
     print_in_style(done.added, tables, style)
 
 
-def _classes_table(classes: Sequence["Added"]) -> Table:
+def _classes_table(done: "Change") -> Table:
     rows, notes = [], []
-    for each in classes:
+    for each in done.added:
         counts = map(str, (each.added, each.repeated, each.total))
         commonest = [f"{name} ({count})" for name, count in each.confused_with.items()][:2]
-        rows.append([each.label, *counts, percent(each.accuracy), ", ".join(commonest)])
-    if any(each.repeated for each in classes):
+        label = "(counter-examples)" if each.label is None else each.label
+        rows.append([label, *counts, percent(each.accuracy), ", ".join(commonest)])
+    if any(each.repeated for each in done.added):
         notes.append(
             "Repeated: the class had the photo already, or one that the network sees alike, "
             "since it sees only the middle of a photo."
         )
-    if tested := sum(each.tested for each in classes):
-        accuracy = sum(each.tested * (each.accuracy or 0) for each in classes) / tested
-        notes.append(
-            f"Expected accuracy: {accuracy:.0f}%, from testing {counted(tested, 'new image')} "
-            "while left out of the classifier."
-        )
-        if tested < FEW_TESTED:
-            notes[-1] += " That is too few to go by."
-        else:
-            notes.append(
-                "Photos that were taken together flatter that figure: "
-                "check it with `fecam evaluate` on photos from another day."
-            )
     return Table(
         title="Images by class",
         header=["label", "added", "repeated", "total", "accuracy", "confused with"],
         rows=rows,
         numeric=[False, True, True, True, True, False],
-        notes=notes,
+        notes=[*notes, *_accuracy_notes(done.added), *_advice(done)],
     )
+
+
+def _accuracy_notes(classes: Sequence["Added"]) -> list[str]:
+    tested = sum(each.tested for each in classes)
+    if not tested:
+        return []
+    accuracy = sum(each.tested * (each.accuracy or 0) for each in classes) / tested
+    expected = (
+        f"Expected accuracy: {accuracy:.0f}%, from testing {counted(tested, 'new image')}, each "
+        "while it and its near twins were left out."
+    )
+    if tested < FEW_TESTED:
+        return [f"{expected} That is too few to go by."]
+    caution = (
+        "Photos that were all taken together still flatter that figure: check it with "
+        "`fecam evaluate` on photos from another day."
+    )
+    return [expected, caution]
+
+
+def _advice(done: "Change") -> list[str]:
+    """Return what the classes need, and whether `improve` is likely to help."""
+    notes = []
+    if few := [each.label for each in done.added if each.needs_more]:
+        notes.append(f"More photos would help: {some(few, MOST_NAMED)}.")
+    pairs = {
+        frozenset((each.label, other)): f"'{each.label}' and '{other}'"
+        for each in reversed(done.added)
+        for other in each.indistinct_from
+    }
+    if pairs:
+        notes.append(f"Hard to tell apart: {_listed(list(pairs.values())[::-1])}.")
+    overlaps = [
+        f"'{each.label}' with {some(each.overlaps)}" for each in done.added if each.overlaps
+    ]
+    if overlaps:
+        notes.append(f"Overlaps an earlier class, which may now lose photos: {_listed(overlaps)}.")
+    if done.may_improve:
+        notes.append("`fecam improve` is likely to help: it adapts the network to these photos.")
+    elif sum(each.tested for each in done.added) >= FEW_TESTED:
+        notes.append(
+            "`fecam improve` is unlikely to help yet: it needs mistakes to mend, and "
+            f"{FEWEST_TO_ADAPT_ON} photos or more, all from `fecam add`."
+        )
+    return notes
+
+
+def _listed(phrases: Sequence[str]) -> str:
+    more = f"; and {len(phrases) - MOST_NAMED:,} more" if len(phrases) > MOST_NAMED else ""
+    return "; ".join(phrases[:MOST_NAMED]) + more
 
 
 def _suspects_table(classes: Sequence["Added"]) -> Table:
-    rows = [[s.path, each.label, s.looks_like] for each in classes for s in each.suspects]
-    notes = ["Look at each. `fecam remove --label LABEL PATH` takes one out."]
-    if len(rows) > MOST_SHOWN:
-        notes.insert(0, f"{len(rows) - MOST_SHOWN:,} more: --json lists all.")
+    rows = [[s.path, str(each.label), s.looks_like] for each in classes for s in each.suspects]
+    notes = (
+        [f"{len(rows) - MOST_SUSPECTS:,} more: --json lists all."] if rows[MOST_SUSPECTS:] else []
+    )
+    files_by_class: dict[str, list[str]] = {}
+    for path, _, looks_like in rows[:MOST_SUSPECTS]:
+        if Path(path).is_file():  # and not a row of a table
+            as_argument = f"./{path}" if path.startswith("-") else path
+            files_by_class.setdefault(looks_like, []).append(as_argument)
+    if files_by_class:
+        notes.append("Look at each, since it may only be hard. These move them to the other class:")
+    for name, paths in files_by_class.items():
+        notes.append(f"`fecam relabel {shlex.join([*paths, '--label', name])}`")
     return Table(
         title="Images that look mislabelled",
         header=["path", "label", "looks like"],
-        rows=rows[:MOST_SHOWN],
+        rows=rows[:MOST_SUSPECTS],
         numeric=[False] * 3,
         notes=notes,
     )
+
+
+def improvement(found: "Improvement", style: Style) -> None:
+    """Print each network's accuracy beside its cost, and which one the run has now."""
+    rows = []
+    for each in found.tried:
+        if each.accuracy is not None and each.present_accuracy is not None:
+            gain = "" if each is found.tried[0] else f"{each.accuracy - each.present_accuracy:+.1f}"
+            figures = [f"{each.photos:,}", f"{each.accuracy:.1f}", gain, f"{each.milliseconds:.0f}"]
+            rows.append([each.network, *figures, each.outcome])
+    notes = ["Gain: in points over the present network, on the same photos."] if rows[1:] else []
+    notes += [
+        f"Not tried: {each.network}, as {each.reason}." for each in found.tried if each.reason
+    ]
+    if found.out_of_time:
+        notes.append("With more --minutes, it would try more.")
+    if found and found.before is not None:
+        notes.append(f"The accuracy went from {found.before:.1f}% to {found.after:.1f}%.")
+        notes.append(f"`fecam undo` takes back {found.description}.")
+    elif not found:
+        notes.append("No other network was clearly better, so the classifier stays as it is.")
+    table = Table(
+        title=f"Networks, tested on {found.judged_on or 'held-out photos'}",
+        header=["network", "photos", "right (%)", "gain", "ms a photo", "outcome"],
+        rows=rows,
+        numeric=[False, True, True, True, True, False],
+        notes=notes,
+    )
+    print_in_style(found, [table] if rows else [], style)
 
 
 def predictions(answers: Sequence["Prediction"], style: Style) -> None:
@@ -143,16 +223,18 @@ def predictions(answers: Sequence["Prediction"], style: Style) -> None:
             else:
                 path = unknown = ""
             distance, confidence = f"{candidate.distance:.6g}", f"{candidate.confidence:.3f}"
-            rows.append([path, str(rank), candidate.label, distance, confidence, unknown])
+            novelty = f"{answer.novelty:.2f}" if path else ""
+            rows.append([path, str(rank), candidate.label, distance, confidence, unknown, novelty])
     notes = [
-        "The class at the least distance wins. Confidence, from 0 to 1, is how sure that is.",
-        "An image that is like none of the classes is marked unknown, whatever its confidence.",
+        "The class at the least distance wins. Confidence is the chance that it is right.",
+        "An image is unknown if it is like none of the classes, with a novelty above 1, or if its "
+        "confidence is below --min-confidence.",
     ]
     table = Table(
         title="Nearest classes",
-        header=["path", "rank", "label", "distance", "confidence", "unknown"],
+        header=["path", "rank", "label", "distance", "confidence", "unknown", "novelty"],
         rows=rows,
-        numeric=[False, True, False, True, True, False],
+        numeric=[False, True, False, True, True, False, True],
         notes=notes,
     )
     print_in_style(answers, [table], style)

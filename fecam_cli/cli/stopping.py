@@ -1,7 +1,17 @@
 """What is true of each command after a signal has stopped it."""
 
-_RESUMES = ("train-base", "extract", "run", "compare", "ablate")
-_CHANGES_CLASSES = ("add", "remove", "rename", "combine", "forget", "undo", "redo")
+_RESUMES = ("improve", "train-base", "extract", "run", "compare", "ablate")
+_CHANGES_CLASSES = (
+    "add",
+    "improve",
+    "relabel",
+    "remove",
+    "rename",
+    "combine",
+    "forget",
+    "undo",
+    "redo",
+)
 _ONLY_READS = ("predict", "status", "inspect", "tune")
 
 
@@ -11,6 +21,8 @@ def after_a_stop(command: str, has_changed_the_run: bool, is_adapting: bool) -> 
         return "The server no longer answers"
     if command in _ONLY_READS:
         return "Nothing was changed"
+    if command == "forget" and has_changed_the_run:
+        return "The classes are forgotten. If the network had learned them, run it again to go on"
     if command in _CHANGES_CLASSES and has_changed_the_run:
         return "The change was made all the same, so do not repeat it: `fecam status` shows it"
     if command in _RESUMES or (command == "add" and is_adapting):

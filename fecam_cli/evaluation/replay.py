@@ -45,6 +45,7 @@ class Evaluation:
         test: Samples,
         features: Callable[[Indices], Floats],
         feature_dim: int,
+        needs_known_images: bool = True,
     ) -> None:
         self.tasks, self.features, self.feature_dim = tasks, features, feature_dim
         self.columns: dict[str, int] = {}  # of each class, in the order learned
@@ -58,7 +59,7 @@ class Evaluation:
         # Each row's column; past the last for a class that is never learned.
         by_label = [self.columns.get(name, len(self.columns)) for name in test.class_names]
         self.truth = np.array(by_label, dtype=np.int64)[test.labels]
-        if (self.truth == len(self.columns)).all():
+        if needs_known_images and (self.truth == len(self.columns)).all():
             raise FecamError(
                 f"none of the test images is of a class that was learned ({some(self.columns)})",
                 "give some of them those class names. `fecam predict` says of any image whether "

@@ -32,10 +32,6 @@ Pending = Callable[[], tuple[Features, Pixels | None]]
 Filter = Callable[[int, int], bool]  # whether to embed an image, by its row and its fingerprint
 
 
-class NothingToReadError(FecamError):
-    """All the images were skipped as broken."""
-
-
 class Encodes(ABC):
     """A frozen network, from bytes (N, size, size, 3) to features: in torch or in ONNX Runtime."""
 
@@ -193,6 +189,6 @@ def embed_samples(
             advance(len(kept))
     list_skipped(faults)
     if all(faults):
-        raise NothingToReadError("none of the images can be read", "check the files")
+        raise FecamError("none of the images can be read", "check the files")
     features, hashes, kept = map(np.concatenate, zip(*batches, strict=True))
     return replace(samples, fingerprints=hashes).take(kept), features

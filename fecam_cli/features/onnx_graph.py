@@ -3,6 +3,7 @@
 import logging
 import math
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from fecam_cli.classifier.backend import Floats
-from fecam_cli.classifier.confidence import Calibration
+from fecam_cli.classifier.confidence import Judge
+from fecam_cli.classifier.formula import Space
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.scoring import by_form
 from fecam_cli.errors import GraphError, first_line
@@ -26,16 +28,22 @@ def _unit(x: Tensor) -> Tensor:
     return x / x.square().sum(dim=1, keepdim=True).sqrt().clamp(min=1e-30)
 
 
+def _transformed(x: Tensor, space: Space) -> Tensor:
+    """Return features after the scaling and the Tukey transform of a space."""
+    x = _unit(x) if space.unit else x
+    if space.power is None:
+        return x
+    return x.log() if space.power == 0 else x.sign() * x.abs() ** space.power
+
+
 class Graph(nn.Module):
     """From images (N, 3, size, size) in [0, 1] to distances, confidences and "unknown"."""
 
-    def __init__(
-        self, backbone: Backbone, classifier: IncrementalClassifier, calibration: Calibration
-    ) -> None:
+    def __init__(self, backbone: Backbone, classifier: IncrementalClassifier, judge: Judge) -> None:
         super().__init__()
-        self.calibration = calibration
         self.normalize = Normalize(backbone.network.preprocessing)
         self.backbone, self.formula = backbone.module, classifier.formula
+        self.space = classifier.space
         self.size = sum(tensor.nbytes for tensor in backbone.module.state_dict().values())
         shared, models = classifier.class_models()
         self.kernels, columns = [], list[int]()
@@ -44,6 +52,10 @@ class Graph(nn.Module):
             self.kernels.append(members[0].graph(members, shared, self._constant))
             columns += group
         self.order = torch.tensor(np.argsort(columns))
+        marks = judge.landmarks
+        origin, points, offsets = map(self._constant, (marks.origin, marks.points, marks.offsets))
+        marks = replace(marks, origin=origin, points=points, offsets=offsets)
+        self.judge = replace(judge, landmarks=marks)
 
     def _constant(self, array: Floats) -> Tensor:
         """Return an array as a float32 tensor, and count it in the graph's size."""
@@ -51,20 +63,13 @@ class Graph(nn.Module):
         self.size += tensor.nbytes
         return tensor
 
-    def _embed(self, x: Tensor) -> Tensor:
-        """Return features after the formula's scaling and Tukey transform."""
-        power = self.formula.power
-        x = _unit(x) if self.formula.scaling == "before" else x
-        if power is not None:
-            x = x.log() if power == 0 else x.sign() * x.abs() ** power
-        return _unit(x) if self.formula.ends_on_sphere else x
-
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        points = self._embed(self.backbone(self.normalize(255 * images.permute(0, 2, 3, 1))))
+        features = self.backbone(self.normalize(255 * images.permute(0, 2, 3, 1)))
+        points = _transformed(features, self.formula.space)
+        points = _unit(points) if self.formula.ends_on_sphere else points
         distances = torch.cat([kernel(points) for kernel in self.kernels], dim=1)[:, self.order]
-        least = distances.amin(dim=1, keepdim=True)
-        confidence = 1 / ((least - distances) * self.calibration.sharpness).exp().sum(dim=1)
-        return distances, confidence, least[:, 0] * (1 / self.calibration.unknown_threshold) > 1
+        verdicts = self.judge.verdicts(_unit(_transformed(features, self.space)), distances)
+        return distances, verdicts.confidences.amax(dim=1), verdicts.unknown
 
 
 def _exported(graph: nn.Module, example: Tensor, takes: str, gives: list[str]) -> Any:

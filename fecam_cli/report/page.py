@@ -18,6 +18,7 @@ from fecam_cli.report.tables import (
     classes_table,
     comparison_table,
     confusions_table,
+    coverage_table,
     steps_table,
     summary_table,
 )
@@ -130,6 +131,7 @@ def render_page(
         steps=steps_table(first),
         confusions=confusions_table(first),
         classes=classes_table(first) if first.per_class else None,
+        coverage=coverage_table(first) if first.coverage else None,
         matrix=confusion_matrix(first),
         gallery=list(zip(first.mistakes, thumbnails, strict=False)),
         comparison=comparison,

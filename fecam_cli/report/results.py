@@ -69,6 +69,16 @@ class Unknowns:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Coverage:
+    """How many of a folder's images get an answer, if one needs at least this confidence."""
+
+    min_confidence: float
+    answered: int  # those that are not unknown
+    right: int  # of those
+    foreign: int  # of those, the images of classes that were not taught
+
+
+@dataclass(frozen=True, kw_only=True)
 class Published:
     """The paper's figures for the same method."""
 
@@ -110,6 +120,8 @@ class Result:
     per_class: list[ClassScore] = field(default_factory=list)  # for a labelled folder
     mistakes: list[Mistake] = field(default_factory=list)  # on it, the most confident first
     unknowns: Unknowns | None = None
+    min_confidence: float | None = None  # that those were counted at
+    coverage: list[Coverage] = field(default_factory=list)
     bound: bool = False  # it saw what the protocol forbids: an upper bound, not a method
     seconds: float | None = None  # to fit and score, in a comparison
     stored_bytes: int | None = None  # what the method keeps between tasks, in a comparison

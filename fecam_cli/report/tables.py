@@ -198,6 +198,8 @@ def _unknown_notes(result: Result) -> list[str]:
     found = result.unknowns
     if found is None:
         return []
+    if not found.known_images:
+        return [f"Called unknown: {found.caught:,} of the {counted(found.foreign_images, 'image')}"]
     note = f"Called unknown: {found.refused:,} of those {found.known_images:,}"
     if found.foreign_images:
         foreign = counted(found.foreign_images, "image")
@@ -211,17 +213,46 @@ def classes_table(result: Result) -> Table:
     """Return a table of the accuracy on each class of a labelled folder."""
     images = sum(each.samples for each in result.per_class)
     rows = [[each.label, str(each.samples), percent(each.accuracy)] for each in result.per_class]
+    accuracy = f"Accuracy on all {images:,} images: {percent(result.last_accuracy)}%"
     csv_header = ("Class", "Images", "Top-1 (%)")  # which scripts read
     return Table(
         title=f"Right answers on {result.dataset}",
         header=["Class", "Images", "Right (%)"],
         rows=rows,
         numeric=[False, True, True],
-        notes=[
-            f"Accuracy on all {images:,} images: {percent(result.last_accuracy)}%",
-            *_unknown_notes(result),
-        ],
+        notes=[accuracy if images else "No image is of a taught class.", *_unknown_notes(result)],
         records=[dict(zip(csv_header, row, strict=True)) for row in rows],
+    )
+
+
+def coverage_table(result: Result) -> Table:
+    """Return a table of how many of a folder's images are answered at each least confidence."""
+    found = result.unknowns
+    assert found is not None
+    images, rows = found.known_images + found.foreign_images, []
+    for each in result.coverage:
+        is_in_use = each.min_confidence == (result.min_confidence or 0)
+        rows.append(
+            [
+                f"{each.min_confidence:g}" + (" (in use)" if is_in_use else ""),
+                f"{each.answered:,}",
+                percent(100 * each.answered / images),
+                f"{each.right:,}",
+                percent(100 * each.right / each.answered if each.answered else None),
+                f"{each.foreign:,}",
+            ]
+        )
+    header = ["Least confidence", "Answered", "Of all (%)", "Right", "Of those (%)", "Untaught"]
+    notes = ["The other images are called unknown. --min-confidence sets the level."]
+    if found.foreign_images:
+        notes.append("Untaught: answered, though its class was never taught.")
+    columns = len(header) if found.foreign_images else len(header) - 1
+    return Table(
+        title=f"Answers for {counted(images, 'image')}, by confidence",
+        header=header[:columns],
+        rows=[row[:columns] for row in rows],
+        numeric=[False, *[True] * (columns - 1)],
+        notes=notes,
     )
 
 

@@ -2,34 +2,37 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fecam_cli import machine
-from fecam_cli.classifier.backend import fitting_backend
-from fecam_cli.classifier.incremental import Fingerprints, IncrementalClassifier
+from fecam_cli.classifier.incremental import CounterExamples, IncrementalClassifier
 from fecam_cli.command_settings import NOT_ADAPTING, NOTHING_TO_TRAIN, TOO_LATE_TO_ADAPT
 from fecam_cli.data.containers import fetched
 from fecam_cli.data.images import open_image
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
-from fecam_cli.evaluation.cross_validation import HeldOutAnswers, cross_validate
 from fecam_cli.features.embedding import Encodes, embed_samples
 from fecam_cli.features.encoders import new_encoder
 from fecam_cli.features.loading import require_network, stem_setting
-from fecam_cli.records import Network, Preprocessing, Source
-from fecam_cli.run.changes import Added, Change, Suspect
+from fecam_cli.limits import FEWEST_TO_ADAPT_ON, check_counter_example_count
+from fecam_cli.records import ONNX, Network, Preprocessing, Source, digest
+from fecam_cli.run.changes import Added, Change
 from fecam_cli.run.class_names import class_to_teach, warn_of_lookalikes
 from fecam_cli.run.context import Context
+from fecam_cli.run.files import RunFiles
 from fecam_cli.run.images import (
     paths_among,
     refuse_idle_columns,
     samples_by_folder,
     samples_of_class,
+    unlabelled_samples,
 )
+from fecam_cli.run.indexing import classes_having, index_of
+from fecam_cli.run.lessons import Lesson, learn_and_save
 from fecam_cli.run.networks import (
     LoadedEncoders,
     check_weights_exist,
@@ -37,21 +40,20 @@ from fecam_cli.run.networks import (
     network_changes,
     reading_settings,
 )
+from fecam_cli.run.photo_defaults import DEFAULT_METHOD, with_photo_defaults
 from fecam_cli.run.pipeline import locked_for_training
 from fecam_cli.run.protocol import choose_formula, warn_of_class_sizes
+from fecam_cli.run.reviewing import review, whereabouts
 from fecam_cli.run.stages.train_base import adapt_on_photos
-from fecam_cli.run.writer import Undoable, Writer
+from fecam_cli.run.writer import Writer
 from fecam_cli.settings import Settings, differences
 from fecam_cli.store.features import Features
-from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.stats import StatsHeader
 
 log = logging.getLogger(__name__)
 
-DEFAULT_METHOD = "fecam-pooled"
+NOTHING_TO_GAIN = 98  # percent of the photos are right already
 MOST_TWINS_COMPARED = 50  # each pair is decoded again
-
-FeaturesByClass = Mapping[str, tuple[Features, Fingerprints]]
 
 
 class _Tally:
@@ -85,42 +87,111 @@ def add(
 ) -> Change:
     """Learn these images. Under torchrun, all processes adapt, and the first does the rest."""
     samples = _gather(context, images, label)
-    has_adapted = _adapt_if_asked(context, samples)
+    with with_photo_defaults(context, samples) as first:
+        has_adapted = _adapt_if_asked(first, samples)
     if machine.rank() > 0:
         return Change(description=None, classes=[])
-    with context.locked() as context:
+    # Another program may have begun the classifier meanwhile, and then it needs no defaults.
+    with context.locked() as locked, with_photo_defaults(locked, samples) as context:
         files, old = context.files, None
         if files.has_stats_file:
-            old, header = files.require_stats().classifier, files.require_header()
-            _check_settings_fit(context, header)
-            encoder = encoders.exact(context, header.source.network)
+            old, encoder = files.require_stats().classifier, _own_encoder(context, encoders)
         else:
             encoder = _first_encoder(context)
             encoders.keep(context, encoder)
 
         tally = _Tally(old, samples)
         new, features = embed_samples(samples, encoder, context.asked, tally.count)
-        fingerprints = np.asarray(new.fingerprints)
-        by_class = {name: (features[r], fingerprints[r]) for name, r in new.by_class.items()}
+        photos = index_of(new, features, _trained_on(files, new, encoder.network))
         header = _header(context, encoder, features)
         before = (old or header.empty_classifier()).with_formula(header.formula)
-        reviews = _review(before, by_class)
-        inexact = _merged_approximately(before, by_class)
-        change = learn_and_save(context, header, by_class, with_new_backbone=has_adapted)
+        lesson = Lesson.of(before, files.index, new.by_class, photos)
+        findings = review(before, lesson.classifier, files.index, new, photos)
+        change = learn_and_save(context, header, lesson, with_new_backbone=has_adapted)
 
     _warn_of_unseen_differences(samples, tally.twins, encoder.network.preprocessing)
-    warn_of_lookalikes(tally.fingerprints, by_class)
-    if inexact:
-        log.info(
-            "With --rank, a class keeps only the main ways in which its photos differ. So the new "
-            "photos of %s are merged approximately",
-            some(inexact),
-        )
+    warn_of_lookalikes(tally.fingerprints, new.by_class)
     if unread := [name for name in samples.class_names if not tally.total[name]]:
         log.warning("not added, as none of their images can be read: %s", some(unread))
     warn_of_class_sizes(header.formula, tally.total, header.source.width)
-    added = [_report(name, new, tally, reviews.get(name)) for name in samples.class_names]
-    return replace(change, added=added)
+    added = [
+        findings.completed(Added(n, change.gained.get(n, 0), tally.repeated[n], tally.total[n]))
+        for n in samples.class_names
+    ]
+    can_improve = header.features is None and encoder.network.name != ONNX
+    may_improve = can_improve and _may_improve(added, tally.total.total())
+    return replace(change, added=added, may_improve=may_improve)
+
+
+def add_counter_examples(
+    context: Context, encoders: LoadedEncoders, images: Sequence[Any]
+) -> Change:
+    """Learn that images like these are of none of the classes."""
+    if not context.files.has_stats_file:
+        raise FecamError(
+            "counter-examples need classes to differ from", "first teach some with `fecam add`"
+        )
+    with context.locked() as locked:
+        return _add_counter_examples(locked, encoders, images)
+
+
+def _add_counter_examples(
+    context: Context, encoders: LoadedEncoders, images: Sequence[Any]
+) -> Change:
+    files = context.files
+    refuse_idle_columns(context.own_flags, paths_among(images))
+    old, header = files.require_stats().classifier, files.require_header()
+    _check_training_flags(context, require_network(header.source.network))
+    samples = unlabelled_samples(images, reading_settings(context, header), lenient=False)
+    if not samples:
+        raise FecamError("there are no images to take as counter-examples")
+    check_counter_example_count(len(samples))
+    encoder = _own_encoder(context, encoders)
+    found, features = embed_samples(Samples.of(samples), encoder, context.asked)
+    photos = index_of(found, features)
+    owners = classes_having(old, photos.fingerprints)
+    if owners:
+        taught = np.isin(photos.fingerprints, np.concatenate(list(owners.values())))
+        raise FecamError(
+            f"{some(owners)} has {some(found.ids_of(np.flatnonzero(taught)))}, which cannot also "
+            "be of no class",
+            "leave those out, or first take them out with `fecam remove`",
+        )
+
+    header = _header(context, encoder, features)
+    rows = photos.rows(photos.fingerprints)
+    more = CounterExamples(features[rows], photos.fingerprints[rows])
+    new = old.with_formula(header.formula).with_counter_examples(more)
+    total = len(new.counter_examples)
+    count = total - len(old.counter_examples)
+    description = f"the adding of {counted(count, 'counter-example')}" if count else None
+    lesson = Lesson(new, files.index.joined(photos), {}, description)
+    change = learn_and_save(context, header, lesson)
+    return replace(change, added=[Added(None, count, len(found) - count, total)])
+
+
+def _own_encoder(context: Context, encoders: LoadedEncoders) -> Encodes:
+    """Return the encoder of the run's classifier, unless the settings name another."""
+    header = context.files.require_header()
+    _check_settings_fit(context, header)
+    return encoders.exact(context, header.source.network)
+
+
+def _trained_on(files: RunFiles, photos: Samples, network: Network) -> np.ndarray:
+    """Return which of these photos, in a run's first `add`, its adapters were trained on."""
+    checkpoint = files.backbone
+    if files.has_stats_file or not (network.adapted and checkpoint and checkpoint.is_of_photos):
+        return np.zeros(len(photos), bool)
+    spared = set(checkpoint.validation.samples if checkpoint.validation else ())
+    is_spared = np.array([digest(each) in spared for each in photos.ids_of()], bool)
+    return np.isin(photos.class_names, checkpoint.trained_on.classes)[photos.labels] & ~is_spared
+
+
+def _may_improve(added: Sequence[Added], photos: int) -> bool:
+    """Return whether there are mistakes to mend, and enough photos to adapt the network on."""
+    tested = sum(each.tested for each in added)
+    right = sum(each.tested * (each.accuracy or 0) for each in added)
+    return photos >= FEWEST_TO_ADAPT_ON and right < NOTHING_TO_GAIN * tested
 
 
 def _gather(context: Context, images: Sequence[Any], label: str | None) -> Samples:
@@ -220,7 +291,8 @@ def _header(context: Context, encoder: Encodes, features: Features) -> StatsHead
     if old:
         proven = require_network(old.source.network).completed_by(network)
         old = replace(old, source=replace(old.source, network=proven))
-        return choose_formula(context.config, old, old.source.non_negative).applied_to(old)
+        chosen = choose_formula(context.config, old, old.source.non_negative)
+        return _with_choices(chosen.applied_to(old), context)
     non_negative = bool(features.min() >= 0)
     chosen = choose_formula(context.config, None, non_negative, DEFAULT_METHOD)
     name = chosen_backbone(context).name or network.name
@@ -235,79 +307,14 @@ def _header(context: Context, encoder: Encodes, features: Features) -> StatsHead
         ),
         unrecorded=False,
     )
-    return chosen.applied_to(header)
+    return _with_choices(chosen.applied_to(header), context)
 
 
-def learn_and_save(
-    context: Context,
-    header: StatsHeader,
-    by_class: FeaturesByClass,
-    with_new_backbone: bool = False,
-) -> Change:
-    """Write the classifier after it has learned these features, as a step for `undo`.
-
-    `header` may bring another formula. `with_new_backbone`, `undo` also removes the run's backbone.
-    """
-    files = context.files
-    old = files.stats_file.classifier if files.stats_file else header.empty_classifier()
-    gained = {name: len(features) for name, (features, _) in by_class.items()}
-    if gained:
-        description = f"the adding of {counted(sum(gained.values()), 'image')} to {some(gained)}"
-    elif header.formula != old.formula:
-        description = "the change of the classifier's settings"
-    else:
-        return Change(description=None, classes=old.names)
-    classifier = old.with_formula(header.formula).add_features(by_class)
-    backend = fitting_backend(context.asked.device, 0, len(by_class), header.source.width)
-    most_models_hold = 2 * len(classifier.models) > len(classifier.names)
-    new_files = [context.directory.backbone] if with_new_backbone else []
-    with context.writer.changing(files, Undoable(description, also_removes=new_files)):
-        context.writer.write_classifier(
-            files, header.with_added(by_class), classifier, backend, only_grew=most_models_hold
-        )
-    log.debug(
-        "The classifier's method is %s (%s)", header.formula.method, header.formula.describe()
-    )
-    return Change(description=description, classes=classifier.names, gained=gained)
-
-
-def _merged_approximately(before: IncrementalClassifier, by_class: FeaturesByClass) -> list[str]:
-    """Return the known classes among these from which `--rank` has cut something."""
-    return [name for name in by_class if name in before.appearances and before.is_truncated(name)]
-
-
-def _review(before: IncrementalClassifier, by_class: FeaturesByClass) -> dict[str, HeldOutAnswers]:
-    """Return how the new photos of each class are answered, each while it is held out."""
-    try:
-        return cross_validate(before, {name: features for name, (features, _) in by_class.items()})
-    except DamagedFileError:
-        raise
-    except FecamError as error:  # such as settings under which a part of a class cannot be fitted
-        log.info("Cannot estimate the accuracy, as with some photos held out, %s", error)
-        return {}
-
-
-def _whereabouts(samples: Samples, row: int) -> str:
-    """Return the path of an image, or the name that it has in memory."""
-    rows = slice(row, row + 1)
-    (image,) = samples.images_of(rows)
-    return samples.ids_of(rows)[0] if isinstance(image, np.ndarray) else str(image)
-
-
-def _report(name: str, new: Samples, tally: _Tally, review: HeldOutAnswers | None) -> Added:
-    """Return what became of one class's photos. `new` has those that were learned."""
-    rows = new.by_class.get(name, np.empty(0, int))
-    added = Added(name, len(rows), tally.repeated[name], tally.total[name])
-    if review is None:
-        return added
-    answers, worst_first = review.answers, sorted(review.suspects, reverse=True)
-    return replace(
-        added,
-        tested=answers.total(),
-        accuracy=100 * answers[name] / answers.total(),
-        confused_with={other: count for other, count in answers.most_common() if other != name},
-        suspects=[Suspect(_whereabouts(new, rows[k]), answer) for _, k, answer in worst_first],
-    )
+def _with_choices(header: StatsHeader, context: Context) -> StatsHeader:
+    """Return the header with any `--index` and `--min-confidence` that it is to record."""
+    index = context.asked.index
+    header = header.with_min_confidence(context.flags.min_confidence)
+    return header if index is None else replace(header, keeps_index=index)
 
 
 def _warn_of_unseen_differences(
@@ -326,8 +333,8 @@ def _warn_of_unseen_differences(
             "as repeated. They differ, but it sees only the middle square of a photo, shrunk to "
             "%d pixels: crop them to what matters, or add all photos with --resize %s in "
             "another --run-dir, which shows it the whole of each",
-            some([_whereabouts(samples, row) for _, row in different], 3),
-            _whereabouts(samples, different[0][0]),
+            some([whereabouts(samples, row) for _, row in different], 3),
+            whereabouts(samples, different[0][0]),
             how.size,
             f"{how.size}x{how.size}",
         )

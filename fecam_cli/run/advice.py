@@ -48,7 +48,9 @@ def _with_remedy_of_stage(context: Context, error: MissingInputError) -> FecamEr
 def can_undo_restore_classifier(files: RunFiles) -> bool:
     """Return whether the classifier is gone or unreadable, and the history has its last version."""
     step = None if files.stats else files.history.done.top()
-    return step is not None and step.kept == [files.directory.stats.name]
+    return step is not None and set(step.kept) - {files.directory.index.name} == {
+        files.directory.stats.name
+    }
 
 
 def _remedy_for_damage(context: Context, error: DamagedFileError) -> str:

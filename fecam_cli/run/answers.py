@@ -10,18 +10,22 @@ from typing import Any
 import numpy as np
 
 from fecam_cli.classifier.backend import Floats, scoring_backend
-from fecam_cli.classifier.confidence import Calibration, calibrate
+from fecam_cli.classifier.calibrating import judge_of
+from fecam_cli.classifier.centres import on_sphere
+from fecam_cli.classifier.confidence import Judge
+from fecam_cli.classifier.formula import Space
+from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.scoring import row_blocks
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import UsageError
-from fecam_cli.features.embedding import Encodes, embed_samples
+from fecam_cli.features.embedding import Encodes, embed, embed_samples, list_skipped
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import no_classifier
 from fecam_cli.run.images import paths_among, refuse_idle_columns, unlabelled_samples
 from fecam_cli.run.networks import LoadedEncoders, reading_settings
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
-from fecam_cli.store.stats import StatsFile
+from fecam_cli.store.stats import StatsFile, StatsHeader
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,18 @@ class Candidate:
 class Prediction:
     path: str
     label: str  # the nearest class, even if the image is unknown
-    confidence: float  # that the label is right, if the image is of one of the classes
-    unknown: bool  # the image is like none of the classes
+    confidence: float  # the chance that the label is right, allowing for untaught classes
+    unknown: bool  # its novelty is above 1, or its confidence below the least that is asked for
+    novelty: float  # above 1, the image is like none of the classes
     top: list[Candidate]
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """What `predict_each` yields in the place of an image that `--skip-broken` passes over."""
+
+    path: str
+    error: str
 
 
 @dataclass(frozen=True)
@@ -47,21 +60,25 @@ class Predictor:
     names: list[str]
     encoder: Encodes
     distances: Callable[[Floats], Floats]  # from features (N, D) to distances (N, classes)
-    calibration: Calibration
+    space: Space
+    judge: Judge
     settings: Settings  # for reading images
 
     def answers(self, paths: Sequence[str], features: Floats, top: int) -> list[Prediction]:
         """Return the answer for each row of features, with its `top` nearest classes."""
         matrix, answers = self.distances(features), []
-        novelties = self.calibration.novelty(matrix).tolist()
-        for path, distances, novelty in zip(paths, matrix, novelties, strict=True):
-            (chances,) = self.calibration.probabilities(distances[None])
+        verdicts = self.judge.verdicts(on_sphere(features, self.space), matrix.astype(np.float64))
+        for path, distances, chances, novelty, unknown in zip(
+            paths, matrix, *verdicts, strict=True
+        ):
             nearest = [
                 Candidate(self.names[k], float(distances[k]), float(chances[k]))
                 for k in np.argsort(distances, kind="stable")[:top]
             ]
-            best = nearest[0]
-            answers.append(Prediction(path, best.label, best.confidence, novelty > 1, nearest))
+            label, confidence = nearest[0].label, nearest[0].confidence
+            answers.append(
+                Prediction(path, label, confidence, bool(unknown), float(novelty), nearest)
+            )
         return answers
 
     def predict(self, images: Samples, top: int) -> list[Prediction]:
@@ -71,6 +88,23 @@ class Predictor:
         for rows in row_blocks(len(features), len(self.names), features.shape[1]):
             answers += self.answers(paths[rows], features[rows], top)
         return answers
+
+    def predict_all(self, images: Samples, top: int) -> list[Prediction | Unreadable]:
+        """Return something for each of a few images, even for one that is skipped as broken."""
+        batches = list(embed(images.images_of(), self.encoder, self.settings, None))
+        paths, faults = images.ids_of(), [fault for batch in batches for fault in batch.faults]
+        list_skipped(faults)
+        features = np.concatenate([batch.features[batch.kept] for batch in batches])
+        readable = [path for path, fault in zip(paths, faults, strict=True) if not fault]
+        answers = iter(self.answers(readable, features, top) if readable else ())
+        pairs = zip(paths, faults, strict=True)
+        return [Unreadable(path, fault) if fault else next(answers) for path, fault in pairs]
+
+
+def judge_for(context: Context, header: StatsHeader, classifier: IncrementalClassifier) -> Judge:
+    """Return a classifier's judge, as strict as the settings or else its header say."""
+    asked = context.asked.over(Settings(min_confidence=header.min_confidence))
+    return judge_of(classifier, asked.strictness, asked.min_confidence)
 
 
 def open_classifier(context: Context) -> StatsFile:
@@ -88,9 +122,9 @@ def _predictor(
     distances: Callable[[Floats], Floats],
 ) -> Predictor:
     encoder = encoders.fastest(context, stats.header.source.network)
-    calibration = calibrate(stats.classifier, distances).stricter(context.asked.strictness)
-    settings = reading_settings(context, stats.header)
-    return Predictor(stats.classifier.names, encoder, distances, calibration, settings)
+    classifier, settings = stats.classifier, reading_settings(context, stats.header)
+    judge = judge_for(context, stats.header, classifier)
+    return Predictor(classifier.names, encoder, distances, classifier.space, judge, settings)
 
 
 @contextmanager
@@ -154,7 +188,7 @@ def predict(
     return predictor.predict(Samples.of(samples), top) if samples else []
 
 
-def embed(context: Context, encoders: LoadedEncoders, images: Sequence[Any]) -> Features:
+def features_of(context: Context, encoders: LoadedEncoders, images: Sequence[Any]) -> Features:
     """Return the features of these images, from the network that the classifier learns with."""
     with open_classifier(context) as stats:
         header = stats.header

@@ -15,7 +15,7 @@ class Suspect:
 class Added:
     """What `add` did for one class. These fields are the keys of `add --json`."""
 
-    label: str
+    label: str | None  # None for counter-examples
     added: int
     repeated: int  # images that the class had already
     total: int
@@ -23,6 +23,9 @@ class Added:
     accuracy: float | None = None  # on those, in percent
     confused_with: dict[str, int] = field(default_factory=dict)  # their wrong answers, most first
     suspects: list[Suspect] = field(default_factory=list)  # worst first
+    needs_more: bool = False  # photos
+    indistinct_from: list[str] = field(default_factory=list)  # often taken for each other
+    overlaps: list[str] = field(default_factory=list)  # earlier classes that this new one may hurt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +36,7 @@ class Change:
     classes: list[str]  # all that the classifier has now, in the order learned
     gained: dict[str, int] = field(default_factory=dict)  # images by class; below 0 where lost
     added: list[Added] = field(default_factory=list)  # from `add`, a report on each class
+    may_improve: bool = False  # from `add`, whether `improve` is likely to help
 
     def __bool__(self) -> bool:
         return self.description is not None

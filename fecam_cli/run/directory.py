@@ -19,6 +19,8 @@ class RunDirectory:
         self.training = root / "training.safetensors"  # the state of one that has not ended yet
         self.features = root / "features"
         self.stats = root / "stats.h5"
+        self.index = root / "photos.h5"
+        self.trials = root / ".improving"  # of an `improve` that has not ended yet
         self.forgotten = root / "forgotten.json"
         self.history = root / "undo-history"
         self.results = root / "results.json"
@@ -39,12 +41,18 @@ class RunDirectory:
     def is_reserved(self, path: Path) -> bool:
         """Return whether a path is a file of any run, or lies in one of this run's folders."""
         real = path.resolve()
-        folders = (self.features, self.history, self.earlier_results, self.finished_rows)
+        folders = (
+            self.features,
+            self.history,
+            self.earlier_results,
+            self.finished_rows,
+            self.trials,
+        )
         if any(real.is_relative_to(folder.resolve()) for folder in folders):
             return True
         if real.match("network-*.onnx") and real.with_name(self.stats.name).exists():
             return True  # the graph of a bundle
-        files = (self.toml, self.backbone, self.training, self.stats, self.forgotten)
+        files = (self.toml, self.backbone, self.training, self.stats, self.index, self.forgotten)
         names = {file.name for file in files} | {f"{split}.h5" for split in SPLITS}
         names |= {*_RESULT_FILES, ".lock"}
         return path.name in names or real.name in names

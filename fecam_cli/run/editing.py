@@ -1,15 +1,21 @@
-"""Mending a classifier: `remove`, `rename` and `combine`, each a step for `undo`."""
+"""Mending a classifier: `remove`, `relabel`, `rename` and `combine`, each a step for `undo`."""
 
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fecam_cli.classifier.incremental import Fingerprints, IncrementalClassifier
+from fecam_cli.classifier.incremental import (
+    NO_IMAGES,
+    CounterExamples,
+    Fingerprints,
+    IncrementalClassifier,
+)
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.features.embedding import embed_samples
@@ -19,49 +25,131 @@ from fecam_cli.run.changes import Change
 from fecam_cli.run.class_names import class_to_teach, existing_class, warn_of_lookalikes
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
+from fecam_cli.run.files import RunFiles
 from fecam_cli.run.images import paths_among, refuse_idle_columns, samples_of_class
-from fecam_cli.run.joining import joined, overlapping
+from fecam_cli.run.indexing import all_fingerprints, classes_having, index_of, made_exact
+from fecam_cli.run.joining import joinable_from_index, joined, overlapping
 from fecam_cli.run.networks import LoadedEncoders, reading_settings
 from fecam_cli.run.writer import Undoable
 from fecam_cli.store.forgotten import Forgotten
+from fecam_cli.store.photo_index import PhotoIndex
 from fecam_cli.store.stats import StatsFile, StatsHeader
 
 log = logging.getLogger(__name__)
 
 
-def remove(context: Context, encoders: LoadedEncoders, images: Sequence[Any], label: str) -> Change:
-    """Unlearn these images of one class. A class goes with its last image."""
+def _read(
+    context: Context, encoders: LoadedEncoders, images: Sequence[Any], label: str
+) -> tuple[Samples, PhotoIndex]:
+    """Return these images as the classifier's network sees them."""
     refuse_idle_columns(context.own_flags, paths_among(images))
-    stats = context.files.require_stats()
-    header, old = stats.header, stats.classifier
-    network, name = require_network(header.source.network), existing_class(label, old.names)
-    samples = samples_of_class(images, name, reading_settings(context, header))
-    found, features = embed_samples(samples, encoders.exact(context, network), context.asked)
-    fingerprints = np.asarray(found.fingerprints)
-    _refuse_foreign_images(old, name, found, fingerprints)
+    header = context.files.require_stats().header
+    encoder = encoders.exact(context, header.source.network)
+    samples = samples_of_class(images, label, reading_settings(context, header))
+    found, features = embed_samples(samples, encoder, context.asked)
+    return found, index_of(found, features)
 
-    # A data set may have held an image twice, and it may be named twice here.
-    times_learned = Counter(old.summary(name).fingerprints.tolist())
-    distinct, first_rows = np.unique(fingerprints, return_index=True)
-    rows = np.repeat(first_rows, [times_learned[each] for each in distinct.tolist()])
-    new = old.unlearn(name, features[rows], fingerprints[rows])
-    if not new.names:
-        raise FecamError("those are all the images of the only class", "use `fecam forget`")
-    if name in new.appearances:
-        _warn_if_inexact(header, [name], is_truncated=old.is_truncated(name))
-        if network.precision.endswith("16"):
-            log.warning(
-                "the result is approximate, as the network runs in %s, which rounds a little "
-                "differently each time",
-                network.precision,
-            )
-    else:
+
+def _without_photos(
+    header: StatsHeader, classifier: IncrementalClassifier, name: str, photos: PhotoIndex
+) -> tuple[StatsHeader, IncrementalClassifier]:
+    """Return the header and the classifier once a class has lost those of `photos` that it has."""
+    learned = classifier.summary(name).fingerprints
+    rows = photos.rows(learned)
+    times_learned = Counter(learned.tolist())  # a data set may have held an image twice
+    rows = np.repeat(rows, [times_learned[each] for each in photos.fingerprints[rows].tolist()])
+    classifier = classifier.unlearn(name, photos.features[rows], photos.fingerprints[rows])
+    if name not in classifier.appearances:
         log.info("'%s' has no image left, so it goes", name)
         header = replace(header, former_names={name: []} | header.former_names)
+    return header, classifier
+
+
+def _warn_of_rounding(header: StatsHeader, changed: Collection[str]) -> None:
+    """Say so if these classes have lost photos whose features were not quite the learned ones."""
+    precision = require_network(header.source.network).precision
+    if changed and precision.endswith("16"):
+        log.warning(
+            "the result is approximate, as the network runs in %s, which rounds a little "
+            "differently each time",
+            precision,
+        )
+
+
+def remove(context: Context, encoders: LoadedEncoders, images: Sequence[Any], label: str) -> Change:
+    """Unlearn these images of one class. A class goes with its last image."""
+    stats = context.files.require_stats()
+    network, old = require_network(stats.header.source.network), stats.classifier
+    name = existing_class(label, old.names)
+    found, photos = _read(context, encoders, images, name)
+    _refuse_foreign_images(old, name, found, photos.fingerprints)
+    if len(old.names) == 1 and photos.has_all(np.unique(old.summary(name).fingerprints)):
+        raise FecamError("those are all the images of the only class", "use `fecam forget`")
+    header, new = _without_photos(stats.header, old, name, photos)
+    new, exact = made_exact(new, context.files.index, [name])
+    inexact = [name] if name in new.appearances and not exact else []
+    _warn_if_inexact(header, inexact, any(map(old.is_truncated, inexact)))
+    _warn_of_rounding(header, inexact)
     if network.trained_on and name in network.trained_on.classes:
         log.info("The network keeps what it may have learned from those images")
-    description = f"the removing of {counted(len(rows), 'image')} from '{name}'"
-    return _save(context, header, new, description, [name])
+    count = old.image_count(name) - new.image_count(name)
+    description = f"the removing of {counted(count, 'image')} from '{name}'"
+    return _save(context, header, new, description, [name], exact)
+
+
+def remove_counter_examples(
+    context: Context, encoders: LoadedEncoders, images: Sequence[Any]
+) -> Change:
+    """Unlearn these counter-examples."""
+    stats = context.files.require_stats()
+    old = stats.classifier
+    found, photos = _read(context, encoders, images, "none")
+    is_foreign = ~np.isin(photos.fingerprints, old.counter_examples.fingerprints)
+    if is_foreign.any():
+        paths = some(found.ids_of(np.flatnonzero(is_foreign)))
+        raise FecamError(
+            f"{paths} is not among the counter-examples, so nothing was removed", "leave that out"
+        )
+    new = old.without_counter_examples(photos.fingerprints)
+    count = len(old.counter_examples) - len(new.counter_examples)
+    description = f"the removing of {counted(count, 'counter-example')}"
+    return _save(context, stats.header, new, description, [])
+
+
+def relabel(
+    context: Context, encoders: LoadedEncoders, images: Sequence[Any], label: str
+) -> Change:
+    """Move these taught images to one class, new or known, from whichever classes have them."""
+    stats = context.files.require_stats()
+    header, old = stats.header, stats.classifier
+    name = class_to_teach(label, old.names)
+    found, photos = _read(context, encoders, images, name)
+    is_foreign = ~np.isin(photos.fingerprints, all_fingerprints(old))
+    if is_foreign.any():
+        raise FecamError(
+            f"no class has {some(found.ids_of(np.flatnonzero(is_foreign)))}, so nothing was moved",
+            "leave that out, or teach it with `fecam add`",
+        )
+    owners = classes_having(old, photos.fingerprints)
+    rows = photos.rows(np.setdiff1d(photos.fingerprints, owners.pop(name, NO_IMAGES)))
+    if not (owners or len(rows)):
+        return Change(description=None, classes=old.names)
+
+    new = old.without_counter_examples(photos.fingerprints)
+    if len(rows):
+        new = new.add_features({name: (photos.features[rows], photos.fingerprints[rows])})
+    for owner in owners:
+        header, new = _without_photos(header, new, owner, photos)
+    changed, index = [*owners, name], context.files.index.joined(photos)
+    new, exact = made_exact(new, index, changed)
+    inexact = [
+        n for n in changed if n in new.appearances and n in old.appearances and n not in exact
+    ]
+    _warn_if_inexact(header, inexact, any(map(old.is_truncated, inexact)))
+    _warn_of_rounding(header, inexact)
+    moved = np.unique(np.concatenate([photos.fingerprints[rows], *owners.values()]))
+    description = f"the moving of {counted(len(moved), 'image')} to '{name}'"
+    return _save(context, header, new, description, changed, exact, index)
 
 
 def _refuse_foreign_images(
@@ -71,11 +159,7 @@ def _refuse_foreign_images(
     is_foreign = ~np.isin(fingerprints, classifier.summary(name).fingerprints)
     if not is_foreign.any():
         return
-    owners = [
-        other
-        for other in classifier.names
-        if np.isin(fingerprints[is_foreign], classifier.summary(other).fingerprints).any()
-    ]
+    owners = classes_having(classifier, fingerprints[is_foreign])
     paths = images.ids_of(np.flatnonzero(is_foreign))
     raise FecamError(
         f"'{name}' does not have {some(paths)}, so nothing was removed",
@@ -94,17 +178,19 @@ def rename(context: Context, typed_old: str, typed_new: str) -> Change:
     if new == old:
         return Change(description=None, classes=classifier.names)
 
-    is_approximate = old in header.approximate
+    is_approximate, exact = old in header.approximate, dict[str, Fingerprints]()
     if new not in classifier.appearances:
         description = f"the renaming of '{old}' to '{new}'"
         renamed = classifier.replace_class(old, new, classifier.summary(old))
     elif context.force:
         description = f"the merging of '{old}' into '{new}'"
-        is_truncated = classifier.is_truncated(old) or classifier.is_truncated(new)
-        _warn_if_inexact(header, [new], is_truncated)
         rest, moving = classifier.forget([old]), {new: classifier.summary(old)}
-        is_approximate = is_approximate or bool(overlapping(rest, moving))
-        renamed = joined(rest, moving)
+        exact = joinable_from_index(rest, context.files.index, moving)
+        if not exact:
+            is_truncated = classifier.is_truncated(old) or classifier.is_truncated(new)
+            _warn_if_inexact(header, [new], is_truncated)
+            is_approximate = is_approximate or bool(overlapping(rest, moving))
+        renamed = joined(rest, moving, context.files.index, exact)
     else:
         raise FecamError(
             f"there is a class '{new}' already", f"add --force to merge '{old}' into it"
@@ -115,7 +201,7 @@ def rename(context: Context, typed_old: str, typed_new: str) -> Change:
     header = _with_former_names(replace(header, former_names=former_names), {new: inherited})
     if is_approximate:
         header = replace(header, approximate=[*header.approximate, new])
-    return _save(context, header, renamed, description, [old, new])
+    return _save(context, header, renamed, description, [old, new], exact)
 
 
 def combine(context: Context, other: Path) -> Change:
@@ -138,19 +224,23 @@ def combine(context: Context, other: Path) -> Change:
                 some(forgotten),
             )
         classes = {name: foreign.summary(name) for name in foreign.names if name not in forgotten}
-        partly_shared = overlapping(old, classes)
+        index = _index_of_run(other).joined(context.files.index)
+        exact = joinable_from_index(old, index, classes)
+        partly_shared = [name for name in overlapping(old, classes) if name not in exact]
         if partly_shared and not context.force:
             raise FecamError(
                 f"the runs share some images of {some(partly_shared)}, and have others each, so "
                 "the result cannot be exact",
                 "take the shared ones out of one run with `fecam remove`, or add --force",
             )
-        new = joined(old, classes)
-        if new is old:
+        grown = joined(old, classes, index, exact)
+        taught = all_fingerprints(replace(grown, counter_examples=CounterExamples()))
+        new = grown.with_counter_examples(foreign.counter_examples).without_counter_examples(taught)
+        if grown is old and len(new.counter_examples) == len(old.counter_examples):
             return Change(description=None, classes=old.names)
 
         changed = [name for name in classes if new.taught.get(name) is not old.taught.get(name)]
-        merged = [name for name in changed if name in old.appearances]
+        merged = [name for name in changed if name in old.appearances and name not in exact]
         is_truncated = any(old.is_truncated(name) or foreign.is_truncated(name) for name in merged)
         _warn_if_inexact(header, merged, is_truncated)
         approximate = {*partly_shared, *theirs.header.approximate}.intersection(changed)
@@ -159,7 +249,13 @@ def combine(context: Context, other: Path) -> Change:
         header = _with_former_names(
             header, {n: their_names[n] for n in changed if n in their_names}
         )
-        return _save(context, header, new, f"the combining with {other}", changed)
+        return _save(context, header, new, f"the combining with {other}", changed, exact, index)
+
+
+def _index_of_run(run_dir: Path) -> PhotoIndex:
+    """Return the index of another run's photos, which may be empty."""
+    with closing(RunFiles(RunDirectory(run_dir))) as files:
+        return files.index
 
 
 def _refuse_other_features(ours: StatsHeader, theirs: StatsHeader, other: Path) -> None:
@@ -240,8 +336,12 @@ def _save(
     new: IncrementalClassifier,
     description: str,
     changed: Collection[str],
+    exact: Collection[str] = (),
+    index: PhotoIndex | None = None,
 ) -> Change:
     """Write the classifier in which these classes have `changed`, as a step for `undo`.
+
+    The `exact` ones were measured anew from their photos. `index` replaces the run's.
 
     A class that has lost or renamed images of the run's data set leaves that data set, so that no
     later `fit` brings them back.
@@ -259,14 +359,14 @@ def _save(
         header,
         added=added,
         pending=[task for task in pending if task.classes],
-        approximate=sorted(set(header.approximate).intersection(new.names)),
+        approximate=sorted(set(header.approximate).intersection(new.names).difference(exact)),
         edited=True,
         unrecorded=files.forgot_without_record,
     )
     forgotten = files.forgotten.excluding(map(name_digest, leaving)) if leaving else None
     undoable = Undoable(description, [context.directory.forgotten] if forgotten else [])
     with writer.changing(files, undoable) as change:
-        writer.write_classifier(files, header, new)
+        writer.write_classifier(files, header, new, index=index)
         if forgotten:
             change.stage(context.directory.forgotten).write_bytes(forgotten.encode())
 

@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 
 from fecam_cli.classifier.backend import Floats
-from fecam_cli.classifier.confidence import calibrate
 from fecam_cli.errors import FecamError, GraphError, MissingExtraError, UsageError
 from fecam_cli.features.encoders import can_make_graphs
 from fecam_cli.features.loading import reload_backbone, require_network
 from fecam_cli.records import ONNX, Network
+from fecam_cli.run.answers import judge_for
 from fecam_cli.run.context import Context
 from fecam_cli.run.networks import places
 from fecam_cli.settings import Settings
@@ -83,8 +83,7 @@ def export(context: Context, path: Path) -> Export:
     from fecam_cli.features.onnx_graph import MAX_BYTES, Graph, serialize
 
     backbone = reload_backbone(network, places(context))
-    calibration = calibrate(classifier, classifier.distances).stricter(context.asked.strictness)
-    graph = Graph(backbone, classifier, calibration)
+    graph = Graph(backbone, classifier, judge_for(context, stats.header, classifier))
     if graph.size > MAX_BYTES:
         raise FecamError(
             f"the graph would take {graph.size / 1e9:.1f} GB, and one ONNX file holds 2",

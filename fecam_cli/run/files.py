@@ -23,6 +23,7 @@ from fecam_cli.store.features import FeaturesHeader, FeatureStore, salvage_heade
 from fecam_cli.store.files import DamagedFileError
 from fecam_cli.store.forgotten import Forgotten, read_forgotten
 from fecam_cli.store.parts import Parts
+from fecam_cli.store.photo_index import PhotoIndex, read_index
 from fecam_cli.store.stats import StatsFile, StatsHeader
 
 log = logging.getLogger(__name__)
@@ -232,6 +233,21 @@ class RunFiles:
                 if Path(name).is_file() and is_checkpoint(Path(name)):
                     headers[name] = self._read_checkpoint(Path(name))
         return headers
+
+    @cached_property
+    def index(self) -> PhotoIndex:
+        """The index of the classifier's photos. It is empty if the run has none that it can use."""
+        network = self.stats.source.network if self.stats and self.stats.keeps_index else None
+        if network is None:
+            return PhotoIndex()
+        try:
+            header, index = read_index(self._latest(self.directory.index))
+        except FileNotFoundError:
+            return PhotoIndex()
+        except DamagedFileError as error:
+            log.warning("going on without it, as %s. `fecam improve FOLDER` makes it anew", error)
+            return PhotoIndex()
+        return index if network.is_same_as(header.network) else PhotoIndex()
 
     @cached_property
     def forgotten(self) -> Forgotten:

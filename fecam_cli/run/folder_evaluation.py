@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fecam_cli.classifier.backend import Floats
-from fecam_cli.classifier.confidence import calibrate
+from fecam_cli.classifier.centres import on_sphere
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.command_settings import SCORING_A_FOLDER
 from fecam_cli.data.catalog import labelled_images
@@ -23,7 +23,8 @@ from fecam_cli.evaluation.replay import Evaluation
 from fecam_cli.features.embedding import embed_samples
 from fecam_cli.features.encoders import with_precision
 from fecam_cli.records import INT8, Network, Task, digest
-from fecam_cli.report.results import Mistake, Result, Unknowns
+from fecam_cli.report.results import Coverage, Mistake, Result, Unknowns
+from fecam_cli.run.answers import judge_for
 from fecam_cli.run.context import Context
 from fecam_cli.run.images import refuse_idle_columns
 from fecam_cli.run.networks import LoadedEncoders
@@ -38,6 +39,8 @@ from fecam_cli.settings import Settings
 from fecam_cli.store.stats import StatsHeader
 
 log = logging.getLogger(__name__)
+
+CONFIDENCE_LEVELS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95)
 
 
 def evaluate_folder(
@@ -61,24 +64,47 @@ def evaluate_folder(
     photos, features = embed_samples(listed, encoders.exact(context, network), context.asked)
     _warn_of_what_skews_the_score(classifier, photos)
 
-    calibration = calibrate(classifier, classifier.distances).stricter(context.asked.strictness)
-    blocks = []  # for each block of photos: the nearest class, the confidence, and if it is unknown
+    judge, blocks = judge_for(context, header, classifier), list[tuple[np.ndarray, ...]]()
 
     def note_answers(matrix: Floats) -> None:
-        confidence = calibration.probabilities(matrix).max(axis=1)
-        blocks.append((matrix.argmin(axis=1), confidence, calibration.novelty(matrix) > 1))
+        """Keep the nearest class, the confidence and the novelty of the next rows."""
+        start = sum(len(block[0]) for block in blocks)
+        points = on_sphere(features[start : start + len(matrix)], classifier.space)
+        verdicts = judge.verdicts(points, matrix.astype(np.float64))
+        confidence = verdicts.confidences.max(axis=1)
+        blocks.append((matrix.argmin(axis=1), confidence, verdicts.novelty > 1, verdicts.unknown))
 
     names = classifier.names
-    evaluation = Evaluation([Task(classes=names)], photos, features.__getitem__, features.shape[1])
+    tasks, width = [Task(classes=names)], features.shape[1]
+    evaluation = Evaluation(tasks, photos, features.__getitem__, width, needs_known_images=False)
     backend = evaluation.backend(context.asked.device)
     fields = _provenance(header, network, folder, photos)
     with saving_distances(distances, names, photos) as watchers:
         watchers.append(note_answers)
         result = evaluation.score_classifier(classifier, backend, watchers, **fields)
-    answers, confidence, unknown = map(np.concatenate, zip(*blocks, strict=True))
+    answers, confidence, is_novel, unknown = map(np.concatenate, zip(*blocks, strict=True))
     result = _with_details(result, names, photos, evaluation.truth, answers, confidence, unknown)
+    levels = sorted({*CONFIDENCE_LEVELS, judge.min_confidence})
+    is_right, is_foreign = answers == evaluation.truth, evaluation.truth == len(names)
+    coverage = [
+        _coverage(level, ~is_novel & (confidence >= level), is_right, is_foreign)
+        for level in levels
+    ]
+    result = replace(result, coverage=coverage, min_confidence=judge.min_confidence)
     publish_evaluation(context, result, drawing, thumbnails=_thumbnails(result, photos, network))
     return result
+
+
+def _coverage(
+    level: float, is_answered: np.ndarray, is_right: np.ndarray, is_foreign: np.ndarray
+) -> Coverage:
+    """Return what becomes of the photos at one least confidence."""
+    return Coverage(
+        min_confidence=level,
+        answered=int(is_answered.sum()),
+        right=int((is_answered & is_right).sum()),
+        foreign=int((is_answered & is_foreign).sum()),
+    )
 
 
 def _warn_of_what_skews_the_score(classifier: IncrementalClassifier, photos: Samples) -> None:

@@ -13,6 +13,8 @@ from fecam_cli.records import name_digest
 from fecam_cli.run.changes import Change
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import RunFiles
+from fecam_cli.run.improvement import improving
+from fecam_cli.run.networks import LoadedEncoders
 from fecam_cli.run.traces import Traces
 from fecam_cli.store.checkpoint import encode_checkpoint, read_checkpoint
 from fecam_cli.store.features import (
@@ -75,17 +77,17 @@ def _purge_classifier(
     classes: set[str],
     names: frozenset[str],
     store_identities: dict[str, str],
+    network_remembers: bool,
 ) -> None:
-    """Write the classifier without `classes`, or remove it if it has no others.
+    """Write the classifier and its index without `classes`, or remove them if it has no others.
 
     Its network loses `names`, and `store_identities` has the new identity of each purged store.
     """
     files = context.files
-    if files.stats_file is None:
-        return
-    classifier = files.stats_file.classifier.forget(classes)
-    if not classifier.names:
+    classifier = files.stats_file.classifier.forget(classes) if files.stats_file else None
+    if not (files.stats_file and classifier and classifier.names):
         change.remove(files.directory.stats)
+        change.remove(files.directory.index)
         return
     header = files.stats_file.header.without(frozenset(classes))
     header = replace(
@@ -93,9 +95,11 @@ def _purge_classifier(
         source=header.source.hiding(names),
         features=store_identities.get(header.features or "", header.features),
         unrecorded=files.forgot_without_record,
+        network_remembers=network_remembers,
     )
     backend = fitting_backend(context.asked.device, 0, 0, classifier.feature_dim)
-    context.writer.write_classifier(files, header, classifier, backend)
+    index = files.index.hiding(names)
+    context.writer.write_classifier(files, header, classifier, backend, index=index)
 
 
 def _warn_of_places_left_alone(traces: Traces) -> None:
@@ -106,7 +110,7 @@ def _warn_of_places_left_alone(traces: Traces) -> None:
             "the shared feature store %s is not this run's, and is left as it is",
             files.store_folder.resolve(),
         )
-    for path in (run.features, run.stats, run.backbone, run.history, *run.all_results):
+    for path in (run.features, run.stats, run.index, run.backbone, run.history, *run.all_results):
         if path.exists() and not run.owns(path):
             log.warning("%s links to %s, which is left as it is", path, path.resolve())
     for folder in traces.folders.other_runs:
@@ -116,19 +120,47 @@ def _warn_of_places_left_alone(traces: Traces) -> None:
         )
 
 
-def _warn_of_what_the_network_keeps(traces: Traces, classes: set[str], erased: set[str]) -> None:
-    """Warn if the network learned from the classes. `erased` has the digests of their names."""
+def _classes_that_the_network_learned(
+    traces: Traces, classes: set[str], erased: set[str]
+) -> list[str]:
+    """Return those of the classes that the network was trained on, under any name.
+
+    `erased` has the digests of their names.
+    """
+    files = traces.files
     learned = erased & (traces.trained_on | set(map(name_digest, traces.trained_on)))
+    named = {name for name in classes if learned & traces.digests_of({name})}
+    classifier = files.stats_file.classifier if files.stats_file else None
+    for name in classes:  # its photos may have been in another class at that time
+        if classifier and name in classifier.appearances:
+            rows = files.index.rows(classifier.summary(name).fingerprints)
+            if files.index.trained_on[rows].any():
+                named.add(name)
+    return sorted(named or (classes if learned else ()))
+
+
+def _make_the_network_forget(
+    context: Context, encoders: LoadedEncoders, learned: list[str]
+) -> None:
+    """Adapt the network again if it remembers any forgotten class, or say that it does."""
+    with context.reopened() as now:
+        if now.files.stats and now.files.stats.network_remembers:
+            if improving.can_adapt_again(now):
+                improving.adapt_again_if_possible(now, encoders)
+                return
+        elif now.files.stats is None and now.files.backbone and now.files.backbone.is_of_photos:
+            with now.writer.changing(now.files) as change:  # no class is left that needs it
+                change.remove(now.directory.backbone)
+            return
     if learned:
-        named = [name for name in sorted(classes) if learned & traces.digests_of({name})]
         log.warning(
             "the network was trained on %s. The name is gone, but the network keeps what it "
             "learned from those photos: only training it again removes that",
-            some(named or sorted(classes)),
+            some(learned),
         )
 
 
-def forget(context: Context, typed_names: Sequence[str]) -> Change:
+def forget(context: Context, encoders: LoadedEncoders, typed_names: Sequence[str]) -> Change:
     """Take these classes out of every file of the run, and keep them from coming back."""
     files, run = context.files, context.directory
     for path in (run.stats, run.backbone, run.training):
@@ -139,6 +171,8 @@ def forget(context: Context, typed_names: Sequence[str]) -> Change:
     present = files.stats.class_names if files.stats else []
     left = [name for name in present if name not in classes]
     if not classes:
+        if files.stats and files.stats.network_remembers:  # a stopped call has left that to do
+            _make_the_network_forget(context, encoders, [])
         return Change(description=None, classes=left)
     if left and files.backbone_is_in_history:
         raise FecamError(
@@ -156,19 +190,21 @@ def forget(context: Context, typed_names: Sequence[str]) -> Change:
     lost = {name: -classifier.image_count(name) if classifier else 0 for name in sorted(classes)}
     results = [path for path in run.all_results if path.exists()]
     had_history = run.history.exists()
+    learned = _classes_that_the_network_learned(traces, classes, erased_digests)
+    remembers = bool(learned) or bool(files.stats and files.stats.network_remembers)
 
     _warn_of_places_left_alone(traces)
     with ExitStack() as locks:
         for folder in traces.folders.stores:
             locks.enter_context(sole_writer(folder))
         with context.writer.changing(files) as change:
-            for path in (*results, run.history):
+            for path in (*results, run.history, run.trials):
                 change.remove(path)
             store_identities: dict[str, str] = {}
             for folder in traces.folders.stores:
                 store_identities |= _purge_store(change, folder, names_in_files - reused_names)
             _purge_checkpoints(change, files, names_in_files)
-            _purge_classifier(context, change, classes, names_in_files, store_identities)
+            _purge_classifier(context, change, classes, names_in_files, store_identities, remembers)
             change.stage(run.forgotten).write_bytes(record.encode())
 
     if files.stats and not left:
@@ -177,5 +213,5 @@ def forget(context: Context, typed_names: Sequence[str]) -> Change:
         log.info("Removed %s, which was made with the class", path)
     if had_history:
         log.info("Removed %s, so no earlier step can be undone", run.history)
-    _warn_of_what_the_network_keeps(traces, classes, erased_digests)
+    _make_the_network_forget(context, encoders, learned)
     return Change(description=f"the forgetting of {some(lost)}", classes=left, gained=lost)

@@ -6,8 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier, Summary, loader
+from fecam_cli.classifier.incremental import (
+    NO_IMAGES,
+    Fingerprints,
+    IncrementalClassifier,
+    Summary,
+    loader,
+)
 from fecam_cli.errors import some
+from fecam_cli.run.indexing import can_measure, measured_anew
+from fecam_cli.store.photo_index import PhotoIndex
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +43,32 @@ def overlapping(classifier: IncrementalClassifier, classes: Mapping[str, Summary
     return [name for name, other in classes.items() if all(_overlap(classifier, name, other))]
 
 
+def joinable_from_index(
+    classifier: IncrementalClassifier, index: PhotoIndex, classes: Mapping[str, Summary]
+) -> dict[str, Fingerprints]:
+    """Return the known classes that gain photos, if the index has all that each will then have."""
+    found = {}
+    for name, other in classes.items():
+        if name in classifier.appearances and classifier.is_all_taught(name):
+            ours = classifier.summary(name).fingerprints
+            both = np.union1d(ours, other.fingerprints)
+            has_all = all(can_measure(classifier, index, s) for s in (ours, other.fingerprints))
+            if has_all and len(both) > len(ours):
+                found[name] = both
+    return found
+
+
 def joined(
-    classifier: IncrementalClassifier, classes: Mapping[str, Summary]
+    classifier: IncrementalClassifier,
+    classes: Mapping[str, Summary],
+    index: PhotoIndex,
+    from_index: Mapping[str, Fingerprints],
 ) -> IncrementalClassifier:
-    """Return the classifier with these images too. Only `overlapping` classes are inexact."""
+    """Return the classifier with these images too. Some classes are measured `from_index`.
+
+    The others are joined by their moments, which is inexact for `overlapping` ones.
+    """
+    classifier = measured_anew(classifier, index, from_index)
     if inexact := overlapping(classifier, classes):
         log.warning(
             "the result for %s is approximate: both sides have some of the same images, and "

@@ -9,7 +9,9 @@ import numpy as np
 
 from fecam_cli.classifier import formula as formulas
 from fecam_cli.classifier.backend import Backend
+from fecam_cli.classifier.calibrating import classes_to_hold_out
 from fecam_cli.classifier.formula import Formula, Space
+from fecam_cli.classifier.held_out import ClassSamples
 from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier, Summary
 from fecam_cli.classifier.method import method_named
 from fecam_cli.classifier.moments import Moments, measure, merge_exactly
@@ -26,6 +28,8 @@ from fecam_cli.store.features import FeatureStore, SplitFile, in_blocks
 from fecam_cli.store.stats import StatsHeader
 
 log = logging.getLogger(__name__)
+
+CALIBRATION_ROWS, MOST_OF_A_CLASS = 1500, 100
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,29 @@ def choose_tasks(
 
 def _not_empty(tasks: Sequence[Task]) -> list[Task]:
     return [task for task in tasks if task.classes]
+
+
+def calibration_rows(
+    classifier: IncrementalClassifier, store: FeatureStore, tasks: Sequence[Task]
+) -> dict[str, ClassSamples]:
+    """Return some of the rows that a classifier has learned in these tasks, for its confidence.
+
+    They are of classes that the network was not trained on, as the others would flatter it.
+    """
+    train, network = store.train, store.header.source.network
+    trained_on = network.trained_on.classes if network and network.trained_on else []
+    rows_by_class: dict[str, list[Indices]] = {}
+    for task in tasks:
+        for name in task.classes:
+            rows_by_class.setdefault(name, []).append(train.samples.rows(task, name))
+    names = classes_to_hold_out(set(rows_by_class).difference(classifier.taught, trained_on))
+    samples = {}
+    for name in names:
+        rows = np.unique(np.concatenate(rows_by_class[name]))
+        count = min(len(rows), CALIBRATION_ROWS // len(names), MOST_OF_A_CLASS)
+        spread = rows[np.arange(count) * len(rows) // max(count, 1)]
+        samples[name] = ClassSamples(train.features(spread))
+    return samples
 
 
 def learn_tasks(

@@ -7,7 +7,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,9 +27,10 @@ from fecam_cli.wording import Wording, errors_worded, for_python
 
 if TYPE_CHECKING:
     from fecam_cli.report.results import Result
-    from fecam_cli.run.answers import Prediction, Predictor, ReloadingPredictor
+    from fecam_cli.run.answers import Prediction, Predictor, ReloadingPredictor, Unreadable
     from fecam_cli.run.exporting import Export
     from fecam_cli.run.images import Images
+    from fecam_cli.run.improvement.improving import Improvement
     from fecam_cli.run.networks import LoadedEncoders
     from fecam_cli.run.outputs import Drawing
     from fecam_cli.run.preparing import Inspection
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     from fecam_cli.store.features import Features
 
 STREAMED_TOGETHER = 64  # the most images that `predict_each` answers at once
-_WITHIN_AN_EDIT = ("add", "remove", "rename", "combine", "predict", "status", "inspect")
+_WITHIN_AN_EDIT = ("add", "remove", "relabel", "rename", "combine", "predict", "status", "inspect")
 _DRAWING = ("report", "analyses", "figures", "figure_format")
 # The writer of each open `edit` block, by its thread and its run directory. Any `Run` on that
 # directory joins it, or the block's end would overwrite what the other one wrote.
@@ -100,22 +101,68 @@ class Run:
     # Teaching
 
     def add(
-        self, images: Images, label: str | None = None, *, force: bool = False, **settings: Any
+        self,
+        images: Images,
+        label: str | None = None,
+        *,
+        none: bool = False,
+        force: bool = False,
+        **settings: Any,
     ) -> Change:
-        """Learn images of one class, or without a `label`, folders of class folders and lists."""
+        """Learn images of one class, or without a `label`, folders of class folders and lists.
+
+        With `none` they are counter-examples, and images like them are unknown.
+        """
         from fecam_cli.run import adding
         from fecam_cli.run.images import as_list
 
         with self._call("add", settings, force) as context:
+            if _are_counter_examples(label, none):
+                return adding.add_counter_examples(context, self._encoders, as_list(images))
             return adding.add(context, self._encoders, as_list(images), label)
 
-    def remove(self, images: Images, label: str, **settings: Any) -> Change:
-        """Unlearn these images of that class."""
+    def remove(
+        self, images: Images, label: str | None = None, *, none: bool = False, **settings: Any
+    ) -> Change:
+        """Unlearn these images of that class, or with `none` these counter-examples."""
         from fecam_cli.run import editing
         from fecam_cli.run.images import as_list
 
         with self._locked_call("remove", settings) as context:
+            if _are_counter_examples(label, none):
+                return editing.remove_counter_examples(context, self._encoders, as_list(images))
+            if label is None:
+                raise UsageError("the photos' class is not named", "give --label, or --none")
             return editing.remove(context, self._encoders, as_list(images), label)
+
+    def relabel(self, images: Images, label: str, **settings: Any) -> Change:
+        """Move taught images to this class, from whichever classes have them."""
+        from fecam_cli.run import editing
+        from fecam_cli.run.images import as_list
+
+        with self._locked_call("relabel", settings) as context:
+            return editing.relabel(context, self._encoders, as_list(images), label)
+
+    def improve(
+        self,
+        photos: PathLike | Iterable[PathLike] = (),
+        *,
+        check: PathLike | None = None,
+        minutes: float | None = None,
+        force: bool = False,
+        **settings: Any,
+    ) -> Improvement:
+        """Learn the same classes again, on the best network that it finds within the `minutes`.
+
+        `photos` are folders to search for photos that have moved. `check` has photos to test on.
+        """
+        from fecam_cli.run.improvement import improving
+
+        with self._locked_call("improve", settings, force) as context:
+            check_type("minutes", minutes, int | float | None, "a number")
+            folders = [as_path("photos", each) for each in one_or_many("photos", photos)]
+            tests = None if check is None else as_path("check", check)
+            return improving.improve(context, self._encoders, folders, tests, minutes)
 
     def rename(self, old: str, new: str, *, force: bool = False) -> Change:
         """Rename a class. With `force`, merge it into a class that has the new name."""
@@ -137,7 +184,7 @@ class Run:
         from fecam_cli.run import forgetting
 
         with self._locked_call("forget") as context:
-            return forgetting.forget(context, one_or_many("classes", classes))
+            return forgetting.forget(context, self._encoders, one_or_many("classes", classes))
 
     def undo(self, *, force: bool = False) -> Change:
         """Take back the last step. The result describes that step."""
@@ -155,7 +202,7 @@ class Run:
 
     @contextmanager
     def edit(self, description: str | None = None) -> Iterator[Run]:
-        """Make the `add`, `remove`, `rename` and `combine` of a with-block one step for `undo`.
+        """Make a with-block's changes to the classes one step for `undo`.
 
         Other threads and programs see none of them until the block ends, and their own changes
         wait for that. If the block raises an error, the run stays as it was. A block inside another
@@ -179,7 +226,7 @@ class Run:
     def predict(
         self, images: Images, top: int = 3, *, keep_loaded: bool = True, **settings: Any
     ) -> list[Prediction]:
-        """Return each image's `label`, `confidence`, `unknown` and `top` nearest classes.
+        """Return each image's `label`, `confidence`, `unknown`, `novelty` and `top` classes.
 
         The classes stay in memory for the next call. Without `keep_loaded` they are read one by
         one instead, which suits a single call on a large classifier.
@@ -195,10 +242,14 @@ class Run:
             with answers.streaming_predictor(context, self._encoders) as predictor:
                 return answers.predict(context, predictor, as_list(images), top)
 
-    def predict_each(self, images: Images, top: int = 3, **settings: Any) -> Iterator[Prediction]:
-        """Yield an answer for each image as the images arrive, from the classes at that moment."""
+    def predict_each(
+        self, images: Images, top: int = 3, **settings: Any
+    ) -> Iterator[Prediction | Unreadable]:
+        """Yield an answer for each image as the images arrive, from the classes at that moment.
+
+        With `skip_broken`, an image that cannot be read gets its `path` and the `error`.
+        """
         from fecam_cli.data.samples import Samples
-        from fecam_cli.features.embedding import NothingToReadError
         from fecam_cli.run.answers import check_top
         from fecam_cli.run.images import as_iterable, each_sample
 
@@ -207,9 +258,8 @@ class Run:
             reading = self._predictor.latest(context).settings
             samples = each_sample(as_iterable(images), reading, lenient=True)
         for group in machine.batches_as_ready(samples, STREAMED_TOGETHER):
-            answers = []
-            with self._call("predict", settings) as context, suppress(NothingToReadError):
-                answers = self._predictor.latest(context).predict(Samples.of(group), top)
+            with self._call("predict", settings) as context:
+                answers = self._predictor.latest(context).predict_all(Samples.of(group), top)
             yield from answers
 
     def predictor(self, **settings: Any) -> Predictor:
@@ -223,7 +273,7 @@ class Run:
         from fecam_cli.run.images import as_list
 
         with self._call("predict", settings) as context:
-            return answers.embed(context, self._encoders, as_list(images))
+            return answers.features_of(context, self._encoders, as_list(images))
 
     def bundle(self, folder: PathLike, **settings: Any) -> Run:
         """Copy the classifier into a folder that needs no torch or download, and return that."""
@@ -468,6 +518,13 @@ class Run:
                 context.files.require_stats()
             with context.locked() as locked:
                 yield locked
+
+
+def _are_counter_examples(label: str | None, none: bool) -> bool:
+    check_type("none", none, bool, "True or False")
+    if none and label is not None:
+        raise UsageError("--none is for photos of no class", "give that or --label, not both")
+    return none
 
 
 def _take_drawing(keywords: dict[str, Any]) -> Drawing:

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from fecam_cli.run.outputs import read_saved_result
 from fecam_cli.run.paths import shortened
 from fecam_cli.run.pipeline import STAGES, state_of
 from fecam_cli.run.stages.state import State
+from fecam_cli.settings import Settings
 from fecam_cli.store.files import DamagedFileError
 from fecam_cli.wording import Wording, word_command
 
@@ -53,6 +55,9 @@ class Status:
     from_photos: bool  # the classifier was taught by `add`, and has no data set
     network: str | None  # the classifier's
     last_check: LastCheck | None
+    counter_examples: int
+    min_confidence: float | None  # that the run answers with
+    remains: str | None  # what is left of a forgotten class, and how to remove it
 
 
 def status(context: Context, wording: Wording) -> Status:
@@ -81,6 +86,7 @@ def status(context: Context, wording: Wording) -> Status:
     if redo and files.is_blank:  # its first `add` was undone, so the stages would use the digits
         ready = [word_command("fecam redo", wording)]
     network = files.stats.source.network if files.stats else None
+    recorded = Settings(min_confidence=files.stats.min_confidence if files.stats else None)
     return Status(
         run_dir=str(context.directory.root),
         stages=stages,
@@ -92,7 +98,27 @@ def status(context: Context, wording: Wording) -> Status:
         from_photos=from_photos,
         network=network.describe() if network else None,
         last_check=last_check,
+        counter_examples=_counter_example_count(files),
+        min_confidence=context.asked.over(recorded).min_confidence,
+        remains=_remains(files, from_photos, wording),
     )
+
+
+def _counter_example_count(files: RunFiles) -> int:
+    with suppress(DamagedFileError):  # it is reported where that part is used
+        if files.stats_file:
+            return len(files.stats_file.classifier.counter_examples)
+    return 0
+
+
+def _remains(files: RunFiles, from_photos: bool, wording: Wording) -> str | None:
+    """Return, in words, what the run still has of a forgotten class, if anything."""
+    if not (files.stats and files.stats.network_remembers):
+        return None
+    remedy = "Only training it again removes that"
+    if from_photos and files.backbone and files.backbone.is_of_photos:
+        remedy = "`fecam improve FOLDER` removes that, given the folders with the other photos"
+    return wording(f"The network keeps what it learned from a forgotten class. {remedy}")
 
 
 def _detail(context: Context, state: State, command: str | None) -> str:

@@ -13,7 +13,7 @@ from fecam_cli import progress
 from fecam_cli.classifier.backend import scoring_backend
 from fecam_cli.classifier.formula import Formula, Space, resolve
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.errors import FecamError, UsageError, counted, some
+from fecam_cli.errors import CannotFitError, FecamError, UsageError, counted, some
 from fecam_cli.evaluation.validation import ValidationRows, validation_rows
 from fecam_cli.records import Network, Task
 from fecam_cli.run.comparison import config_on_store
@@ -154,9 +154,7 @@ def score_grid(
         for formula in same:
             try:
                 answers = measured().with_formula(formula).nearest(rows.features, backend)
-            except FecamError as error:
-                if type(error) is not FecamError:  # a damaged file is no fault of the settings
-                    raise
+            except CannotFitError as error:
                 yield formula, GridPoint(formula.settings(), None, str(error))
             else:
                 hits = answers == rows.labels

@@ -19,8 +19,8 @@ def undo(context: Context) -> Change:
     if step is None:
         raise FecamError(
             f"there is nothing to undo in {context.directory.root}. It can take back `add`, "
-            "`remove`, `rename`, `combine`, and a forced command that dropped added photos or a "
-            "trained network, but nothing from before a `forget`"
+            "`improve`, `relabel`, `remove`, `rename`, `combine`, and a forced command that "
+            "dropped added photos or a trained network, but nothing from before a `forget`"
         )
     return _swap(context, step, history.done, history.undone)
 
@@ -67,6 +67,8 @@ def _warn_of_another_fit(before: StatsHeader | None, after: StatsHeader | None) 
     def how_fitted(header: StatsHeader) -> object:
         return header.formula, header.features, len(header.pending)
 
+    if before and after and before.source.network != after.source.network and not after.features:
+        return  # the step was `improve`, which fits the classifier to its network
     if before and after and how_fitted(before) != how_fitted(after):
         log.warning(
             "the classifier is also fitted as it was at that time: it had %s, and now has %s",

@@ -1,23 +1,26 @@
 """Changing the files of a run: in transactions, and as steps that `undo` can take back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from fecam_cli.classifier.backend import NUMPY, Backend
-from fecam_cli.classifier.incremental import IncrementalClassifier
+from fecam_cli.classifier.held_out import ClassSamples
+from fecam_cli.classifier.incremental import Fingerprints, IncrementalClassifier
 from fecam_cli.run.directory import RunDirectory
 from fecam_cli.run.files import RunFiles
 from fecam_cli.run.history import History
-from fecam_cli.store.files import explained_writing
+from fecam_cli.run.indexing import all_fingerprints, calibration_samples
+from fecam_cli.store.files import explained_writing, replacing
+from fecam_cli.store.photo_index import IndexHeader, PhotoIndex, write_index
 from fecam_cli.store.stats import StatsHeader, write_stats
 from fecam_cli.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
 class Undoable:
-    """What `undo` needs to take back a change. It always restores the classifier."""
+    """What `undo` needs to take back a change. It always restores the classifier and its index."""
 
     description: str  # completes "takes back …"
     also_restores: Sequence[Path] = ()
@@ -83,8 +86,13 @@ class Writer:
         classifier: IncrementalClassifier,
         backend: Backend = NUMPY,
         only_grew: bool = False,
+        index: PhotoIndex | None = None,
+        samples: Mapping[str, ClassSamples] | None = None,
     ) -> StatsHeader:
         """Write `stats.h5`, within `changing`, and close `files`. Returns the header as written.
+
+        `index` takes the place of the run's, and keeps only the classifier's photos. The confidence
+        is fitted on those, and on any other `samples`.
 
         A classifier that `only_grew` is written as a copy of the old file with some records
         replaced. That is quick, but leaves traces of those records.
@@ -93,8 +101,11 @@ class Writer:
         staged = self._transaction.stage(self.directory.stats)
         draft = staged.with_suffix(".draft")  # the classifier may be reading from `staged`
         base = files.stats_file if only_grew else None
+        index = files.index if index is None else index
+        samples = calibration_samples(classifier, index) | dict(samples or {})
         try:
-            header = write_stats(draft, header, classifier, backend, base)
+            header = write_stats(draft, header, classifier, backend, base, samples)
+            self._write_index(files, header, index, all_fingerprints(classifier))
             files.close()
             draft.replace(staged)
         except Exception:
@@ -103,6 +114,22 @@ class Writer:
         self._marks.update(header.added.values())
         return header
 
+    def _write_index(
+        self, files: RunFiles, header: StatsHeader, index: PhotoIndex, photos: Fingerprints
+    ) -> None:
+        """Make `photos.h5` hold the rows of `index` for these photos, or remove it."""
+        assert self._transaction is not None
+        rows, network = index.rows(photos), header.source.network
+        if index is files.index and 0 < len(rows) == len(index) and header.keeps_index:
+            return
+        staged = self._transaction.stage(self.directory.index)
+        if network and header.keeps_index and len(rows):
+            with replacing(staged) as draft:
+                write_index(draft, IndexHeader(network=network), index.take(rows))
+        else:
+            staged.unlink(missing_ok=True)
+            self._transaction.remove(self.directory.index)
+
     def _commit(self, description: str | None = None) -> None:
         """Commit the open transaction. The first undoable one makes the step that covers all."""
         change, undoables = self._transaction, self._undoables
@@ -110,7 +137,7 @@ class Writer:
             return
         if undoables and self.step is None:
             self.step = description or ", and ".join(each.description for each in undoables)
-            restored = [self.directory.stats]
+            restored = [self.directory.stats, self.directory.index]
             restored += [path for each in undoables for path in each.also_restores]
             removed = [path for each in undoables for path in each.also_removes]
             history = History(self.directory.history)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,6 +31,7 @@ class AdapterScores:
     images: int
     frozen: float
     adapted: float
+    samples: list[str] = field(default_factory=list)  # a digest of each one's id, for photos
 
 
 @dataclass(frozen=True, kw_only=True)

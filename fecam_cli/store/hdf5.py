@@ -157,9 +157,12 @@ class Reader:
         with self.checked():
             return self.file[name][...]
 
-    def optional(self, name: str) -> NDArray[Any] | None:
+    def __contains__(self, name: str) -> bool:
         with self.checked():
-            return self.array(name) if name in self.file else None
+            return name in self.file
+
+    def optional(self, name: str) -> NDArray[Any] | None:
+        return self.array(name) if name in self else None
 
     def __enter__(self) -> Self:
         return self

@@ -14,9 +14,19 @@ from numpy.typing import NDArray
 
 from fecam_cli import progress
 from fecam_cli.classifier.backend import NUMPY, Backend
-from fecam_cli.classifier.forms import model_from_record
+from fecam_cli.classifier.calibrating import calibrated
+from fecam_cli.classifier.confidence import Calibration
+from fecam_cli.classifier.forms import ClassModel, model_from_record
 from fecam_cli.classifier.formula import Formula, Space
-from fecam_cli.classifier.incremental import NO_IMAGES, Fingerprints, IncrementalClassifier, Summary
+from fecam_cli.classifier.held_out import ClassSamples
+from fecam_cli.classifier.incremental import (
+    NO_IMAGES,
+    CounterExamples,
+    Fingerprints,
+    IncrementalClassifier,
+    Summary,
+    loader,
+)
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.data.samples import encode
 from fecam_cli.errors import counted
@@ -52,6 +62,10 @@ class StatsHeader:
     # Classes were forgotten, and the run has no record of which. None: see `migrate.py`.
     unrecorded: bool | None = None
     feature_names: list[str] | None = None  # of the columns that `FeCAM` was fitted on
+    min_confidence: float | None = None  # below which an answer is unknown
+    keeps_index: bool = True  # of the photos, in `photos.h5`
+    # The network was trained on photos that were in a class when that was forgotten.
+    network_remembers: bool = False
 
     @property
     def class_names(self) -> list[str]:
@@ -89,6 +103,10 @@ class StatsHeader:
             given=others(self.given) | given.given(),
             settings=others(self.settings) | formula.settings(),
         )
+
+    def with_min_confidence(self, least: float | None) -> Self:
+        """Return the header with this least confidence, if one is given. At 0, it has none."""
+        return self if least is None else replace(self, min_confidence=least or None)
 
     def with_added(self, classes: Mapping[str, tuple[NDArray[Any], Fingerprints]]) -> Self:
         """Return the header as it is once these classes have learned these features."""
@@ -187,7 +205,28 @@ class StatsFile(hdf5.Reader):
             name: summary("taught", 0, name) if str(numbers[name]) in apart else whole.summary(name)
             for name in self.header.added
         }
-        return replace(whole, taught=taught)
+        whole = replace(whole, taught=taught)
+        if "centres" not in self:  # as in the versions before 3
+            return whole
+        centres = dict(zip(numbers, map(loader, self.array("centres")), strict=True))
+        return replace(
+            whole,
+            cached_centres=centres,
+            counter_examples=self._counter_examples(),
+            calibration=self._calibration(),
+        )
+
+    def _counter_examples(self) -> CounterExamples:
+        if "counter_examples" not in self:
+            return CounterExamples()
+        return CounterExamples(self.array("counter_examples"), self.array("counter_images"))
+
+    def _calibration(self) -> Calibration | None:
+        if "calibration" not in self:
+            return None
+        with self.checked():
+            record = hdf5.get_record(self.file, "calibration")
+            return Calibration(**{name: float(value) for name, value in record.items()})
 
 
 _IMAGES = {"moments": "images", "taught": "taught_images"}  # each group's list of fingerprints
@@ -229,14 +268,59 @@ def _put_summaries(
     return {each: replace(each, moments=partial(reread, key)) for key, each in fresh.items()}
 
 
+def _put_models(
+    file: h5py.File, classifier: IncrementalClassifier, backend: Backend, base: StatsFile | None
+) -> IncrementalClassifier:
+    """Write every class's model. Returns a classifier that loads the new ones from `file`."""
+
+    def reread(key: str) -> ClassModel:
+        return model_from_record(hdf5.get_record(file, key))
+
+    shared, derived = classifier.derive_missing_models(backend)
+    if shared is not None:
+        hdf5.put(file, "shared", shared)
+    file.require_group("classes")
+    models = dict(classifier.models)
+    with progress.track("Fitting", len(classifier.names), "classes") as advance:
+        for number, name in enumerate(classifier.names):
+            key, load_model = f"classes/{number}", models.get(name)
+            if isinstance(load_model, _Record):
+                load_model.copy_to(file, key, base)
+            else:
+                hdf5.put_record(file, key, vars(load_model() if load_model else next(derived)))
+                models[name] = partial(reread, key)
+            advance(1)
+    return replace(classifier, models=models, shared=loader(shared))
+
+
+def _put_calibration(
+    file: h5py.File, classifier: IncrementalClassifier, samples: Mapping[str, ClassSamples]
+) -> None:
+    """Write what a `Judge` is made of, with a calibration that is fitted on these samples."""
+    table = classifier.centres.table
+    hdf5.put(file, "centres", table)
+    centres = dict(zip(classifier.names, map(loader, table), strict=True))
+    calibration = calibrated(replace(classifier, cached_centres=centres), samples).calibration
+    for name in ("calibration", "counter_examples", "counter_images"):
+        hdf5.discard(file, name)
+    if calibration:
+        hdf5.put_record(file, "calibration", vars(calibration))
+    if classifier.counter_examples:
+        hdf5.put(file, "counter_examples", classifier.counter_examples.features)
+        hdf5.put(file, "counter_images", classifier.counter_examples.fingerprints)
+
+
 def write_stats(
     target: Path | IO[bytes],
     header: StatsHeader,
     classifier: IncrementalClassifier,
     backend: Backend = NUMPY,
     base: StatsFile | None = None,
+    samples: Mapping[str, ClassSamples] | None = None,
 ) -> StatsHeader:
     """Stream a classifier into a new file. Returns the header, with the classifier's tasks.
+
+    Its calibration is fitted anew on any `samples`, which are not written.
 
     A classifier that has only grown since a `base` is written as a copy of its bytes, in which the
     changed records are replaced. That leaves traces of the old ones, so nothing may be unlearned.
@@ -262,17 +346,6 @@ def write_stats(
         if added_parts:
             _put_summaries(file, "taught", added_parts, classifier.feature_dim, base)
         loaders = {key: written.get(each, each) for key, each in classifier.summaries.items()}
-        shared, derived = replace(classifier, summaries=loaders).derive_missing_models(backend)
-        if shared is not None:
-            hdf5.put(file, "shared", shared)
-        file.require_group("classes")
-        with progress.track("Fitting", len(numbers), "classes") as advance:
-            for name, number in numbers.items():
-                key, load_model = f"classes/{number}", classifier.models.get(name)
-                if isinstance(load_model, _Record):
-                    load_model.copy_to(file, key, base)
-                else:
-                    model = load_model() if load_model else next(derived)
-                    hdf5.put_record(file, key, vars(model))
-                advance(1)
+        classifier = _put_models(file, replace(classifier, summaries=loaders), backend, base)
+        _put_calibration(file, classifier, samples or {})
     return header

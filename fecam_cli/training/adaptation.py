@@ -6,11 +6,11 @@ from fecam_cli.data.dataset import Dataset
 from fecam_cli.data.held_out import hold_out
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import counted
+from fecam_cli.limits import FEWEST_TO_ADAPT_ON
 from fecam_cli.records import Task
 from fecam_cli.store.checkpoint import Tensors
 from fecam_cli.training.probing import enough_of
 
-FEWEST_IMAGES = 100
 FEWEST_VALIDATION_IMAGES = 20
 LEAST_STRENGTH = 0.6
 BROAD_CLASSES, BROAD_IMAGES = 20, 1000  # of a task whose updates are taken in full
@@ -31,8 +31,9 @@ def too_little(base: Samples, validation: Samples) -> str | None:
     """Return why the base task cannot teach adapters anything, if that is so."""
     if len(base.by_class) < 2:
         return "one class is too little to adapt on"
-    if len(base) < FEWEST_IMAGES:
-        return f"{counted(len(base), 'image')} are too few to adapt on: that takes {FEWEST_IMAGES}"
+    if len(base) < FEWEST_TO_ADAPT_ON:
+        images = counted(len(base), "image")
+        return f"{images} are too few to adapt on: that takes {FEWEST_TO_ADAPT_ON}"
     if len(validation) < FEWEST_VALIDATION_IMAGES:
         return "the classes have too few images to spare some for testing the result"
     return None

@@ -20,11 +20,12 @@ from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.backbones.trained import updates_in
 from fecam_cli.features.hardware import Hardware, choose_hardware
 from fecam_cli.features.layers import with_layers
-from fecam_cli.records import GOOGLE_VIT, Preprocessing, Task
+from fecam_cli.features.shortcuts import drop_unread_tokens
+from fecam_cli.records import GOOGLE_VIT, Preprocessing, Task, digest
 from fecam_cli.settings import Settings
 from fecam_cli.store.checkpoint import AdapterScores, CheckpointHeader, Tensors
 from fecam_cli.training import adaptation, batches, distributed
-from fecam_cli.training.probing import Probe
+from fecam_cli.training.probing import Probe, enough_of
 from fecam_cli.training.start import Start, starting_point
 from fecam_cli.training.trainer import CosineClassifier, Schedule, Trainer
 
@@ -124,6 +125,7 @@ class TrainingJob:
     output: Path
     begun: Checkpoint | None
     keep: Callable[[CheckpointHeader, Tensors], None]  # is given the state after each epoch
+    validates: bool = True  # adapters must beat the frozen network; otherwise the caller judges
 
     def run(self) -> Checkpoint | None:
         """Train to the end. Return the finished checkpoint, in the first process only."""
@@ -147,8 +149,12 @@ class TrainingJob:
             base=start.base,
         )
         header = replace(header, given=self.given.given(), weights="")  # they are yet to be trained
-        if header.adapts:
+        if header.adapts and self.validates:
             finished = self._adapt(start, header, train)
+        elif header.adapts:
+            network = Backbone(start.module, header.adapts)
+            probe = Probe.of(network, enough_of(train, in_all=0), start.settings)
+            finished = self._train_adapters(start, header, train, probe)
         else:
             finished = self._train_all(start, header, train)
         return finished if machine.rank() == 0 else None
@@ -183,22 +189,32 @@ class TrainingJob:
                 header, f"it already gets all {images} right, which leaves no gain to show"
             )
 
-        size = start.preprocessing.size
-        adapted = adapters.Adapted(start.module, torch.zeros(1, 3, size, size))
-        trainer, header = self._train(start._replace(module=adapted), header, train, probe)
+        header, tensors = self._train_adapters(start, header, train, probe)
         if machine.rank() > 0:
             return header, {}
         log.info("Testing the adapted network on the same %s", images)
-        tensors = adaptation.weakened(trainer.weights(), len(train.by_class), len(train))
         adapters.merge(start.module.cpu(), updates_in(tensors))
         accuracy = Probe.of(network, train, settings).accuracy(validation)
-        scores = AdapterScores(images=len(validation), frozen=frozen, adapted=accuracy)
+        spared = list(map(digest, validation.ids_of())) if header.is_of_photos else []
+        scores = AdapterScores(
+            images=len(validation), frozen=frozen, adapted=accuracy, samples=spared
+        )
         header = replace(header, validation=scores)
         outcome = f"{scores.adapted:.1f}% of {images} right, against {scores.frozen:.1f}% before"
         if scores.adapted <= scores.frozen:
             return _left_frozen(header, f"adapting gave no gain: {outcome}")
         log.info("Keeping the adapted network: %s", outcome)
         return header, tensors
+
+    def _train_adapters(
+        self, start: Start, header: CheckpointHeader, train: Samples, probe: Probe
+    ) -> Checkpoint:
+        """Train adapters for the network, and leave its own weights as they are."""
+        size = start.preprocessing.size
+        drop_unread_tokens(start.module)
+        adapted = adapters.Adapted(start.module, torch.zeros(1, 3, size, size))
+        trainer, header = self._train(start._replace(module=adapted), header, train, probe)
+        return header, adaptation.weakened(trainer.weights(), len(train.by_class), len(train))
 
     def _train(
         self, start: Start, header: CheckpointHeader, train: Samples, probe: Probe | None

@@ -19,9 +19,9 @@ from fecam_cli.store.features import Features
 ENOUGH_IMAGES, ENOUGH_PER_CLASS = 2500, 10
 
 
-def enough_of(samples: Samples) -> Samples:
-    """Return images from all parts of each class, up to its share of `ENOUGH_IMAGES`."""
-    most = max(ENOUGH_IMAGES // max(1, len(samples.by_class)), ENOUGH_PER_CLASS)
+def enough_of(samples: Samples, in_all: int = ENOUGH_IMAGES) -> Samples:
+    """Return images from all parts of each class, up to its share of `in_all`, or ten."""
+    most = max(in_all // max(1, len(samples.by_class)), ENOUGH_PER_CLASS)
     chosen = [np.empty(0, int)]
     for rows in samples.by_class.values():
         places = np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)

@@ -136,7 +136,7 @@ def test_only_the_pooled_method_takes_a_rank(fecam, imported):
 def test_added_images_outlive_a_change_of_rank_and_of_tasks(fecam, photos, tiny):
     (photos / "fox").rename("fox")
     fecam(f"run --dataset photos {tiny} {POOLED}")
-    fecam("add --label fox fox")
+    fecam("add --label fox fox --no-index")
     fecam("fit --force --rank 2 --init-cls 1")
     assert "approximately" in fecam("add --label cat fox/000.png").err
     assert "fox" in FeCAM.load("fecam-run/stats.h5").classes_

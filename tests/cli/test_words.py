@@ -71,7 +71,7 @@ def test_a_rank_that_has_cut_nothing_brings_no_warning(fecam, photos, tiny, line
     "line", ["add --label cat photos/dog/000.png", "rename cat dog --force", "combine other"]
 )
 def test_a_merge_that_makes_the_first_cut_is_exact_and_the_next_is_not(fecam, photos, tiny, line):
-    fecam(f"add photos {tiny} --rank 9")
+    fecam(f"add photos {tiny} --rank 9 --no-index")
     fecam(f"add --label cat photos/dog/000.png {tiny} --rank 9 --run-dir other")
     assert "approximate" not in fecam(line).err
     name = "dog" if "rename" in line else "cat"

@@ -102,7 +102,7 @@ def test_a_class_goes_with_its_last_image_unless_it_is_the_only_one(fecam, photo
 
 @pytest.mark.parametrize(("flags", "reason"), [("--rank 3", "--rank 3"), ("--amp", "bfloat16")])
 def test_what_cannot_be_exact_says_so_first(fecam, photos, tiny, flags, reason):
-    fecam(f"add photos {tiny} {flags}")
+    fecam(f"add photos {tiny} {flags} --no-index")
     notes = fecam("remove --label cat photos/cat/000.png").err
     assert notes.index("approximate") < notes.index(reason) < notes.index("Wrote")
     assert fecam("predict photos/cat/001.png --json").json[0]["label"] == "cat"
@@ -125,6 +125,9 @@ def test_renaming_keeps_the_place_and_merges_only_by_force(fecam, photos, tiny, 
     is_clean()
     fecam("undo")
     assert STATS.read_bytes() == before
+    assert "approximate" not in fecam("rename ant bee --force").err  # though they share a photo
+    fecam("undo")
+    Path("fecam-run/photos.h5").unlink()
     assert "approximate" in fecam("rename ant bee --force").err
     assert fecam("status --json").json["images"]["bee"] == 20
 
@@ -146,6 +149,7 @@ def test_combining_counts_no_image_twice(fecam, photos, tiny, is_clean):
     assert (STATS.read_bytes(), snapshot("other")) == (before, other)
 
     add("third", bee=slice(2, 7))
+    Path("third/photos.h5").unlink()
     assert "cannot be exact" in fecam("combine third", status=1).err
     assert "approximate" in fecam("combine third --force").err
     assert fecam("status --json").json["images"]["bee"] == 7
@@ -202,7 +206,7 @@ def test_taking_an_added_image_out_of_a_class_of_a_data_set_leaves_it_there(feca
 
 
 def test_a_class_stays_marked_after_a_merge_that_could_not_be_exact(fecam, photos, tiny):
-    fecam(f"add --label pet photos/cat photos/dog {tiny}")
+    fecam(f"add --label pet photos/cat photos/dog {tiny} --no-index")
     fecam(f"add --label pet photos/cat photos/eel {tiny} --run-dir other")
     assert "New images: 'pet' (10)" in fecam("combine other --force").err
     fecam("rename pet beast/")

@@ -215,7 +215,7 @@ def test_settings_of_the_whole_run_are_not_refused_by_a_stage_that_has_no_use_fo
         (lambda run: list(run.predict_each(["photos"], top=0)), "`top` must be"),
         (lambda run: run.edit(7).__enter__(), "`description` must be text"),
         (lambda run: run.rename(3, "x"), "must be text, not 3"),
-        (lambda run: run.remove("photos/cat", None), "must be text, not None"),
+        (lambda run: run.remove("photos/cat", None), "not named: give `label`, or none=True"),
         (lambda run: run.forget([3]), "`classes` must be text"),
         (lambda run: run.export(None), "`file` must be a path"),
         (lambda run: run.add({"cat": ["photos/cat"]}), "dictionary"),

@@ -31,20 +31,6 @@ TASKS = "--dataset stripes --init-cls 4 --class-order natural"
 
 
 @pytest.fixture
-def stripes(tmp_path):
-    """Six classes of stripes under random colours, which distract an untrained network."""
-    rng, (down, across) = np.random.default_rng(0), np.mgrid[:32, :32]
-    for label in range(6):
-        (folder := tmp_path / "stripes" / f"c{label}").mkdir(parents=True)
-        along = down * np.sin(label % 2 * np.pi / 2) + across * np.cos(label % 2 * np.pi / 2)
-        for index in range(40):
-            wave = 40 * np.sin(along * 0.4 * 2 ** (label // 2) + rng.uniform(0, 7))
-            pixels = rng.uniform(70, 180, 3) + wave[..., None] + rng.uniform(-25, 25, (32, 32, 3))
-            Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{index:03}.png")
-    return tmp_path / "stripes"
-
-
-@pytest.fixture
 def scores(monkeypatch):
     """The validation accuracies that are found in turn: frozen, adapted, frozen and so on."""
     found = [50.0, 90.0] * 5

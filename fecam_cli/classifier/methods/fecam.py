@@ -13,14 +13,14 @@ from fecam_cli.classifier.methods.ncm import euclidean
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.transforms import prototype
 from fecam_cli.classifier.triangles import pack, unpack_symmetric
-from fecam_cli.errors import FecamError, some
+from fecam_cli.errors import CannotFitError, some
 
 UNEQUAL_SIZES = 5  # the ratio of class sizes from which small classes start to lose
 
 
-def indefinite_error(owner: str, formula: Formula) -> FecamError:
+def indefinite_error(owner: str, formula: Formula) -> CannotFitError:
     """Return the error for a covariance of `owner` that cannot be inverted after shrinkage."""
-    return FecamError(
+    return CannotFitError(
         f"{owner} has a covariance that is not positive definite after shrinkage with γ = "
         f"{formula.gamma1:g}, {formula.gamma2:g}",
         "set --gamma2 0, or raise --gamma1",
@@ -43,7 +43,7 @@ def pseudo_inverse(matrix: Floats, normalize: str) -> tuple[Floats, Floats]:
 def _model_without_variance(name: str, moments: Moments, formula: Formula) -> ClassModel:
     """Return the model of a class whose samples are all alike: the Euclidean distance."""
     if formula.normalize == "none":
-        raise FecamError(
+        raise CannotFitError(
             f"class '{name}' has no variance (one sample, or identical ones), so its distance has "
             "no scale",
             "set --normalize correlation, or use --method fecam-pooled",

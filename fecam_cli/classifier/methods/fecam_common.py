@@ -10,7 +10,7 @@ from fecam_cli.classifier.backend import Backend, Floats
 from fecam_cli.classifier.forms import LowRank
 from fecam_cli.classifier.formula import Formula
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.classifier.method import CalibrationConstants, Group, Method
+from fecam_cli.classifier.method import Group, Method
 from fecam_cli.classifier.methods.fecam import indefinite_error, pseudo_inverse
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.transforms import prototype
@@ -59,13 +59,7 @@ def common_whitening(classifier: IncrementalClassifier) -> Floats:
 
 class Common(Method):
     independent_classes = False
-    calibration_constants = CalibrationConstants(
-        sharpness=30.0,
-        sharpness_growth=0.3,
-        unknown_threshold=1.9,
-        threshold_growth=-0.17,
-        overfits=True,
-    )
+    sharpness, sharpness_growth = 30.0, 0.3
 
     def __init__(self, classifier: IncrementalClassifier, backend: Backend) -> None:
         super().__init__(classifier, backend)

@@ -14,7 +14,7 @@ from fecam_cli.classifier.backend import NUMPY, Backend, Floats, stacked
 from fecam_cli.classifier.covariance import whitening
 from fecam_cli.classifier.forms import ClassModel, FullFactor, LowRank
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.classifier.method import CalibrationConstants, Group, Method
+from fecam_cli.classifier.method import Group, Method
 from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.triangles import pack, unpack_symmetric
 
@@ -199,9 +199,7 @@ class Pooled(Method):
     independent_classes = False
     on_sphere = True
     keeps_moments = True
-    calibration_constants = CalibrationConstants(
-        sharpness=8.3, sharpness_growth=1 / 3, unknown_threshold=1.25, usual_spread=0.1
-    )
+    sharpness, sharpness_growth = 8.3, 1 / 3
 
     def __init__(self, classifier: IncrementalClassifier, backend: Backend) -> None:
         super().__init__(classifier, backend)

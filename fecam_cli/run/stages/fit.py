@@ -16,6 +16,7 @@ from fecam_cli.run.context import Context
 from fecam_cli.run.protocol import (
     ChosenFormula,
     asked_task_changes,
+    calibration_rows,
     choose_formula,
     choose_tasks,
     learn_tasks,
@@ -50,9 +51,7 @@ def choose_approach(context: Context) -> Approach:
 
     moments_serve = chosen.formula.can_use(old.space)
     changes = _task_changes(context, old) + ([] if moments_serve else chosen.changes)
-    network = old.source.network
-    same_network = bool(store and network and network.is_same_as(store.header.source.network))
-    keeps_added = bool(old.added) and same_network and moments_serve
+    keeps_added = store is not None and _has_same_network(old, store) and moments_serve
     can_repeat = store is not None and (keeps_added or not old.added) and not chosen.changes
     from_scratch = bool(changes) or files.is_fitted_on_other_features
     return Approach(
@@ -61,6 +60,11 @@ def choose_approach(context: Context) -> Approach:
         from_scratch=from_scratch or (context.rebuild and can_repeat),
         keeps_added=keeps_added,
     )
+
+
+def _has_same_network(old: StatsHeader, store: FeatureStore) -> bool:
+    network = old.source.network
+    return network is not None and network.is_same_as(store.header.source.network)
 
 
 def _task_changes(context: Context, old: StatsHeader) -> list[str]:
@@ -118,10 +122,13 @@ def _unfitted_header(context: Context, approach: Approach, store: FeatureStore) 
         header,
         settings=settings.over(Settings.recorded(old.settings).only("run")).given(),
         former_names=old.former_names,
+        min_confidence=old.min_confidence,
+        keeps_index=old.keeps_index,
+        network_remembers=old.network_remembers and _has_same_network(old, store),
         edited=header.edited or unrecorded,
         unrecorded=unrecorded,
     )
-    if approach.keeps_added:
+    if approach.keeps_added and old.added:
         return replace(
             header, space=old.space, added=old.added, approximate=old.approximate, edited=True
         )
@@ -142,7 +149,7 @@ def _goal(context: Context, approach: Approach) -> StatsHeader:
     count = len(tasks) if last_task is None else last_task + 1
     if start.added or not context.rebuild:  # only --force drops tasks, and never added images
         count = max(count, len(start.tasks))
-    header = approach.formula.applied_to(start)
+    header = approach.formula.applied_to(start).with_min_confidence(context.flags.min_confidence)
     settings = header.settings | context.asked.given("run" if files.store else "preset")
     return replace(header, tasks=tasks[:count], pending=tasks[count:], settings=settings)
 
@@ -153,7 +160,7 @@ def state(context: Context, accept_other_features: bool = False) -> State:
     Features of another data set or network need `--force`, unless `accept_other_features`.
     """
     files, old, summary = context.files, context.files.stats, None
-    command = command_line("fit", context.flags.only("run", "classifier"))
+    command = command_line("fit", context.flags.only("run", "classifier", "min_confidence"))
     if old:
         summary = old.describe() if files.store else f"{old.describe()}; {old.source.describe()}"
     if old and old.pending and not old.added and context.flags.given("classifier"):
@@ -185,6 +192,9 @@ def _judge(context: Context, accept_other_features: bool, state: State) -> State
         if old.features and not accept_other_features:
             changes += _source_changes(old.source, store.header.source)
     notes += differences(old.settings, Settings.recorded(goal.settings).given("run"))
+    notes += differences(
+        {"min_confidence": old.min_confidence}, {"min_confidence": goal.min_confidence}
+    )
     condition: Condition = "stale" if changes or notes else "current"
     if len(goal.tasks) > len(old.tasks) and not approach.from_scratch:
         if store is None:
@@ -280,7 +290,8 @@ def build(context: Context, state: State) -> None:
             kept = context.directory.earlier_results / "damaged-stats.h5"
             change.link(state.output, kept)
             log.info("Keeping the damaged file as %s", kept)
-        header = context.writer.write_classifier(files, goal, classifier, backend)
+        samples = calibration_rows(classifier, files.store, new_tasks) if files.store else None
+        header = context.writer.write_classifier(files, goal, classifier, backend, samples=samples)
     log.info("Wrote %s: %s", state.output, header.describe())
     if sizes and not goal.edited:
         warn_of_class_sizes(goal.formula, sizes, width)

@@ -1,0 +1,101 @@
+"""Finding a classifier's photos again: where they were last seen, or in folders that are given.
+
+A photo is known by the fingerprint of its pixels, so neither its name nor its folder matters.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from fecam_cli import progress
+from fecam_cli.classifier.incremental import Fingerprints, IncrementalClassifier
+from fecam_cli.data.catalog import find_images
+from fecam_cli.data.samples import Indices, Sample, Samples
+from fecam_cli.features.embedding import decode
+from fecam_cli.records import Preprocessing
+from fecam_cli.run.indexing import all_fingerprints
+from fecam_cli.settings import Settings
+from fecam_cli.store.photo_index import PhotoIndex
+
+READ_TOGETHER = 64
+COUNTER_EXAMPLES = ""  # stands for them among the names of classes, none of which is empty
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaughtPhotos:
+    """The photos of a classifier that are at hand, each once, and those that are not."""
+
+    samples: Samples  # with no labels, and with the fingerprints that the classifier knows
+    classes: dict[str, Indices]  # the rows of each class
+    counter_examples: Indices
+    # For each class that lacks some: where each photo was last seen, or None if that is not known.
+    missing: dict[str, list[str | None]]
+    reading_seconds: float  # that it takes to decode one
+
+    @property
+    def fingerprints(self) -> Fingerprints:
+        return np.asarray(self.samples.fingerprints)
+
+    def labelled(self, is_wanted: np.ndarray) -> Samples:
+        """Return the wanted ones of the classes' photos, with their labels."""
+        rows = [own[is_wanted[own]] for own in self.classes.values()]
+        labels = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
+        chosen = self.samples.take(np.concatenate(rows))
+        return replace(chosen, labels=labels, class_names=list(self.classes))
+
+
+def _matching(
+    candidates: Sequence[Sample], wanted: set[int], how: Preprocessing, settings: Settings
+) -> dict[int, Sample]:
+    """Return the first candidate that has each wanted fingerprint. Broken ones are passed over."""
+    found: dict[int, Sample] = {}
+    remaining = iter(candidates)
+    lenient = replace(settings, skip_broken=True)
+    with progress.track("Finding the photos", len(candidates), "images") as advance:
+        for batch in decode([each.image for each in candidates], how, READ_TOGETHER, lenient):
+            for fingerprint, sample in zip(batch.fingerprints.tolist(), remaining, strict=False):
+                if fingerprint in wanted:
+                    found.setdefault(fingerprint, sample)
+            advance(len(batch.faults))
+    return found
+
+
+def find_photos(
+    classifier: IncrementalClassifier,
+    index: PhotoIndex,
+    folders: Sequence[Path],
+    how: Preprocessing,
+    settings: Settings,
+) -> TaughtPhotos:
+    """Return all of a classifier's photos that the index or these folders lead to."""
+    elsewhere = find_images(folders, settings) if folders else []
+    last_seen = {int(index.fingerprints[row]): index.file(row) for row in range(len(index))}
+    files = sorted({f for f in last_seen.values() if f and f.is_absolute() and f.is_file()})
+    wanted, found = set(all_fingerprints(classifier).tolist()), dict[int, Sample]()
+    began, read = time.monotonic(), 0
+    for candidates in (find_images(files, settings) if files else [], elsewhere):
+        if candidates and len(found) < len(wanted):
+            found |= _matching(candidates, wanted.difference(found), how, settings)
+            read += len(candidates)
+
+    row_of = {fingerprint: row for row, fingerprint in enumerate(found)}
+    owners = {name: classifier.summary(name).fingerprints for name in classifier.names}
+    owners[COUNTER_EXAMPLES] = classifier.counter_examples.fingerprints
+    rows, missing = {}, {}
+    for name, fingerprints in owners.items():
+        own = np.unique(fingerprints).tolist()
+        rows[name] = np.array(sorted(row_of[each] for each in own if each in row_of), np.int64)
+        places = [last_seen.get(each) for each in own if each not in row_of]
+        if places:
+            missing[name] = [str(place) if place else None for place in places]
+    samples = Samples.of(list(found.values()))
+    return TaughtPhotos(
+        samples=replace(samples, fingerprints=np.array(list(found), np.uint64)),
+        counter_examples=rows.pop(COUNTER_EXAMPLES),
+        classes=rows,
+        missing=missing,
+        reading_seconds=(time.monotonic() - began) / max(read, 1),
+    )

@@ -1,0 +1,79 @@
+"""The end of `improve`: the winner's files take the place of the run's, in one transaction."""
+
+from dataclasses import replace
+
+from fecam_cli.features.loading import stem_setting
+from fecam_cli.records import TRAINED
+from fecam_cli.run.improvement.judging import relearned
+from fecam_cli.run.improvement.workshop import Trial, Workshop
+from fecam_cli.run.writer import Undoable
+from fecam_cli.settings import Settings
+from fecam_cli.store.checkpoint import CheckpointHeader, Tensors, encode_checkpoint, read_checkpoint
+
+
+def _checkpoint_of(trial: Trial) -> tuple[CheckpointHeader, Tensors] | None:
+    """Return a trial's adapters, with a header that has the size at which they are to be used."""
+    if trial.recipe.adapters is None:
+        return None
+    header, tensors = read_checkpoint(trial.recipe.adapters)
+    size = {"img_size": trial.recipe.size}
+    header = replace(
+        header,
+        given=header.given | size,
+        settings=header.settings | size,
+        preprocessing=trial.network.preprocessing,
+    )
+    return header, tensors
+
+
+def swap(workshop: Workshop, trial: Trial, description: str | None) -> None:
+    """Make a trial's network and classifier the run's, as a step for `undo`.
+
+    With no description it is no step, and the history goes, since that has the old network.
+    """
+    context = workshop.context
+    files, directory, network = context.files, context.directory, trial.network
+    old, checkpoint = files.require_header(), _checkpoint_of(trial)
+    settings = trial.recipe.settings.over(stem_setting(network))
+    settings = settings.over(Settings(backbone=network.name, int8=network.is_int8 or None))
+    if checkpoint:
+        settings = replace(settings, backbone=TRAINED)
+        network = replace(
+            network,
+            file=str(directory.backbone.resolve()),
+            trained_on=checkpoint[0].trained_on,
+            training=checkpoint[0].settings,
+        )
+    keeps_adapters = trial.recipe.adapters and trial.recipe.adapters.parent != workshop.folder
+    header = replace(
+        old,
+        settings=settings.given(),
+        source=replace(old.source, network=network),
+        approximate=[],
+        network_remembers=bool(keeps_adapters) and old.network_remembers,
+    )
+    header, classifier = relearned(header, workshop.photos, trial.index)
+
+    undoable = Undoable(description, [directory.backbone]) if description else None
+    with context.writer.changing(files, undoable) as change:
+        context.writer.write_classifier(files, header, classifier, index=trial.index)
+        if checkpoint:
+            change.stage(directory.backbone).write_bytes(encode_checkpoint(*checkpoint))
+        elif files.backbone and files.backbone.is_of_photos:
+            change.remove(directory.backbone)
+        if not undoable:
+            change.remove(directory.history)
+        change.remove(directory.trials)
+
+
+def keep_present(workshop: Workshop) -> None:
+    """Clear the trials away. If the index lacked photos or their paths, bring it up to date."""
+    context = workshop.context
+    files = context.files
+    stats, known = files.require_stats(), files.index
+    index = known.joined(workshop.present)
+    is_news = set(index.paths.tolist()) != set(known.paths.tolist()) or len(index) > len(known)
+    with context.writer.changing(files) as change:
+        if is_news and stats.header.keeps_index:
+            context.writer.write_classifier(files, stats.header, stats.classifier, index=index)
+        change.remove(context.directory.trials)
