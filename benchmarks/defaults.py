@@ -1,6 +1,6 @@
-"""Compares the defaults of `--adapt`, `--layers`, `fecam-pooled` and confidence with neighbours.
+"""Compares the defaults of `--adapt`, `--layers`, `fecam-pooled` and `add` with neighbours.
 
-    python -m benchmarks.defaults pooled layers adapt weakening confidence unknown suspects
+    python -m benchmarks.defaults pooled layers adapt weakening suspects confidence photos
 
 Figures are on validation images: by default, the last accuracy of `fecam-pooled`. No test image is
 read: each case is a data set whose test split is the original's validation split, or training
@@ -25,12 +25,11 @@ import numpy as np
 from benchmarks import trust
 from benchmarks.inputs import DINO, RESNET, Arrays, Inputs, first_of_each, read_arrays
 from fecam_cli import FeCAM, machine
-from fecam_cli.classifier.method import method_named
 from fecam_cli.classifier.methods import fecam_pooled
 from fecam_cli.cli.main import execute
 from fecam_cli.evaluation import cross_validation
 from fecam_cli.features.layers import AUTO
-from fecam_cli.store.features import Features
+from fecam_cli.run.photo_defaults import SMALL_NETWORK
 from fecam_cli.training import adaptation
 
 DEPTHS = {DINO: 12, RESNET: 4}
@@ -91,18 +90,6 @@ class Case:
         rows = first_of_each(y, [shots or len(y)] * (y.max() + 1))
         return 100 * FeCAM("fecam-pooled").fit(x[rows], y[rows]).score(queries, truth)
 
-    def mean(self, method: str, measure: Callable[[FeCAM, Arrays, Features], float]) -> float:
-        """A measure of a classifier, its data and foreign rows, over layers and class sizes."""
-        other, figures = (
-            Case(self.inputs, self.backbone, trust.OTHER.get(self.data, "clothing")),
-            [],
-        )
-        for shares, shots in product(SHARES[:2], trust.SHOTS):
-            arrays = self.arrays(shares)
-            model = trust.learned(*arrays[:2], shots, method)
-            figures.append(measure(model, arrays, other.arrays(shares)[2]))
-        return float(np.mean(figures))
-
     def adapted(self, flags: str) -> float:
         line = f"run {self.flags()} --adapt {flags} --method fecam-pooled --json"
         return json.loads(_fecam(line, self.inputs.scratch("defaults")))["last_accuracy"]
@@ -141,31 +128,6 @@ def weakening() -> Rows:
             yield f"LEAST_STRENGTH {least}", lambda case: case.adapted("")
 
 
-def _neighbours(field: str, factors: tuple[float, ...], measure: Callable[..., float]) -> Rows:
-    for name, factor in product(("fecam-pooled", "fecam", "fecam-common", "ncm"), factors):
-        method = method_named(name)
-        constants = method.calibration_constants
-        value = factor * getattr(constants, field)
-        with patch.object(method, "calibration_constants", constants._replace(**{field: value})):
-            yield f"{name}, {field} {value:.3g}", lambda case, name=name: case.mean(name, measure)
-
-
-def confidence() -> Rows:
-    """The calibration error, in points."""
-    return _neighbours(
-        "sharpness", (0.8, 1, 1.25), lambda m, a, _: trust.calibration_error(m, *a[2:])
-    )
-
-
-def unknown() -> Rows:
-    """The percentage of known images that are refused, plus that of foreign ones that are not."""
-
-    def errors(model: FeCAM, arrays: Arrays, foreign: Features) -> float:
-        return trust.unknown_share(model, arrays[2]) + 100 - trust.unknown_share(model, foreign)
-
-    return _neighbours("unknown_threshold", (0.9, 1, 1.1), errors)
-
-
 def suspects() -> Rows:
     """The percentages of the swapped labels, and of the others, that `add` points out."""
     for odds, kind in product((5, 15, 45), (0, 1)):
@@ -174,13 +136,38 @@ def suspects() -> Rows:
             yield name, lambda case, kind=kind: trust.pointed_out(*case.arrays((1,))[:2], 9)[kind]
 
 
+def confidence(inputs: Inputs) -> None:
+    """The figures of the benchmarks `unknown` and `trust`, on validation images."""
+    trust.on_cifar(inputs, "val")
+    trust.on_photos(inputs, "val")
+
+
+def photos(inputs: Inputs) -> None:
+    """The size, the layers and the rank of the network that a first `add` takes."""
+    for data, sizes in {"clothing": (112, 224), "signs": (70, 112, 168)}.items():
+        folder = inputs.subset(data, train=("train", slice(None)), test=("val", slice(None)))
+        for size in sizes:
+            run = inputs.work / "defaults" / f"photos-{data}-{size}"
+            network = f"--backbone {SMALL_NETWORK} --img-size {size} --layers auto --no-amp"
+            if not (run / "features/train.h5").exists():
+                _fecam(f"extract --dataset {folder} {network}", run)
+            x, y, queries, truth = read_arrays(run / "features")
+            width = x.shape[1] // len(AUTO)
+            for count, shots, rank in product((1, 3), (5, 20, None), (None, 64, 32)):
+                rows = first_of_each(y, [shots or len(y)] * (y.max() + 1))
+                model = FeCAM("fecam-pooled", rank=rank).fit(x[rows, -count * width :], y[rows])
+                accuracy = 100 * model.score(queries[:, -count * width :], truth)
+                print(
+                    f"  {data}, {size} pixels, {count} layers, {shots} images, rank {rank}:", end=""
+                )
+                print(f" {accuracy:.1f}", flush=True)
+
+
 def main() -> None:
-    studies = {
-        study.__name__: study
-        for study in (pooled, layers, adapt, weakening, confidence, unknown, suspects)
-    }
+    studies = {study.__name__: study for study in (pooled, layers, adapt, weakening, suspects)}
+    others = {study.__name__: study for study in (confidence, photos)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.defaults", description=__doc__)
-    parser.add_argument("names", nargs="+", choices=studies)
+    parser.add_argument("names", nargs="+", choices=[*studies, *others])
     parser.add_argument("--data", nargs="+", choices=DATA, default=list(DATA))
     parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work")
     arguments = parser.parse_args()
@@ -189,6 +176,9 @@ def main() -> None:
         Case(Inputs(arguments.work.resolve()), *each) for each in product(DEPTHS, arguments.data)
     ]
     for name in arguments.names:
+        if name in others:
+            others[name](Inputs(arguments.work.resolve()))
+            continue
         print(f"\n{name}: the mean, then", "; ".join(f"{c.backbone} {c.data}" for c in cases))
         for label, score in studies[name]():
             figures = [score(case) for case in cases]

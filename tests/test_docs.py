@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from fecam_cli.settings import METHODS
+from tests.layouts import write_class_folders
 from tests.material import ROOT, blobs, distances, pycil_log, pycil_resnet
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -79,6 +80,7 @@ def test_the_python_program_does_what_the_readme_does(fecam, photos, graphs, cap
     tiny_hugging_face("dinov2", "model")
     (photos / "fox").rename("more-photos")
     shutil.copytree(photos, "other-day")
+    write_class_folders(Path("walls"), ["wall"], 2, size=24)
     shutil.copytree(photos, "my-data")
     for copy in ("photos/cat/7.jpg", "new.jpg"):
         Image.open(photos / "dog/000.png").save(copy)
@@ -86,10 +88,13 @@ def test_the_python_program_does_what_the_readme_does(fecam, photos, graphs, cap
     Path("pycil.log").write_text(pycil_log())
     Path("mine.py").write_text(snippet("research.md"))
     names = {}
-    exec(snippet("python.md").replace("facebook/dinov2-small", "model"), names)
+    small = 'Run("fecam-run", backbone="hf:model")'
+    exec(snippet("python.md").replace('Run("fecam-run")', small), names)
 
     assert names["answer"].label == "dog"
-    assert names["handed_over"].status().images == dict.fromkeys(names["run"].classes, 10)
+    assert names["handed_over"].status().images == dict.fromkeys(names["run"].classes, 10) | {
+        "dog": 11
+    }
     assert [row.label for row in names["rows"]][-2:] == ["mine:Mine", "simplecil (CNN)"]
     assert "fit()" in capsys.readouterr().out.splitlines()
     assert Path("demo/report.html").exists()

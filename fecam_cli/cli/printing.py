@@ -164,7 +164,8 @@ def _photos_status(status: "Status") -> Table:
         notes.append(f"Counter-examples: {status.counter_examples:,}")
     if status.min_confidence:
         notes.append(f"An answer with a confidence below {status.min_confidence:g} is unknown.")
-    if check := status.last_check:
+    check = status.last_check
+    if check and check.accuracy is not None:
         since = "" if check.is_current else ", before the classes last changed"
         notes.append(f"Last check: {percent(check.accuracy)}% right in {check.folder}{since}.")
     for name, stage in status.stages.items():

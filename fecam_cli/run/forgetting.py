@@ -98,8 +98,7 @@ def _purge_classifier(
         network_remembers=network_remembers,
     )
     backend = fitting_backend(context.asked.device, 0, 0, classifier.feature_dim)
-    index = files.index.hiding(names)
-    context.writer.write_classifier(files, header, classifier, backend, index=index)
+    context.writer.write_classifier(files, header, classifier, backend)
 
 
 def _warn_of_places_left_alone(traces: Traces) -> None:
@@ -204,8 +203,8 @@ def forget(context: Context, encoders: LoadedEncoders, typed_names: Sequence[str
             for folder in traces.folders.stores:
                 store_identities |= _purge_store(change, folder, names_in_files - reused_names)
             _purge_checkpoints(change, files, names_in_files)
-            _purge_classifier(context, change, classes, names_in_files, store_identities, remembers)
             change.stage(run.forgotten).write_bytes(record.encode())
+            _purge_classifier(context, change, classes, names_in_files, store_identities, remembers)
 
     if files.stats and not left:
         log.info("No class is left, so the classifier and its settings are removed")

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from fecam_cli.classifier.backend import NUMPY, Backend
 from fecam_cli.classifier.held_out import ClassSamples
-from fecam_cli.classifier.incremental import Fingerprints, IncrementalClassifier
+from fecam_cli.classifier.incremental import IncrementalClassifier
+from fecam_cli.records import name_digest
 from fecam_cli.run.directory import RunDirectory
 from fecam_cli.run.files import RunFiles
 from fecam_cli.run.history import History
 from fecam_cli.run.indexing import all_fingerprints, calibration_samples
 from fecam_cli.store.files import explained_writing, replacing
+from fecam_cli.store.forgotten import read_forgotten
 from fecam_cli.store.photo_index import IndexHeader, PhotoIndex, write_index
 from fecam_cli.store.stats import StatsHeader, write_stats
 from fecam_cli.store.transaction import Transaction
@@ -105,7 +107,7 @@ class Writer:
         samples = calibration_samples(classifier, index) | dict(samples or {})
         try:
             header = write_stats(draft, header, classifier, backend, base, samples)
-            self._write_index(files, header, index, all_fingerprints(classifier))
+            self._write_index(files, header, index, classifier)
             files.close()
             draft.replace(staged)
         except Exception:
@@ -115,17 +117,21 @@ class Writer:
         return header
 
     def _write_index(
-        self, files: RunFiles, header: StatsHeader, index: PhotoIndex, photos: Fingerprints
+        self,
+        files: RunFiles,
+        header: StatsHeader,
+        index: PhotoIndex,
+        classifier: IncrementalClassifier,
     ) -> None:
-        """Make `photos.h5` hold the rows of `index` for these photos, or remove it."""
+        """Make `photos.h5` hold the rows of `index` for a classifier's photos, or remove it."""
         assert self._transaction is not None
-        rows, network = index.rows(photos), header.source.network
-        if index is files.index and 0 < len(rows) == len(index) and header.keeps_index:
-            return
+        rows, network = index.rows(all_fingerprints(classifier)), header.source.network
         staged = self._transaction.stage(self.directory.index)
         if network and header.keeps_index and len(rows):
+            erased = read_forgotten(self.latest(self.directory.forgotten)).erased
+            gone = set(erased).difference(map(name_digest, classifier.names))
             with replacing(staged) as draft:
-                write_index(draft, IndexHeader(network=network), index.take(rows))
+                write_index(draft, IndexHeader(network=network), index.take(rows).hiding(gone))
         else:
             staged.unlink(missing_ok=True)
             self._transaction.remove(self.directory.index)

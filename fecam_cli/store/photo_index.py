@@ -6,7 +6,7 @@ It is a cache. The classifier says which class has which fingerprint, and answer
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fecam_cli.classifier.incremental import NO_IMAGES, Fingerprints
-from fecam_cli.records import Network
+from fecam_cli.data.folders import class_name
+from fecam_cli.records import Network, name_digest
 from fecam_cli.store import hdf5
 from fecam_cli.store.features import Features
 
@@ -97,12 +98,35 @@ class PhotoIndex:
         trained_on = np.isin(distinct.fingerprints, both.fingerprints[both.trained_on])
         return replace(distinct, trained_on=trained_on)
 
-    def hiding(self, folder_names: Collection[str]) -> Self:
-        """Return a copy in which a photo in a folder of such a name has only its file's name."""
-        last_parts = {Path(name).name for name in folder_names}
+    def hiding(self, forgotten: Collection[str]) -> Self:
+        """Return a copy whose paths name no forgotten class. `forgotten` has their `name_digest`.
+
+        A photo of another class may lie in the folder of one. That folder gets a digest for a name.
+        """
+
+        @cache
+        def hidden(folder: Path) -> Path:
+            names = ("/".join(folder.parts[start:]) for start in range(1, len(folder.parts)))
+            is_forgotten = any(name_digest(class_name(name)) in forgotten for name in names)
+            return folder.with_name(name_digest(folder.name)) if is_forgotten else folder
+
+        if not forgotten:
+            return self
         files = [self.file(row) for row in range(len(self))]
-        files = [Path(f.name) if f and f.parent.name in last_parts else f for f in files]
+        files = [file and hidden(file.parent) / file.name for file in files]
         return self.of(self.fingerprints, files, self.features, self.trained_on)
+
+    def last_seen(self) -> dict[int, Path | None]:
+        """Return the file of each fingerprint, with the true name of a folder that was hidden."""
+
+        @cache
+        def revealed(folder: Path) -> Path:
+            neighbours = () if folder.is_dir() else folder.parent.glob("*")
+            return next((f for f in neighbours if name_digest(f.name) == folder.name), folder)
+
+        files = (self.file(row) for row in range(len(self)))
+        found = (file and revealed(file.parent) / file.name for file in files)
+        return dict(zip(self.fingerprints.tolist(), found, strict=True))
 
 
 def write_index(path: Path, header: IndexHeader, index: PhotoIndex) -> None:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ from fecam_cli.features.backbones import load_backbone, paper_vit
 from fecam_cli.features.backbones.hub import DownloadError
 from fecam_cli.features.choice import Choice
 from fecam_cli.records import GOOGLE_VIT, PAPER_VIT
+from fecam_cli.run.photo_defaults import SMALL_NETWORK
 from fecam_cli.settings import Settings
+from fecam_cli.store.stats import StatsFile
 from tests.layouts import write_class_folders
 from tests.material import HubAnswerError, stored, unavailable
 
@@ -110,3 +113,19 @@ def test_a_node_with_no_network_works_from_fetched_weights(fecam, photos, tmp_pa
 
     assert "fecam fetch" in offline(HF_HUB_CACHE=str(tmp_path / "empty")).stderr
     assert offline().returncode == 0
+
+
+def test_a_first_add_takes_the_default_for_photos_and_needs_no_extra(fecam, monkeypatch):
+    require(SMALL_NETWORK)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    write_class_folders(Path("photos"), "ab", 2, size=100)
+    write_class_folders(Path("small"), "ab", 2)
+    for folder, size in (("photos", 224), ("small", 168)):
+        fecam(f"add {folder} --run-dir {folder}-run")
+        with StatsFile(Path(f"{folder}-run/stats.h5")) as stats:
+            network, formula = stats.header.source.network, stats.header.formula
+        assert (network.name, network.layers) == (SMALL_NETWORK, [6, 9, 12])
+        assert (network.preprocessing.size, formula.rank) == (size, 64)
+    fecam("add photos --run-dir small-run")  # a run keeps what it began with
+    fecam("add small --img-size 56 --layers last --method fecam --run-dir own")
+    assert fecam("status --json --run-dir own").json["network"] == SMALL_NETWORK

@@ -42,6 +42,18 @@ def _distances(run):
     return np.load("distances.npy").tolist()
 
 
+def _record_photos():
+    """Record a run that `add` has taught, with its index, a counter-example and its answers."""
+    run = "--run-dir packed/photos-run"
+    network = "--checkpoint packed/fecam-run/backbone.safetensors --min-confidence 0.6"
+    write_class_folders(Path("few"), ["ant", "bee", "cat"], 6)
+    printed(f"add few {network} {run}")
+    printed(f"add --none photos/égret/000.png {run}")
+    shutil.rmtree("packed/photos-run/undo-history")
+    Path("packed/photos-run/.lock").unlink(missing_ok=True)
+    Path("packed/answers.json").write_text(printed(f"predict packed/query.png --json {run}"))
+
+
 def record(archive):
     write_class_folders(Path("photos"), ["ant", "bee", "cat", "égret"], 32)
     _write_starting_weights()
@@ -61,6 +73,7 @@ def record(archive):
     features = stored("fecam-run/features/test.h5", "features")[:2]
     scores = FeCAM.load("packed/pooled.h5").decision_function(features)
     expected |= {"features": features.tolist(), "pooled": (-scores).tolist()}
+    _record_photos()
     Path("packed/expected.json").write_text(json.dumps(expected))
     shutil.make_archive(str(archive.with_suffix("")), "zip", "packed")
 

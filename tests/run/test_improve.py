@@ -218,7 +218,9 @@ def test_what_cannot_be_improved_is_refused(fecam, photos, stripes, tiny, line, 
 @pytest.mark.parametrize("how", ["add stripes --adapt", "add stripes"])
 def test_forgetting_adapts_again_without_the_class(fecam, stripes, tiny, how):
     Path("stripes/c5").rename("stripes/secret")
+    Path("stripes/c0/039.png").rename("stripes/secret/stray.png")
     fecam(f"{how} {tiny}")
+    fecam("relabel stripes/secret/stray.png --label c0")
     if "--adapt" not in how:
         fecam(f"improve {ONLY_ADAPTERS}")
     old = read_checkpoint(RUN / "backbone.safetensors")[1]

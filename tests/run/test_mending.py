@@ -221,3 +221,59 @@ def test_mending_warns_of_shared_images_and_similar_names(fecam, photos, tiny):
     shutil.copytree("fecam-run", "copy")
     assert "kept apart from 'dog'" in fecam("rename cat Dog").err
     assert "'cat' has images that are also in 'Dog'" in fecam("combine copy").err
+
+
+def test_with_the_index_every_edit_of_a_ranked_run_is_exact(fecam, photos, tiny, is_clean):
+    write_class_folders(Path("spare"), ["ant", "bee"], 4, seed=3)
+    fecam(f"add photos {tiny} --rank 3")
+    fecam(f"add --label bee spare/bee photos/bee/000.png {tiny} --rank 3 --run-dir other")
+    lines = [
+        "add --label ant spare/ant",
+        "combine other",
+        "remove --label cat photos/cat/000.png",
+        "relabel photos/dog/000.png photos/eel/000.png --label fox",
+        "relabel photos/cat/001.png photos/cat/002.png --label gnu",
+    ]
+    assert not any("approximate" in fecam(line).err for line in lines)
+    moves = {f"spare/{name}/00{k}.png": name for name in ("ant", "bee") for k in range(4)}
+    moves |= {"photos/dog/000.png": "fox", "photos/eel/000.png": "fox"}
+    moves |= {"photos/cat/001.png": "gnu", "photos/cat/002.png": "gnu"}
+    (photos / "gnu").mkdir()
+    for number, (path, name) in enumerate(moves.items()):
+        Path(path).rename(photos / name / f"moved{number}.png")
+    (photos / "cat/000.png").unlink()
+    is_clean("--rank 3")
+
+
+def test_relabelling_is_one_step_and_all_or_nothing(fecam, photos, tiny):
+    fecam(f"add photos {tiny}")
+    before, (stranger,) = (
+        STATS.read_bytes(),
+        write_class_folders(Path("new"), "a", 1, seed=9).iterdir(),
+    )
+    assert "nothing was moved" in fecam(f"relabel photos/cat {stranger} --label dog", status=1).err
+    assert "has them already" in fecam("relabel photos/dog --label dog").err
+    assert STATS.read_bytes() == before
+    fecam("relabel photos/cat photos/dog/000.png --label dog")
+    status = fecam("status --json").json
+    assert ("cat" in status["classes"], status["images"]["dog"]) == (False, 20)
+    assert status["undo"] == "the moving of 10 images to 'dog'"
+    fecam("undo")
+    assert STATS.read_bytes() == before
+
+
+def test_the_index_is_only_a_cache(fecam, photos, tiny):
+    index = Path("fecam-run/photos.h5")
+    fecam(f"add photos {tiny}")
+    fecam("remove --label cat photos/cat/003.png")
+    assert b"cat/004.png" in index.read_bytes()
+    assert b"cat/003.png" not in index.read_bytes()
+    assert b"cat/004.png" not in STATS.read_bytes()
+    expected = fecam("predict photos/cat --json").json
+    index.write_bytes(index.read_bytes()[:999])
+    assert fecam("predict photos/cat --json").json == expected
+    assert "makes it anew" in fecam("add --label cat photos/cat/003.png").err
+
+    fecam("add photos --no-index")
+    fecam("add --label cat photos/dog/003.png")
+    assert not index.exists()

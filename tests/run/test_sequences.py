@@ -72,7 +72,7 @@ LINES = {
     "epochs": "3",
     "dataset": "'photos'",
 }
-FILES = ["features", "features/test.h5", "results.json", "report.html", "undo-history"]
+FILES = ["features", "features/test.h5", "results.json", "report.html", "undo-history", "photos.h5"]
 
 
 class Outcome(NamedTuple):
@@ -220,6 +220,24 @@ class Sequences(RuleBasedStateMachine):
         assert status()["images"] == {each: count for each, count in expected.items() if count}
 
     @has_classes(3)
+    @rule(data=st.data(), name=st.sampled_from(SPARE))
+    def relabel(self, data, name):
+        before = status()["images"]
+        label = data.draw(st.sampled_from(sorted(before)))
+        # No class ends here, and none leaves its data set.
+        if label in self.taught and min(before.values()) > 1:
+            outcome = self.do(f"relabel spare/{name}/001.png --label {label}")
+            assert outcome.status == 0 or status()["images"] == before
+            assert sum(status()["images"].values()) <= sum(before.values())
+
+    @has_classes(1)
+    @rule(command=st.sampled_from(["add", "add", "remove"]))
+    def counter_example(self, command):
+        before = status()["images"]
+        self.do(f"{command} --none walls")
+        assert status()["images"] == before
+
+    @has_classes(3)
     @rule(data=st.data(), merge=st.booleans())
     def rename(self, data, merge):
         before = status()["images"]
@@ -344,6 +362,7 @@ def test_any_sequence_keeps_the_promises(fecam, tmp_path, tiny, first):
     write_class_folders(beginning / "photos", IN_DATA, 5)
     write_class_folders(beginning / "others", IN_OTHER_DATA, 5, seed=1)
     write_class_folders(beginning / "spare", [*SPARE, "crocodile"], 3, seed=2)
+    write_class_folders(beginning / "walls", ["wall"], 2, size=24, seed=3)
     (beginning / "first").write_text(first.format(tiny=tiny))
     search = settings(
         max_examples=EXAMPLES,

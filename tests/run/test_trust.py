@@ -1,7 +1,12 @@
 """Confidence, "unknown", and what `add` and `evaluate FOLDER` say of a classifier."""
 
+import json
+import pickle
 import re
 import shutil
+import subprocess
+import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +18,8 @@ from PIL import Image
 
 from fecam_cli import FeCAM
 from fecam_cli.settings import METHODS
-from tests.layouts import write_class_folders
-from tests.material import ROOT, blobs
+from tests.layouts import write_class_folders, write_images, write_stripes
+from tests.material import ROOT, blobs, files_with
 
 
 @pytest.fixture
@@ -37,6 +42,7 @@ def test_right_answers_are_surer_and_foreign_rows_are_unknown(method, signed):
     between = (x + x[::-1]) / 2
     assert chances.max(axis=1).mean() > model.predict_proba(between).max(axis=1).mean()
     assert (model.score_samples(x) > -1).mean() > 0.95
+    assert (model.predict_confidence(x) <= chances.max(axis=1) + 1e-9).all()
     assert model.score_samples(foreign).mean() < model.score_samples(x).min()
 
 
@@ -73,6 +79,7 @@ def test_predict_and_the_export_flag_a_foreign_image_as_strictly_as_asked(
     known, other = predicted()
     assert (known["label"], known["unknown"], other["unknown"]) == ("cat", False, True)
     assert known["confidence"] == known["top"][0]["confidence"] > 0.9
+    assert (known["novelty"] < 1 < other["novelty"], other["confidence"] < 0.1) == (True, True)
     assert [each["unknown"] for each in predicted("--strictness 0")] == [False, False]
     assert [each["unknown"] for each in predicted("--strictness 1000")] == [True, True]
     assert "like none of the classes" in fecam(f"predict {foreign}").out
@@ -148,3 +155,167 @@ def test_status_counts_the_samples_of_imported_features(fecam, imported):
     assert list(fecam("status --json").json["images"].values()) == [30] * 5 + [3] * 5
     shutil.rmtree(imported / "features")
     assert list(fecam("status --json").json["images"].values()) == [30] * 5 + [3] * 5
+
+
+@pytest.mark.parametrize("method", ["fecam", "fecam-pooled"])
+@pytest.mark.parametrize("shots", [10, 100])
+def test_unseen_classes_of_cifar_are_caught_and_seldom_sure(shared, tmp_path, method, shots):
+    tool = [sys.executable, shared / "tools/cifar100.py", "features", tmp_path / "vit.npz"]
+    subprocess.run(tool, check=True)
+    with np.load(tmp_path / "vit.npz") as data:
+        x, y = data["X_train"], data["y_train"]
+    place = (
+        np.arange(len(y)) % 500
+    )  # like images lie together in a class, so take them from all of it
+    is_taught, is_asked = place % (500 // shots) == 0, place % 25 == 1
+    known, model = np.random.RandomState(1993).permutation(100)[:50], FeCAM(method)
+    for step in np.split(known, 2):
+        rows = is_taught & np.isin(y, step)
+        model.partial_fit(x[rows], y[rows])
+    x, y, is_known = x[is_asked], y[is_asked], np.isin(y[is_asked], known)
+    unknown, confidence = model.score_samples(x) < -1, model.predict_confidence(x)
+    assert unknown[is_known].mean() <= 0.08
+    assert unknown[~is_known].mean() >= 0.35
+    assert (confidence[~is_known] > 0.9).mean() <= 0.1
+    assert (confidence[model.predict(x) == y] > 0.9).mean() >= 0.5
+    assert confidence[unknown].max() <= 0.5
+
+
+def test_a_saved_model_keeps_its_confidence_and_none_of_its_rows(tmp_path):
+    data = blobs()
+    model = FeCAM("fecam-pooled").fit(data["X_train"], data["y_train"])
+    model.save(tmp_path / "stats.h5")
+    loaded = FeCAM.load(tmp_path / "stats.h5")
+    assert_allclose(*(m.predict_confidence(data["X_test"]) for m in (loaded, model)), rtol=1e-6)
+    assert files_with(tmp_path, *(row.tobytes() for row in data["X_train"])) == []
+    assert not any(row.tobytes() in pickle.dumps(model) for row in data["X_train"][:5])
+
+
+def test_near_twins_are_held_out_together(fecam, tiny):
+    """Each class has five random colours, shot four times each, so there is nothing to learn."""
+    rng = np.random.default_rng(0)
+    colours = rng.permutation(216)
+    for shot, view, label in product(range(4), range(5), range(4)):
+        write_images([Path(f"bursts/c{label}/{shot}-{view}.png")], colours[5 * label + view], rng)
+    rows = fecam(f"add bursts {tiny} --json").json
+    assert np.mean([each["accuracy"] for each in rows]) < 55
+
+
+def test_add_names_small_and_indistinct_classes_and_the_earlier_one_that_a_new_one_hurts(
+    fecam, photos, tiny
+):
+    assert "unlikely to help" in fecam(f"add photos {tiny}").out
+    write_class_folders(Path("more"), ["ant-like", "bee-like"], 10, seed=1)
+    write_images([Path(f"more/lone/{k}.png") for k in range(2)], 40, np.random.default_rng(0))
+    shutil.rmtree("more/bee-like")
+    out = fecam("add more").out
+    assert "'ant-like' with 'ant'" in out
+    assert "Hard to tell apart: 'ant-like' and 'ant'" in out
+    fecam("undo")
+    Path("fecam-run/photos.h5").unlink()  # the means alone show the overlap
+    like, lone = fecam("add more --json").json
+    assert (like["overlaps"], lone["overlaps"], lone["needs_more"]) == (["ant"], [], True)
+
+
+def test_add_says_when_improve_is_likely_to_help(fecam, stripes, tiny):
+    assert "`fecam improve` is likely to help" in fecam(f"add stripes {tiny}").out
+
+
+def test_the_printed_relabel_command_mends_a_suspect(fecam, photos, tiny):
+    (photos / "dog/009.png").rename(photos / "cat/it's wrong.png")
+    (command,) = re.findall(r"`fecam (relabel [^`]+)`", fecam(f"add photos {tiny}").out)
+    fecam(command)
+    assert set(fecam("status --json").json["images"].values()) == {10}
+
+
+@pytest.mark.slow
+def test_counter_examples_make_their_like_unknown_and_change_no_label(fecam, stripes, tiny):
+    for name in ("c4", "c5"):
+        Path("others").mkdir(exist_ok=True)
+        (stripes / name).rename(f"others/{name}")
+    write_stripes(Path("new"), 15, seed=1)
+    fecam(f"add stripes {tiny}")
+    before = fecam("predict new --json").json
+    assert fecam("add --none others --json").json[0]["added"] == 80
+    after = fecam("predict new --json").json
+    assert [each["label"] for each in after] == [each["label"] for each in before]
+    caught = [np.mean([each["unknown"] for each in rows[60:]]) for rows in (before, after)]
+    assert caught[1] > caught[0]
+    assert np.mean([each["unknown"] for each in after[:60]]) < 0.15
+    assert all(each["unknown"] for each in fecam("predict others --json").json)
+    assert "c4" not in fecam("status --json").json["classes"]
+
+    assert "is current" in fecam("add --none others/c4").err
+    assert "cannot also" in fecam("add --none stripes/c0/000.png", status=1).err
+    fecam("add --label c4 others/c4")
+    assert fecam("status --json").json["counter_examples"] == 40
+    fecam("remove --label c4 others/c4")
+    fecam("remove --none others/c5")
+    assert fecam("predict new --json").json == before
+
+
+def test_counter_examples_need_classes_and_no_label(fecam, photos):
+    assert "first teach" in fecam("add --none photos", status=1).err
+    assert "not both" in fecam("add --none --label x photos", status=2).err
+    assert not Path("fecam-run").exists()
+
+
+def test_a_recorded_least_confidence_holds_wherever_the_run_answers(fecam, stripes, tiny, graphs):
+    fecam(f"add stripes {tiny} --min-confidence 0.6")
+    fecam("add --label c0 stripes/c1/000.png")
+    fecam("add --none " + str(write_class_folders(Path("walls"), "a", 1)))
+    answers = fecam("predict stripes/c2 walls --json").json
+    expected = [each["confidence"] < 0.6 for each in answers]
+    assert 0 < sum(expected[:-1]) < 40
+    fecam("bundle handed-over")
+    for flags in ("", "--run-dir handed-over"):
+        found = fecam(f"predict stripes/c2 walls --json {flags}").json
+        assert [each["unknown"] for each in found] == expected
+    assert files_with("handed-over", str(stripes)) == []
+
+    fecam("export model.onnx")
+    images = np.float32([Image.open(each["path"]) for each in answers]).transpose(0, 3, 1, 2) / 255
+    (unknown,) = onnxruntime.InferenceSession("model.onnx").run(["unknown"], {"images": images})
+    assert unknown.tolist() == expected
+
+    lenient = fecam("predict stripes/c2 walls --json --min-confidence 0").json
+    assert [each["unknown"] for each in lenient] == [each["novelty"] > 1 for each in lenient]
+    fecam("fit --min-confidence 0")
+    assert fecam("predict stripes/c2 walls --json").json == lenient
+
+
+def test_evaluate_counts_the_answers_at_each_confidence(fecam, stripes, tiny):
+    write_stripes(Path("new"), 10, seed=1)
+    shutil.rmtree(stripes / "c5")
+    fecam(f"add stripes {tiny} --min-confidence 0.55")
+    answers = fecam("predict new --json --min-confidence 0").json
+    coverage = fecam("evaluate new --json").json["coverage"]
+    assert [each["min_confidence"] for each in coverage] == [0, 0.5, 0.55, 0.7, 0.8, 0.9, 0.95]
+    for level in coverage:
+        sure = [
+            a for a in answers if not a["unknown"] and a["confidence"] >= level["min_confidence"]
+        ]
+        folders = [Path(each["path"]).parent.name for each in sure]
+        right = sum(folder == each["label"] for folder, each in zip(folders, sure, strict=True))
+        assert (level["answered"], level["right"]) == (len(sure), right)
+        assert level["foreign"] == folders.count("c5")
+    assert "0.55 (in use)" in fecam("evaluate new").out
+
+
+@pytest.mark.slow
+def test_a_folder_of_untaught_classes_alone_is_scored(fecam, photos, tiny, foreign):
+    fecam(f"add photos {tiny}")
+    Path("new/board").mkdir(parents=True)
+    foreign.rename("new/board/0.png")
+    assert "Called unknown: 1 of the 1 image" in fecam("evaluate new --report").out
+    assert fecam("evaluate new --json").json["last_accuracy"] is None
+    assert "Last check" not in fecam("status").out
+
+
+def test_a_broken_file_gets_a_line_of_its_own(fecam, photos, tiny):
+    fecam(f"add photos {tiny}")
+    Path("bad.png").write_text("no image")
+    out = fecam("predict bad.png photos/cat/000.png gone.png --jsonl --skip-broken").out
+    bad, good, gone = map(json.loads, out.splitlines())
+    assert (bad["path"], good["label"], gone["path"]) == ("bad.png", "cat", "gone.png")
+    assert "damaged" in bad["error"]

@@ -72,8 +72,8 @@ def find_photos(
 ) -> TaughtPhotos:
     """Return all of a classifier's photos that the index or these folders lead to."""
     elsewhere = find_images(folders, settings) if folders else []
-    last_seen = {int(index.fingerprints[row]): index.file(row) for row in range(len(index))}
-    files = sorted({f for f in last_seen.values() if f and f.is_absolute() and f.is_file()})
+    last_seen = index.last_seen()
+    files = sorted({f for f in last_seen.values() if f and f.is_file()})
     wanted, found = set(all_fingerprints(classifier).tolist()), dict[int, Sample]()
     began, read = time.monotonic(), 0
     for candidates in (find_images(files, settings) if files else [], elsewhere):

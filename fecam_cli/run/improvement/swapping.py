@@ -72,7 +72,7 @@ def keep_present(workshop: Workshop) -> None:
     files = context.files
     stats, known = files.require_stats(), files.index
     index = known.joined(workshop.present)
-    is_news = set(index.paths.tolist()) != set(known.paths.tolist()) or len(index) > len(known)
+    is_news = index.last_seen() != known.last_seen()
     with context.writer.changing(files) as change:
         if is_news and stats.header.keeps_index:
             context.writer.write_classifier(files, stats.header, stats.classifier, index=index)
