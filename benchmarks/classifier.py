@@ -12,7 +12,7 @@ from benchmarks.measuring import apart, best_of, check, fecam, note
 from fecam_cli import Run
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
-from fecam_cli.run.lessons import Lesson, learn_and_save
+from fecam_cli.run.learning import Addition, learn_and_save
 from fecam_cli.run.writer import Writer
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
@@ -116,8 +116,8 @@ def seconds_to_add(run: Run, features: Features) -> float:
         with Context(directory=directory, writer=Writer(directory), flags=on_cpu) as context:
             files = context.files
             before = files.require_stats().classifier
-            lesson = Lesson.of(before, files.index, {"one more": rows}, photos)
-            learn_and_save(context, files.require_header(), lesson)
+            addition = Addition.of(before, files.index, {"one more": rows}, photos)
+            learn_and_save(context, files.require_header(), addition)
 
     def take_back() -> None:
         run.undo()

@@ -91,7 +91,7 @@ NOTHING_TO_TRAIN = NoEffect(("training", "seed"), "nothing is trained")
 TOO_LATE_TO_ADAPT = NoEffect(
     ("adapt",),
     "the run's classes would no longer fit the network",
-    "leave it out, or add all images anew in another --run-dir",
+    "leave it out, and then use `fecam improve`, which adapts it and learns them again",
 )
 LAYERS_IN_TRAINING = NoEffect(
     ("layers",), "training does not depend on it", "give it to `fecam extract`"

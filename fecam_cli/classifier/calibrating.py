@@ -111,7 +111,7 @@ def fit_sharpness(folds: Sequence[Fold], start: float) -> float:
     return start * math.exp(min(coarse + np.arange(-0.3, 0.31, 0.05), key=cost))
 
 
-class _Trial(NamedTuple):
+class _HeldOut(NamedTuple):
     """Held-out samples as they are, or as if their own class had never been taught."""
 
     scores: Scores
@@ -122,7 +122,9 @@ def _without_own_class(matrix: Floats, columns: np.ndarray) -> Floats:
     return matrix[np.arange(matrix.shape[1]) != columns[:, None]].reshape(len(matrix), -1)
 
 
-def _trials(classifier: IncrementalClassifier, folds: Sequence[Fold]) -> list[_Trial]:
+def _as_known_and_untaught(
+    classifier: IncrementalClassifier, folds: Sequence[Fold]
+) -> list[_HeldOut]:
     """Return the samples as known ones and then, given enough classes, as untaught ones."""
     blocks = []
     for fold in folds:
@@ -131,12 +133,12 @@ def _trials(classifier: IncrementalClassifier, folds: Sequence[Fold]) -> list[_T
         blocks.append(_landmarks(classifier, centres).distances(points))
     plain, classes = np.concatenate(blocks), len(classifier.names)
     distances = np.concatenate([fold.distances for fold in folds])
-    trials = [_Trial(scores(plain, classes), distances)]
+    cases = [_HeldOut(scores(plain, classes), distances)]
     if classes > 2:
         columns = np.concatenate([fold.columns for fold in folds])
         found = scores(_without_own_class(plain, columns), classes - 1)
-        trials.append(_Trial(found, _without_own_class(distances, columns)))
-    return trials
+        cases.append(_HeldOut(found, _without_own_class(distances, columns)))
+    return cases
 
 
 def _fit_limits(known: Scores, landmarks: Landmarks, start: Calibration) -> Calibration:
@@ -158,12 +160,12 @@ def untaught_share(classes: int) -> float:
 
 
 def _fit_odds(
-    trials: Sequence[_Trial], is_right: np.ndarray, landmarks: Landmarks, start: Calibration
+    cases: Sequence[_HeldOut], is_right: np.ndarray, landmarks: Landmarks, start: Calibration
 ) -> Calibration:
     """Return `start` with the odds under which the confidences have the least log loss."""
     count = len(is_right)
-    worst = np.concatenate([excess(each.scores, landmarks, start) for each in trials])
-    best = np.concatenate([softmax(each.distances, start.sharpness).max(axis=1) for each in trials])
+    worst = np.concatenate([excess(each.scores, landmarks, start) for each in cases])
+    best = np.concatenate([softmax(each.distances, start.sharpness).max(axis=1) for each in cases])
     is_right = np.concatenate([is_right, np.zeros(len(worst) - count, bool)])
     share = untaught_share(landmarks.classes)
     weights = np.where(np.arange(len(worst)) < count, 1, share / (1 - share))
@@ -213,12 +215,15 @@ def _fit(
         return classifier.calibration
 
     estimated, landmarks = estimate(classifier), _landmarks(classifier, classifier.centres)
-    trials, columns = _trials(classifier, folds), np.concatenate([each.columns for each in folds])
+    cases, columns = (
+        _as_known_and_untaught(classifier, folds),
+        np.concatenate([each.columns for each in folds]),
+    )
     sharpness = WHOLE_CLASS_GAIN * fit_sharpness(folds, estimated.sharpness)
     fitted = replace(estimated, sharpness=sharpness)
-    fitted = _fit_limits(trials[0].scores, landmarks, fitted)
-    if len(trials) > 1:
-        fitted = _fit_odds(trials, trials[0].distances.argmin(axis=1) == columns, landmarks, fitted)
+    fitted = _fit_limits(cases[0].scores, landmarks, fitted)
+    if len(cases) > 1:
+        fitted = _fit_odds(cases, cases[0].distances.argmin(axis=1) == columns, landmarks, fitted)
     share = len(chosen) / min(len(classifier.names), MOST_CLASSES)
     blended = _blend(fitted, classifier.calibration or estimated, share)
-    return replace(blended, usual_distance=float(trials[0].distances.mean(dtype=np.float64)))
+    return replace(blended, usual_distance=float(cases[0].distances.mean(dtype=np.float64)))

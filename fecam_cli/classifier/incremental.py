@@ -96,6 +96,8 @@ class IncrementalClassifier:
     shared: Callable[[], Floats | None] = NOTHING_SHARED  # S, which goes with `models`
     cached_centres: Mapping[str, Callable[[], Floats]] = field(default_factory=dict)  # likewise
     counter_examples: CounterExamples = CounterExamples()
+    # The images that the network was trained on, as far as that is known. They cannot test it.
+    trained_images: Fingerprints = field(default_factory=NO_IMAGES.copy)
     calibration: Calibration | None = None  # the last that was fitted, perhaps before a change
 
     @cached_property
@@ -206,6 +208,17 @@ class IncrementalClassifier:
         for classes in by_first_task.values():
             classifier = classifier.add_moments(classes)
         return classifier
+
+    def with_trained_images(self, more: Fingerprints) -> Self:
+        """Return a copy that knows the network to have been trained on these images too."""
+        return replace(self, trained_images=np.union1d(self.trained_images, more))
+
+    def is_trained_on(self, fingerprints: Fingerprints) -> NDArray[np.bool_]:
+        """Return which of these images the network is known to have been trained on."""
+        trained = self.trained_images  # which are sorted
+        if not len(trained):
+            return np.zeros(len(fingerprints), bool)
+        return trained[np.searchsorted(trained, fingerprints) % len(trained)] == fingerprints
 
     def with_counter_examples(self, more: CounterExamples) -> Self:
         """Return a copy that has these counter-examples too."""

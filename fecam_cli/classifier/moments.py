@@ -223,7 +223,14 @@ def subtract_quickly(whole: Moments, part: Moments) -> Moments:
     if whole.scatter is None:
         return subtract(whole, part)
     rest, between = _difference(whole, part)
-    return replace(rest, scatter=whole.scatter - part.packed() - pack(np.outer(between, between)))
+    scatter = whole.scatter - part.packed() - pack(np.outer(between, between))
+    matrix = unpack_symmetric(scatter)
+    matrix[np.diag_indices(whole.feature_dim)] += SUBTRACTION_NOISE * matrix.trace()
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:  # a variance is negative, as `whole` came from an inexact merge
+        return subtract(whole, part)
+    return replace(rest, scatter=scatter)
 
 
 def subtract(whole: Moments, part: Moments) -> Moments:

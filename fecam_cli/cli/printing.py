@@ -84,7 +84,7 @@ def training(header: "CheckpointHeader | None") -> None:
 
 def result(result: "Result", style: Style) -> None:
     """Print the accuracy after each task, or for a folder of photos that of each class."""
-    if result.per_class:
+    if result.is_of_folder:
         shown = [tables.classes_table(result)]
         if result.confusions:
             shown.append(tables.confusions_table(result))

@@ -47,7 +47,7 @@ def _picture(stem: str, figure: Figure) -> _Picture:
 def _facts(result: Result) -> dict[str, str]:
     """Return what was measured, by name, for the head of the page."""
     last = result.steps[-1]
-    if result.per_class:  # a labelled folder
+    if result.is_of_folder:
         facts = {
             "Images": result.dataset,
             "Network": result.backbone,
@@ -130,7 +130,7 @@ def render_page(
         notes=summary_table(first).notes,
         steps=steps_table(first),
         confusions=confusions_table(first),
-        classes=classes_table(first) if first.per_class else None,
+        classes=classes_table(first) if first.is_of_folder else None,
         coverage=coverage_table(first) if first.coverage else None,
         matrix=confusion_matrix(first),
         gallery=list(zip(first.mistakes, thumbnails, strict=False)),

@@ -142,6 +142,11 @@ class Result:
     commands: list[str] = field(default_factory=list)  # shell lines that repeat the run
 
     @property
+    def is_of_folder(self) -> bool:
+        """Whether a folder of labelled photos was scored, which may have only untaught classes."""
+        return bool(self.per_class or self.unknowns)
+
+    @property
     def runs(self) -> list["Result"]:
         """Each seed's result, or this one if it is no mean."""
         return self.per_seed or [self]

@@ -258,7 +258,7 @@ def coverage_table(result: Result) -> Table:
 
 def confusions_table(result: Result) -> Table:
     """Return a table of the commonest mistakes, on a labelled folder or after the last task."""
-    if result.per_class:
+    if result.is_of_folder:
         title, unit = "The most confused classes", "Images"
         note = "Share: percent of the true class's images."
     else:

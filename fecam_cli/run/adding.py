@@ -9,7 +9,12 @@ from typing import Any
 import numpy as np
 
 from fecam_cli import machine
-from fecam_cli.classifier.incremental import CounterExamples, IncrementalClassifier
+from fecam_cli.classifier.incremental import (
+    NO_IMAGES,
+    CounterExamples,
+    Fingerprints,
+    IncrementalClassifier,
+)
 from fecam_cli.command_settings import NOT_ADAPTING, NOTHING_TO_TRAIN, TOO_LATE_TO_ADAPT
 from fecam_cli.data.containers import fetched
 from fecam_cli.data.images import open_image
@@ -19,7 +24,7 @@ from fecam_cli.features.embedding import Encodes, embed_samples
 from fecam_cli.features.encoders import new_encoder
 from fecam_cli.features.loading import require_network, stem_setting
 from fecam_cli.limits import FEWEST_TO_ADAPT_ON, check_counter_example_count
-from fecam_cli.records import ONNX, Network, Preprocessing, Source, digest
+from fecam_cli.records import ONNX, TRAINED, Network, Preprocessing, Source, digest
 from fecam_cli.run.changes import Added, Change
 from fecam_cli.run.class_names import class_to_teach, warn_of_lookalikes
 from fecam_cli.run.context import Context
@@ -32,7 +37,7 @@ from fecam_cli.run.images import (
     unlabelled_samples,
 )
 from fecam_cli.run.indexing import classes_having, index_of
-from fecam_cli.run.lessons import Lesson, learn_and_save
+from fecam_cli.run.learning import Addition, learn_and_save
 from fecam_cli.run.networks import (
     LoadedEncoders,
     check_weights_exist,
@@ -40,7 +45,12 @@ from fecam_cli.run.networks import (
     network_changes,
     reading_settings,
 )
-from fecam_cli.run.photo_defaults import DEFAULT_METHOD, with_photo_defaults
+from fecam_cli.run.photo_defaults import (
+    DEFAULT_METHOD,
+    LARGER_NETWORK,
+    SMALL_NETWORK,
+    with_photo_defaults,
+)
 from fecam_cli.run.pipeline import locked_for_training
 from fecam_cli.run.protocol import choose_formula, warn_of_class_sizes
 from fecam_cli.run.reviewing import review, whereabouts
@@ -102,12 +112,13 @@ def add(
 
         tally = _Tally(old, samples)
         new, features = embed_samples(samples, encoder, context.asked, tally.count)
-        photos = index_of(new, features, _trained_on(files, new, encoder.network))
+        photos = index_of(new, features)
         header = _header(context, encoder, features)
         before = (old or header.empty_classifier()).with_formula(header.formula)
-        lesson = Lesson.of(before, files.index, new.by_class, photos)
-        findings = review(before, lesson.classifier, files.index, new, photos)
-        change = learn_and_save(context, header, lesson, with_new_backbone=has_adapted)
+        before = before.with_trained_images(_just_trained_on(files, new, encoder.network))
+        addition = Addition.of(before, files.index, new.by_class, photos)
+        findings = review(before, addition.classifier, files.index, new, photos)
+        change = learn_and_save(context, header, addition, with_new_backbone=has_adapted)
 
     _warn_of_unseen_differences(samples, tally.twins, encoder.network.preprocessing)
     warn_of_lookalikes(tally.fingerprints, new.by_class)
@@ -119,7 +130,7 @@ def add(
         for n in samples.class_names
     ]
     can_improve = header.features is None and encoder.network.name != ONNX
-    may_improve = can_improve and _may_improve(added, tally.total.total())
+    may_improve = can_improve and _may_improve(added, tally.total.total(), encoder.network)
     return replace(change, added=added, may_improve=may_improve)
 
 
@@ -165,8 +176,8 @@ def _add_counter_examples(
     total = len(new.counter_examples)
     count = total - len(old.counter_examples)
     description = f"the adding of {counted(count, 'counter-example')}" if count else None
-    lesson = Lesson(new, files.index.joined(photos), {}, description)
-    change = learn_and_save(context, header, lesson)
+    addition = Addition(new, files.index.joined(photos), {}, description)
+    change = learn_and_save(context, header, addition)
     return replace(change, added=[Added(None, count, len(found) - count, total)])
 
 
@@ -177,21 +188,23 @@ def _own_encoder(context: Context, encoders: LoadedEncoders) -> Encodes:
     return encoders.exact(context, header.source.network)
 
 
-def _trained_on(files: RunFiles, photos: Samples, network: Network) -> np.ndarray:
-    """Return which of these photos, in a run's first `add`, its adapters were trained on."""
+def _just_trained_on(files: RunFiles, photos: Samples, network: Network) -> Fingerprints:
+    """Return those of the photos of a run's first `add` that its adapters were trained on."""
     checkpoint = files.backbone
     if files.has_stats_file or not (network.adapted and checkpoint and checkpoint.is_of_photos):
-        return np.zeros(len(photos), bool)
+        return NO_IMAGES
     spared = set(checkpoint.validation.samples if checkpoint.validation else ())
     is_spared = np.array([digest(each) in spared for each in photos.ids_of()], bool)
-    return np.isin(photos.class_names, checkpoint.trained_on.classes)[photos.labels] & ~is_spared
+    is_of_class = np.isin(photos.class_names, checkpoint.trained_on.classes)[photos.labels]
+    return np.asarray(photos.fingerprints)[is_of_class & ~is_spared]
 
 
-def _may_improve(added: Sequence[Added], photos: int) -> bool:
-    """Return whether there are mistakes to mend, and enough photos to adapt the network on."""
+def _may_improve(added: Sequence[Added], photos: int, network: Network) -> bool:
+    """Return whether there are mistakes to mend, and a better network or photos to adapt on."""
     tested = sum(each.tested for each in added)
     right = sum(each.tested * (each.accuracy or 0) for each in added)
-    return photos >= FEWEST_TO_ADAPT_ON and right < NOTHING_TO_GAIN * tested
+    has_lesser_network = network.name not in (SMALL_NETWORK, LARGER_NETWORK, TRAINED)
+    return right < NOTHING_TO_GAIN * tested and (has_lesser_network or photos >= FEWEST_TO_ADAPT_ON)
 
 
 def _gather(context: Context, images: Sequence[Any], label: str | None) -> Samples:
@@ -247,7 +260,7 @@ def _check_training_flags(context: Context, network: Network) -> None:
     elif context.own_flags.adapt and not network.adapted:
         log.warning(
             "the network stays frozen, as only a run's first `add` adapts it: "
-            "to adapt it on more photos, add them all in another --run-dir"
+            "to adapt it on all the photos so far, use `fecam improve`"
         )
 
 

@@ -1,18 +1,15 @@
-"""Mending a classifier: `remove`, `relabel`, `rename` and `combine`, each a step for `undo`."""
+"""Mending a classifier: `remove`, `relabel` and `rename`, each a step for `undo`."""
 
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fecam_cli.classifier.incremental import (
     NO_IMAGES,
-    CounterExamples,
     Fingerprints,
     IncrementalClassifier,
 )
@@ -24,16 +21,13 @@ from fecam_cli.records import digest, name_digest
 from fecam_cli.run.changes import Change
 from fecam_cli.run.class_names import class_to_teach, existing_class, warn_of_lookalikes
 from fecam_cli.run.context import Context
-from fecam_cli.run.directory import RunDirectory
-from fecam_cli.run.files import RunFiles
 from fecam_cli.run.images import paths_among, refuse_idle_columns, samples_of_class
 from fecam_cli.run.indexing import all_fingerprints, classes_having, index_of, made_exact
 from fecam_cli.run.joining import joinable_from_index, joined, overlapping
 from fecam_cli.run.networks import LoadedEncoders, reading_settings
 from fecam_cli.run.writer import Undoable
-from fecam_cli.store.forgotten import Forgotten
 from fecam_cli.store.photo_index import PhotoIndex
-from fecam_cli.store.stats import StatsFile, StatsHeader
+from fecam_cli.store.stats import StatsHeader
 
 log = logging.getLogger(__name__)
 
@@ -88,13 +82,13 @@ def remove(context: Context, encoders: LoadedEncoders, images: Sequence[Any], la
     header, new = _without_photos(stats.header, old, name, photos)
     new, exact = made_exact(new, context.files.index, [name])
     inexact = [name] if name in new.appearances and not exact else []
-    _warn_if_inexact(header, inexact, any(map(old.is_truncated, inexact)))
+    warn_if_inexact(header, inexact, any(map(old.is_truncated, inexact)))
     _warn_of_rounding(header, inexact)
     if network.trained_on and name in network.trained_on.classes:
         log.info("The network keeps what it may have learned from those images")
     count = old.image_count(name) - new.image_count(name)
     description = f"the removing of {counted(count, 'image')} from '{name}'"
-    return _save(context, header, new, description, [name], exact)
+    return save_edit(context, header, new, description, [name], exact)
 
 
 def remove_counter_examples(
@@ -113,7 +107,7 @@ def remove_counter_examples(
     new = old.without_counter_examples(photos.fingerprints)
     count = len(old.counter_examples) - len(new.counter_examples)
     description = f"the removing of {counted(count, 'counter-example')}"
-    return _save(context, stats.header, new, description, [])
+    return save_edit(context, stats.header, new, description, [])
 
 
 def relabel(
@@ -145,11 +139,11 @@ def relabel(
     inexact = [
         n for n in changed if n in new.appearances and n in old.appearances and n not in exact
     ]
-    _warn_if_inexact(header, inexact, any(map(old.is_truncated, inexact)))
+    warn_if_inexact(header, inexact, any(map(old.is_truncated, inexact)))
     _warn_of_rounding(header, inexact)
     moved = np.unique(np.concatenate([photos.fingerprints[rows], *owners.values()]))
     description = f"the moving of {counted(len(moved), 'image')} to '{name}'"
-    return _save(context, header, new, description, changed, exact, index)
+    return save_edit(context, header, new, description, changed, exact, index)
 
 
 def _refuse_foreign_images(
@@ -188,7 +182,7 @@ def rename(context: Context, typed_old: str, typed_new: str) -> Change:
         exact = joinable_from_index(rest, context.files.index, moving)
         if not exact:
             is_truncated = classifier.is_truncated(old) or classifier.is_truncated(new)
-            _warn_if_inexact(header, [new], is_truncated)
+            warn_if_inexact(header, [new], is_truncated)
             is_approximate = is_approximate or bool(overlapping(rest, moving))
         renamed = joined(rest, moving, context.files.index, exact)
     else:
@@ -198,106 +192,13 @@ def rename(context: Context, typed_old: str, typed_new: str) -> Change:
 
     former_names = dict(header.former_names)
     inherited = [name_digest(old), *former_names.pop(old, ())]
-    header = _with_former_names(replace(header, former_names=former_names), {new: inherited})
+    header = with_former_names(replace(header, former_names=former_names), {new: inherited})
     if is_approximate:
         header = replace(header, approximate=[*header.approximate, new])
-    return _save(context, header, renamed, description, [old, new], exact)
+    return save_edit(context, header, renamed, description, [old, new], exact)
 
 
-def combine(context: Context, other: Path) -> Change:
-    """Take in the classes of another run on the same network. No image counts twice."""
-    file = RunDirectory(other).stats
-    if not file.is_file():
-        raise FecamError(f"{other} has no {file.name}", "name the directory of a run with classes")
-    ours = context.files.require_stats()
-    header, old = ours.header, ours.classifier
-    with StatsFile(file) as theirs:
-        _refuse_other_features(header, theirs.header, other)
-        foreign = theirs.classifier
-        foreign = foreign.with_formula(replace(foreign.formula, rank=old.space.rank))
-        foreign.verify()  # its records are copied unread
-        forgotten = _forgotten_among(theirs.header, context.files.forgotten, old.names)
-        if forgotten:
-            log.warning(
-                "leaving out %s, as this run has forgotten or changed a class that had such a "
-                "name: only `fecam add` teaches it those photos",
-                some(forgotten),
-            )
-        classes = {name: foreign.summary(name) for name in foreign.names if name not in forgotten}
-        index = _index_of_run(other).joined(context.files.index)
-        exact = joinable_from_index(old, index, classes)
-        partly_shared = [name for name in overlapping(old, classes) if name not in exact]
-        if partly_shared and not context.force:
-            raise FecamError(
-                f"the runs share some images of {some(partly_shared)}, and have others each, so "
-                "the result cannot be exact",
-                "take the shared ones out of one run with `fecam remove`, or add --force",
-            )
-        grown = joined(old, classes, index, exact)
-        taught = all_fingerprints(replace(grown, counter_examples=CounterExamples()))
-        new = grown.with_counter_examples(foreign.counter_examples).without_counter_examples(taught)
-        if grown is old and len(new.counter_examples) == len(old.counter_examples):
-            return Change(description=None, classes=old.names)
-
-        changed = [name for name in classes if new.taught.get(name) is not old.taught.get(name)]
-        merged = [name for name in changed if name in old.appearances and name not in exact]
-        is_truncated = any(old.is_truncated(name) or foreign.is_truncated(name) for name in merged)
-        _warn_if_inexact(header, merged, is_truncated)
-        approximate = {*partly_shared, *theirs.header.approximate}.intersection(changed)
-        header = replace(header, approximate=[*header.approximate, *approximate])
-        their_names = theirs.header.former_names
-        header = _with_former_names(
-            header, {n: their_names[n] for n in changed if n in their_names}
-        )
-        return _save(context, header, new, f"the combining with {other}", changed, exact, index)
-
-
-def _index_of_run(run_dir: Path) -> PhotoIndex:
-    """Return the index of another run's photos, which may be empty."""
-    with closing(RunFiles(RunDirectory(run_dir))) as files:
-        return files.index
-
-
-def _refuse_other_features(ours: StatsHeader, theirs: StatsHeader, other: Path) -> None:
-    """Refuse a classifier that was not learned from the same kind of features as ours."""
-    own, foreign = require_network(ours.source.network), theirs.source.network
-    instead = "give its photos to `fecam add` instead"
-    if foreign is None or not own.is_same_as(foreign):
-        name = foreign.describe() if foreign else "imported features"
-        if name == own.describe():
-            name = "other weights, or images that are prepared otherwise"
-        raise FecamError(f"{other} is on another network ({name}) than {own.describe()}", instead)
-    if replace(theirs.space, rank=None) != replace(ours.space, rank=None):
-        raise FecamError(f"{other} has another --recipe or --tukey", instead)
-    rank = theirs.space.rank
-    if rank and (ours.space.rank is None or rank < ours.space.rank):
-        raise FecamError(
-            f"{other} has only --rank {rank}", f"lower this run's to that, or {instead}"
-        )
-    if own.preprocessing.draft != foreign.preprocessing.draft:
-        log.warning(
-            "only one of the runs has --draft, so a JPEG above 2 megapixels that came from %s is "
-            "not known again as the same image",
-            other,
-        )
-    if own.precision != foreign.precision:
-        log.warning("%s ran its network in %s, so it differs a little", other, foreign.precision)
-
-
-def _forgotten_among(theirs: StatsHeader, forgotten: Forgotten, present: list[str]) -> list[str]:
-    """Return the classes of another run that this one has forgotten, under any name that they had.
-
-    A class that this run has renamed or emptied stays out too.
-    """
-    erased, found = set(forgotten.erased), []
-    for name in theirs.class_names:
-        all_names = [name_digest(name), *theirs.former_names.get(name, ())]
-        if not erased.isdisjoint(all_names) or (forgotten.excludes(name) and name not in present):
-            found.append(name)
-    return found
-
-
-def _with_former_names(header: StatsHeader, more: Mapping[str, list[str]]) -> StatsHeader:
+def with_former_names(header: StatsHeader, more: Mapping[str, list[str]]) -> StatsHeader:
     """Return the header with `more` digests among the former names of each class."""
     former_names = dict(header.former_names)
     for name, name_digests in more.items():
@@ -305,7 +206,7 @@ def _with_former_names(header: StatsHeader, more: Mapping[str, list[str]]) -> St
     return replace(header, former_names=former_names)
 
 
-def _warn_if_inexact(header: StatsHeader, changed: Collection[str], is_truncated: bool) -> None:
+def warn_if_inexact(header: StatsHeader, changed: Collection[str], is_truncated: bool) -> None:
     """Say why changing these classes will not give the classifier of one clean `add`, if so."""
     reasons = []
     if is_truncated:
@@ -330,7 +231,7 @@ def _leaving_the_dataset(
     )
 
 
-def _save(
+def save_edit(
     context: Context,
     header: StatsHeader,
     new: IncrementalClassifier,

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from fecam_cli.data.splits import SPLITS
 from fecam_cli.errors import FecamError, MissingInputError, UsageError, some
+from fecam_cli.records import Task, name_digest
 from fecam_cli.run.config import EXTRACTION_SETTINGS, Recorded
 from fecam_cli.run.directory import RunDirectory
 from fecam_cli.run.history import History
@@ -146,6 +147,14 @@ class RunFiles:
         """The classes that have images from `add`, which the run cannot read again."""
         return list(self.stats.added) if self.stats else []
 
+    @property
+    def counter_example_count(self) -> int:
+        """The number of the classifier's counter-examples, if that can be read."""
+        with suppress(DamagedFileError):  # it is reported where that part is used
+            if self.stats_file:
+                return len(self.stats_file.classifier.counter_examples)
+        return 0
+
     def image_counts(self) -> dict[str, int]:
         """Return the number of samples in each class of the classifier, if that can be read."""
         if self.stats_file is None:
@@ -252,6 +261,32 @@ class RunFiles:
     @cached_property
     def forgotten(self) -> Forgotten:
         return read_forgotten(self._latest(self.directory.forgotten))
+
+    def forgotten_among(self, trained_on: Task | None) -> frozenset[str]:
+        """Return those of the classes that a network was trained on that this run has forgotten.
+
+        The run's own checkpoint has a digest for each. Another, or one of fecam 0.2, has its name.
+        """
+        classes, erased = trained_on.classes if trained_on else [], set(self.forgotten.erased)
+        found = erased.intersection(classes)
+        if (
+            self.stats and self.stats.features is None
+        ):  # with a data set, 0.2 listed renamed ones too
+            former = self.stats.former_names
+            taught = set(map(name_digest, [*self.stats.class_names, *former])).union(
+                *former.values()
+            )
+            gone = erased - taught
+            found.update(name for name in classes if name_digest(name) in gone)
+        return frozenset(found)
+
+    @property
+    def network_remembers(self) -> bool:
+        """Whether the last training of the classifier's network had photos that were forgotten."""
+        network = self.stats.source.network if self.stats else None
+        if not (self.stats and network and network.trained_on):
+            return False
+        return self.stats.network_remembers or bool(self.forgotten_among(network.trained_on))
 
     @cached_property
     def forgot_without_record(self) -> bool:

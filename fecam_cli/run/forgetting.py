@@ -6,15 +6,19 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from fecam_cli.classifier.backend import fitting_backend
+from fecam_cli.classifier.incremental import NO_IMAGES
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, some
 from fecam_cli.records import name_digest
 from fecam_cli.run.changes import Change
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import RunFiles
-from fecam_cli.run.improvement import improving
+from fecam_cli.run.improvement import readapting
 from fecam_cli.run.networks import LoadedEncoders
+from fecam_cli.run.protocol import calibration_rows
 from fecam_cli.run.traces import Traces
 from fecam_cli.store.checkpoint import encode_checkpoint, read_checkpoint
 from fecam_cli.store.features import (
@@ -84,11 +88,14 @@ def _purge_classifier(
     Its network loses `names`, and `store_identities` has the new identity of each purged store.
     """
     files = context.files
-    classifier = files.stats_file.classifier.forget(classes) if files.stats_file else None
-    if not (files.stats_file and classifier and classifier.names):
+    old = files.stats_file.classifier if files.stats_file else None
+    if not (files.stats_file and old and set(old.names) - classes):
         change.remove(files.directory.stats)
         change.remove(files.directory.index)
         return
+    gone = [old.summary(name).fingerprints for name in classes.intersection(old.names)]
+    trained_images = np.setdiff1d(old.trained_images, np.concatenate([NO_IMAGES, *gone]))
+    classifier = replace(old.forget(classes), trained_images=trained_images)
     header = files.stats_file.header.without(frozenset(classes))
     header = replace(
         header,
@@ -98,7 +105,10 @@ def _purge_classifier(
         network_remembers=network_remembers,
     )
     backend = fitting_backend(context.asked.device, 0, 0, classifier.feature_dim)
-    context.writer.write_classifier(files, header, classifier, backend)
+    samples = None
+    if files.store and not files.is_fitted_on_other_features:
+        samples = calibration_rows(classifier, files.store, classifier.tasks)
+    context.writer.write_classifier(files, header, classifier, backend, samples=samples)
 
 
 def _warn_of_places_left_alone(traces: Traces) -> None:
@@ -129,11 +139,10 @@ def _classes_that_the_network_learned(
     files = traces.files
     learned = erased & (traces.trained_on | set(map(name_digest, traces.trained_on)))
     named = {name for name in classes if learned & traces.digests_of({name})}
-    classifier = files.stats_file.classifier if files.stats_file else None
-    for name in classes:  # its photos may have been in another class at that time
-        if classifier and name in classifier.appearances:
-            rows = files.index.rows(classifier.summary(name).fingerprints)
-            if files.index.trained_on[rows].any():
+    if files.stats_file:  # a class's photos may have been in another one at that time
+        classifier = files.stats_file.classifier
+        for name in classes.intersection(classifier.names):
+            if classifier.is_trained_on(classifier.summary(name).fingerprints).any():
                 named.add(name)
     return sorted(named or (classes if learned else ()))
 
@@ -143,9 +152,9 @@ def _make_the_network_forget(
 ) -> None:
     """Adapt the network again if it remembers any forgotten class, or say that it does."""
     with context.reopened() as now:
-        if now.files.stats and now.files.stats.network_remembers:
-            if improving.can_adapt_again(now):
-                improving.adapt_again_if_possible(now, encoders)
+        if now.files.network_remembers:
+            if readapting.can_adapt_again(now):
+                readapting.adapt_again_if_possible(now, encoders)
                 return
         elif now.files.stats is None and now.files.backbone and now.files.backbone.is_of_photos:
             with now.writer.changing(now.files) as change:  # no class is left that needs it
@@ -170,7 +179,7 @@ def forget(context: Context, encoders: LoadedEncoders, typed_names: Sequence[str
     present = files.stats.class_names if files.stats else []
     left = [name for name in present if name not in classes]
     if not classes:
-        if files.stats and files.stats.network_remembers:  # a stopped call has left that to do
+        if files.network_remembers:  # a stopped call has left that to do
             _make_the_network_forget(context, encoders, [])
         return Change(description=None, classes=left)
     if left and files.backbone_is_in_history:
@@ -190,7 +199,7 @@ def forget(context: Context, encoders: LoadedEncoders, typed_names: Sequence[str
     results = [path for path in run.all_results if path.exists()]
     had_history = run.history.exists()
     learned = _classes_that_the_network_learned(traces, classes, erased_digests)
-    remembers = bool(learned) or bool(files.stats and files.stats.network_remembers)
+    remembers = bool(learned) or files.network_remembers
 
     _warn_of_places_left_alone(traces)
     with ExitStack() as locks:

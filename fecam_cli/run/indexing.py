@@ -7,7 +7,7 @@ import numpy as np
 
 from fecam_cli.classifier.calibrating import classes_to_hold_out
 from fecam_cli.classifier.held_out import ClassSamples
-from fecam_cli.classifier.incremental import Fingerprints, IncrementalClassifier
+from fecam_cli.classifier.incremental import NO_IMAGES, Fingerprints, IncrementalClassifier
 from fecam_cli.data.containers import Member
 from fecam_cli.data.samples import ImageSource, Samples
 from fecam_cli.store.features import Features
@@ -23,12 +23,10 @@ def _file_of(image: ImageSource) -> Path | None:
     return image.absolute() if isinstance(image, Path) else None
 
 
-def index_of(
-    photos: Samples, features: Features, trained_on: np.ndarray | bool = False
-) -> PhotoIndex:
+def index_of(photos: Samples, features: Features) -> PhotoIndex:
     """Return the index of photos that `embed_samples` has read."""
     files = [_file_of(image) for image in photos.images_of()]
-    return PhotoIndex.of(np.asarray(photos.fingerprints), files, features, trained_on)
+    return PhotoIndex.of(np.asarray(photos.fingerprints), files, features)
 
 
 def all_fingerprints(classifier: IncrementalClassifier) -> Fingerprints:
@@ -49,22 +47,26 @@ def classes_having(
     return found
 
 
-def samples_of(index: PhotoIndex, fingerprints: Fingerprints) -> ClassSamples:
-    """Return the features that the index has of some of these photos, which are of one class."""
-    rows = index.rows(fingerprints)
-    rows = rows[np.argsort(index.trained_on[rows], kind="stable")][:MOST_HELD_OUT]
-    return ClassSamples(index.features[rows], ~index.trained_on[rows])
+def samples_of(classifier: IncrementalClassifier, index: PhotoIndex, name: str) -> ClassSamples:
+    """Return the features that the index has of some of a class's photos, the testable first."""
+    is_known = name in classifier.appearances
+    rows = index.rows(classifier.summary(name).fingerprints if is_known else NO_IMAGES)
+    is_trained_on = classifier.is_trained_on(index.fingerprints[rows])
+    chosen = np.argsort(is_trained_on, kind="stable")[:MOST_HELD_OUT]
+    return ClassSamples(index.features[rows[chosen]], ~is_trained_on[chosen])
 
 
 def calibration_samples(
     classifier: IncrementalClassifier, index: PhotoIndex
 ) -> dict[str, ClassSamples]:
     """Return the photos that a classifier's confidence is to be fitted on, by class."""
-    if not len(index):
-        return {}
-    photos = {name: classifier.summary(name).fingerprints for name in classifier.names}
-    testable = [name for name, own in photos.items() if not index.trained_on[index.rows(own)].all()]
-    return {name: samples_of(index, photos[name]) for name in classes_to_hold_out(testable)}
+
+    def is_testable(name: str) -> bool:
+        rows = index.rows(classifier.summary(name).fingerprints)
+        return not classifier.is_trained_on(index.fingerprints[rows]).all()
+
+    names = classes_to_hold_out(filter(is_testable, classifier.names if len(index) else ()))
+    return {name: samples_of(classifier, index, name) for name in names}
 
 
 def can_measure(classifier: IncrementalClassifier, index: PhotoIndex, photos: Fingerprints) -> bool:

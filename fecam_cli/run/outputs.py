@@ -156,9 +156,9 @@ def publish_evaluation(
         is_replaced = is_new and result != read_saved_result(directory)
         is_outdated = result.identity["statistics"].encode() not in directory.report.read_bytes()
         drawing = replace(drawing, report=drawing.report or is_replaced or is_outdated)
-    store = None if result.per_class else files.store
+    store = None if result.is_of_folder else files.store
     power = files.require_stats().header.formula.power
-    subject = "Your classifier" if result.per_class else result.method
+    subject = "Your classifier" if result.is_of_folder else result.method
     page = drawing.draw(f"{subject} on {result.dataset}", [result], store, power, thumbnails)
     publish(context, {directory.results: content, directory.report: page})
 

@@ -52,8 +52,9 @@ def with_photo_defaults(context: Context, photos: Samples) -> Context:
         defaults = Settings.recorded(checkpoint.given).only("backbone", "img_size", "layers")
     elif files.is_blank:
         size = default_size(usual_side(photos))
-        if asked.resize:  # the input cannot be larger
-            size = min(size, int(asked.resize.partition("x")[0]))
+        if asked.resize:  # the input cannot be larger, and a squashed photo is to be seen whole
+            side, is_squashed, _ = asked.resize.partition("x")
+            size = int(side) if is_squashed else min(size, int(side))
         defaults = Settings(backbone=SMALL_NETWORK, img_size=size, layers=LAYERS)
     else:
         return context

@@ -133,14 +133,16 @@ def calibration_rows(
     """
     train, network = store.train, store.header.source.network
     trained_on = network.trained_on.classes if network and network.trained_on else []
-    rows_by_class: dict[str, list[Indices]] = {}
+    tasks_by_class: dict[str, list[Task]] = {}
     for task in tasks:
         for name in task.classes:
-            rows_by_class.setdefault(name, []).append(train.samples.rows(task, name))
-    names = classes_to_hold_out(set(rows_by_class).difference(classifier.taught, trained_on))
+            tasks_by_class.setdefault(name, []).append(task)
+    names = classes_to_hold_out(set(tasks_by_class).difference(classifier.taught, trained_on))
     samples = {}
     for name in names:
-        rows = np.unique(np.concatenate(rows_by_class[name]))
+        rows = np.unique(
+            np.concatenate([train.samples.rows(t, name) for t in tasks_by_class[name]])
+        )
         count = min(len(rows), CALIBRATION_ROWS // len(names), MOST_OF_A_CLASS)
         spread = rows[np.arange(count) * len(rows) // max(count, 1)]
         samples[name] = ClassSamples(train.features(spread))

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from fecam_cli.classifier.held_out import ClassSamples
-from fecam_cli.classifier.incremental import NO_IMAGES, IncrementalClassifier
+from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import CannotFitError
 from fecam_cli.evaluation.cross_validation import HeldOutAnswers, cross_validate, far_classes
@@ -134,13 +134,13 @@ def review(
         return Review(photos, {}, {}, earlier)
     features = {name: added.features[rows] for name, rows in photos.by_class.items()}
     rivals = new.forget(far_classes(old, features))
-    samples = {}
+    samples, is_testable = {}, ~new.is_trained_on(added.fingerprints)
     for name in rivals.names:
-        before = samples_of(index, old.summary(name).fingerprints if name in earlier else NO_IMAGES)
+        before = samples_of(old, index, name)
         rows = photos.by_class.get(name, np.empty(0, int))
         samples[name] = ClassSamples(
             np.concatenate([added.features[rows], before.features.reshape(-1, new.feature_dim)]),
-            np.concatenate([~added.trained_on[rows], np.asarray(before.is_testable)]),
+            np.concatenate([is_testable[rows], np.asarray(before.is_testable)]),
         )
     try:
         answers = cross_validate(rivals, samples)

@@ -173,11 +173,11 @@ class Run:
 
     def combine(self, other: PathLike | Run, *, force: bool = False) -> Change:
         """Take in the classes of another run on the same network. No image counts twice."""
-        from fecam_cli.run import editing
+        from fecam_cli.run import combining
 
         path = other.path if isinstance(other, Run) else as_path("other", other)
         with self._locked_call("combine", force=force) as context:
-            return editing.combine(context, path)
+            return combining.combine(context, path)
 
     def forget(self, classes: str | Iterable[str]) -> Change:
         """Take these classes out of every file of the run. That cannot be undone."""

@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -98,25 +97,23 @@ def status(context: Context, wording: Wording) -> Status:
         from_photos=from_photos,
         network=network.describe() if network else None,
         last_check=last_check,
-        counter_examples=_counter_example_count(files),
+        counter_examples=files.counter_example_count,
         min_confidence=context.asked.over(recorded).min_confidence,
         remains=_remains(files, from_photos, wording),
     )
 
 
-def _counter_example_count(files: RunFiles) -> int:
-    with suppress(DamagedFileError):  # it is reported where that part is used
-        if files.stats_file:
-            return len(files.stats_file.classifier.counter_examples)
-    return 0
-
-
 def _remains(files: RunFiles, from_photos: bool, wording: Wording) -> str | None:
     """Return, in words, what the run still has of a forgotten class, if anything."""
-    if not (files.stats and files.stats.network_remembers):
+    base = files.backbone.base if files.backbone else None  # that its training began with
+    if base and files.forgotten_among(base.trained_on):
+        is_in_adapters = False
+    elif files.network_remembers:
+        is_in_adapters = from_photos and bool(files.backbone and files.backbone.is_of_photos)
+    else:
         return None
     remedy = "Only training it again removes that"
-    if from_photos and files.backbone and files.backbone.is_of_photos:
+    if is_in_adapters:
         remedy = "`fecam improve FOLDER` removes that, given the folders with the other photos"
     return wording(f"The network keeps what it learned from a forgotten class. {remedy}")
 

@@ -21,7 +21,7 @@ from fecam_cli.store.features import Features
 
 FORMAT = "fecam-photos"
 VERSION = 3
-_COLUMNS = ("fingerprints", "paths", "features", "trained_on")
+_COLUMNS = ("fingerprints", "paths", "features")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,23 +38,16 @@ class PhotoIndex:
     # The file that has the photo, as bytes; empty for one that came from memory.
     paths: NDArray[np.bytes_] = field(default_factory=lambda: np.empty(0, "S1"))
     features: Features = field(default_factory=lambda: np.empty((0, 0), np.float32))
-    # Whether the network was trained on the photo, which then cannot test it.
-    trained_on: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, bool))
 
     @classmethod
     def of(
-        cls,
-        fingerprints: Fingerprints,
-        files: Sequence[Path | None],
-        features: Features,
-        trained_on: NDArray[np.bool_] | bool = False,
+        cls, fingerprints: Fingerprints, files: Sequence[Path | None], features: Features
     ) -> Self:
         """Return the index of these photos."""
         return cls(
             fingerprints=fingerprints,
             paths=np.array([os.fsencode(file or "") for file in files], np.bytes_),
             features=features,
-            trained_on=np.zeros(len(files), bool) | trained_on,
         )
 
     def __len__(self) -> int:
@@ -85,44 +78,46 @@ class PhotoIndex:
         return replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
 
     def joined(self, newer: "PhotoIndex") -> "PhotoIndex":
-        """Return the photos of both. A photo that both have is as `newer` has it.
-
-        One that either network was trained on stays marked so, as the networks are the same.
-        """
+        """Return the photos of both. A photo that both have is as `newer` has it."""
         if not (len(self) and len(newer)):
             return self if len(self) else newer
         both = PhotoIndex(
             **{k: np.concatenate([getattr(newer, k), getattr(self, k)]) for k in _COLUMNS}
         )
-        distinct = both.take(both.rows(both.fingerprints))
-        trained_on = np.isin(distinct.fingerprints, both.fingerprints[both.trained_on])
-        return replace(distinct, trained_on=trained_on)
+        return both.take(both.rows(both.fingerprints))
 
     def hiding(self, forgotten: Collection[str]) -> Self:
-        """Return a copy whose paths name no forgotten class. `forgotten` has their `name_digest`.
+        """Return a copy whose folders name no forgotten class. `forgotten` has their `name_digest`.
 
-        A photo of another class may lie in the folder of one. That folder gets a digest for a name.
+        A photo of another class may lie below the folder of one, whose name becomes a digest.
         """
 
         @cache
         def hidden(folder: Path) -> Path:
+            if folder == folder.parent:
+                return folder
             names = ("/".join(folder.parts[start:]) for start in range(1, len(folder.parts)))
             is_forgotten = any(name_digest(class_name(name)) in forgotten for name in names)
-            return folder.with_name(name_digest(folder.name)) if is_forgotten else folder
+            return hidden(folder.parent) / (
+                name_digest(folder.name) if is_forgotten else folder.name
+            )
 
         if not forgotten:
             return self
         files = [self.file(row) for row in range(len(self))]
         files = [file and hidden(file.parent) / file.name for file in files]
-        return self.of(self.fingerprints, files, self.features, self.trained_on)
+        return self.of(self.fingerprints, files, self.features)
 
     def last_seen(self) -> dict[int, Path | None]:
-        """Return the file of each fingerprint, with the true name of a folder that was hidden."""
+        """Return the file of each fingerprint, with the true names of any hidden folders."""
 
         @cache
         def revealed(folder: Path) -> Path:
-            neighbours = () if folder.is_dir() else folder.parent.glob("*")
-            return next((f for f in neighbours if name_digest(f.name) == folder.name), folder)
+            if os.path.lexists(folder) or folder == folder.parent:
+                return folder
+            parent = revealed(folder.parent)
+            matches = (each for each in parent.glob("*") if name_digest(each.name) == folder.name)
+            return next(matches, parent / folder.name)
 
         files = (self.file(row) for row in range(len(self)))
         found = (file and revealed(file.parent) / file.name for file in files)

@@ -213,6 +213,7 @@ class StatsFile(hdf5.Reader):
             whole,
             cached_centres=centres,
             counter_examples=self._counter_examples(),
+            trained_images=self.array("trained_images") if "trained_images" in self else NO_IMAGES,
             calibration=self._calibration(),
         )
 
@@ -301,13 +302,15 @@ def _put_calibration(
     hdf5.put(file, "centres", table)
     centres = dict(zip(classifier.names, map(loader, table), strict=True))
     calibration = calibrated(replace(classifier, cached_centres=centres), samples).calibration
-    for name in ("calibration", "counter_examples", "counter_images"):
+    for name in ("calibration", "counter_examples", "counter_images", "trained_images"):
         hdf5.discard(file, name)
     if calibration:
         hdf5.put_record(file, "calibration", vars(calibration))
     if classifier.counter_examples:
         hdf5.put(file, "counter_examples", classifier.counter_examples.features)
         hdf5.put(file, "counter_images", classifier.counter_examples.fingerprints)
+    if len(classifier.trained_images):
+        hdf5.put(file, "trained_images", classifier.trained_images)
 
 
 def write_stats(

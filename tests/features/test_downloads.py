@@ -129,3 +129,6 @@ def test_a_first_add_takes_the_default_for_photos_and_needs_no_extra(fecam, monk
     fecam("add photos --run-dir small-run")  # a run keeps what it began with
     fecam("add small --img-size 56 --layers last --method fecam --run-dir own")
     assert fecam("status --json --run-dir own").json["network"] == SMALL_NETWORK
+    fecam("add small --resize 182x182 --run-dir squashed")  # which is seen whole
+    with StatsFile(Path("squashed/stats.h5")) as stats:
+        assert stats.header.source.network.preprocessing.size == 182

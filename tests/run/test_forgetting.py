@@ -121,7 +121,9 @@ def test_an_adapted_network_loses_the_name_and_the_head_and_says_what_it_keeps(
     fecam(f"add photos {tiny} --adapt --epochs 1")
     head = read_checkpoint(RUN / "backbone.safetensors")[1]["directions"]
     fecam("rename antelope gazelle")
-    assert "was trained on 'gazelle'" in fecam("forget gazelle").err
+    Path("photos").rename("moved")  # so that it cannot be adapted again
+    assert "keeps what it learned" in fecam("forget gazelle").err
+    Path("moved").rename("photos")
     assert files_with(RUN, "antelope", "gazelle", head[0].tobytes()) == []
     assert np.array_equal(
         read_checkpoint(RUN / "backbone.safetensors")[1]["directions"][1:], head[1:]
@@ -195,7 +197,7 @@ def test_a_renaming_that_only_the_history_records_keeps_the_class_out(
     fecam(f"add data {tiny}")
     shutil.copytree(RUN, "copy")
     with monkeypatch.context() as as_in_version_2:
-        as_in_version_2.setattr(editing, "_with_former_names", lambda header, _: header)
+        as_in_version_2.setattr(editing, "with_former_names", lambda header, _: header)
         fecam("rename antelope gazelle")
     fecam("forget gazelle")
     assert "leaving out 'antelope'" in fecam("combine copy").err

@@ -2,13 +2,16 @@
 
 import shutil
 import signal
+import tarfile
 from pathlib import Path
 
 import pytest
 
 from fecam_cli import Run, interrupts
-from fecam_cli.run.improvement import recipes
-from fecam_cli.run.improvement.workshop import Workshop
+from fecam_cli.records import Task
+from fecam_cli.run import forgetting
+from fecam_cli.run.improvement import candidates
+from fecam_cli.run.improvement.trials import TrialRunner
 from fecam_cli.store.checkpoint import read_checkpoint
 from fecam_cli.training.trainer import Trainer
 from tests.layouts import write_class_folders, write_stripes
@@ -23,9 +26,9 @@ ONLY_ADAPTERS = "--backbone test_resnet --img-size 32 --layers last"
 @pytest.fixture(autouse=True)
 def _small_networks(monkeypatch):
     """Keep the sizes small, and name networks that cannot be had, so that nothing is downloaded."""
-    monkeypatch.setattr(recipes, "SMALL_NETWORK", "absent")
-    monkeypatch.setattr(recipes, "LARGER_NETWORK", "absent_too")
-    monkeypatch.setattr(recipes, "default_size", lambda side: 32)
+    monkeypatch.setattr(candidates, "SMALL_NETWORK", "absent")
+    monkeypatch.setattr(candidates, "LARGER_NETWORK", "absent_too")
+    monkeypatch.setattr(candidates, "default_size", lambda side: 32)
 
 
 @pytest.fixture
@@ -170,16 +173,16 @@ def test_a_stopped_training_goes_on_to_the_same_network(fecam, taught, monkeypat
 
 
 def test_a_finished_trial_is_not_run_again(fecam, taught, monkeypatch):
-    run, tried = Workshop.run, []
+    run, tried = TrialRunner.run, []
 
-    def stopping(workshop, recipe, *arguments):
+    def stopping(runner, candidate, *arguments):
         if len(tried) == 1:
             tried.append(None)
             raise KeyboardInterrupt
-        tried.append(recipe)
-        return run(workshop, recipe, *arguments)
+        tried.append(candidate)
+        return run(runner, candidate, *arguments)
 
-    monkeypatch.setattr(Workshop, "run", stopping)
+    monkeypatch.setattr(TrialRunner, "run", stopping)
     with pytest.raises(KeyboardInterrupt):
         Run().improve()
     assert Run().improve()
@@ -252,3 +255,76 @@ def test_with_too_few_photos_left_the_pretrained_network_returns(fecam, taught):
     assert not (RUN / "backbone.safetensors").exists()
     assert "adapted" not in fecam("status --json").json["network"]
     assert len(fecam("predict stripes/c4 --json").json) == 40
+
+
+def test_no_training_is_planned_for_a_network_that_there_was_no_time_to_try(fecam, taught):
+    found = fecam("improve --backbone test_vit --minutes 0.0001 --json").json
+    assert {each["reason"] for each in found["tried"][1:]} == {"there is no time for it"}
+
+
+def test_the_photos_of_a_damaged_archive_are_missing_and_found_elsewhere(fecam, photos, tiny):
+    archive = Path("packed.tar")
+    with tarfile.open(archive, "w") as shard:
+        for number, file in enumerate(sorted(photos.glob("*/*"))):
+            Path("label").write_text(file.parent.name)
+            shard.add(file, f"{number}.png")
+            shard.add("label", f"{number}.cls")
+    fecam(f"add {archive} {tiny}")
+    archive.write_bytes(archive.read_bytes()[:200])
+    assert "60 photos" in fecam("improve", status=1).err
+    assert fecam(f"improve photos {ONLY_ADAPTERS} --json").json["missing"] == []
+
+
+def test_losing_most_counter_examples_needs_force(fecam, taught):
+    fecam("add --none " + str(write_class_folders(Path("walls"), "ab", 2)))
+    shutil.rmtree("walls")
+    refusal = fecam("improve", status=1).err
+    assert ("counter-examples" in refusal, "--force" in refusal) == (True, True)
+
+
+@pytest.mark.parametrize("flag", ["--index", "--no-index"])
+def test_photos_that_the_adapters_saw_are_known_under_any_later_class(fecam, stripes, tiny, flag):
+    fecam(f"add stripes {tiny} {flag}")
+    fecam(f"improve stripes {ONLY_ADAPTERS}")
+    some = " ".join(f"stripes/c0/{k:03}.png" for k in range(20))
+    fecam(f"remove --label c0 {some}")
+    assert fecam(f"add --label later {some} --json").json[0]["tested"] < 10
+    Path("stripes").rename("moved")
+    fecam("forget later")
+    assert fecam("status --json").json["remains"]
+
+
+def test_a_fully_trained_network_remembers_and_stays_nameless_through_improve(fecam, stripes):
+    Path("stripes/c5").rename("stripes/secret")
+    training = "--backbone test_resnet --epochs 1 --img-size 4 --no-amp"
+    fecam(f"train-base --dataset stripes --init-cls 6 {training} --run-dir base")
+    fecam("add stripes --backbone base/backbone.safetensors")
+    fecam("forget secret")
+    assert "32 pixels" in fecam("improve --no-adapt --json").json["network"]
+    assert "training it again" in fecam("status --json").json["remains"]
+    assert files_with(RUN, "secret") == []
+
+
+def test_no_folder_above_a_photo_keeps_the_name_of_a_forgotten_class(fecam, photos, tiny):
+    (photos / "cat").rename(photos / "secret")
+    (photos / "dog").rename(photos / "secret/pug")
+    fecam(f"add photos {tiny}")
+    fecam("rename secret/pug pug")
+    fecam("forget secret")
+    assert files_with(RUN, "secret") == []
+    assert fecam(f"improve {ONLY_ADAPTERS} --json").json["missing"] == []
+
+
+def test_a_class_that_version_2_forgot_is_seen_to_remain_in_the_network(
+    fecam, stripes, tiny, monkeypatch
+):
+    fecam(f"add stripes --adapt {tiny}")
+    with monkeypatch.context() as as_in_version_2:
+        as_in_version_2.setattr(Task, "hiding", lambda task, _: task)
+        as_in_version_2.setattr(forgetting, "_classes_that_the_network_learned", lambda *_: [])
+        as_in_version_2.setattr(forgetting, "_make_the_network_forget", lambda *_: None)
+        fecam("forget c5")
+    assert "fecam improve" in fecam("status --json").json["remains"]
+    fecam("improve")
+    assert fecam("status --json").json["remains"] is None
+    assert "c5" not in read_checkpoint(RUN / "backbone.safetensors")[0].trained_on.classes

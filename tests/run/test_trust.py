@@ -18,8 +18,9 @@ from PIL import Image
 
 from fecam_cli import FeCAM
 from fecam_cli.settings import METHODS
+from fecam_cli.store.stats import StatsFile
 from tests.layouts import write_class_folders, write_images, write_stripes
-from tests.material import ROOT, blobs, files_with
+from tests.material import ROOT, blobs, files_with, write_npz
 
 
 @pytest.fixture
@@ -229,24 +230,28 @@ def test_the_printed_relabel_command_mends_a_suspect(fecam, photos, tiny):
 
 
 @pytest.mark.slow
-def test_counter_examples_make_their_like_unknown_and_change_no_label(fecam, stripes, tiny):
-    for name in ("c4", "c5"):
-        Path("others").mkdir(exist_ok=True)
-        (stripes / name).rename(f"others/{name}")
-    write_stripes(Path("new"), 15, seed=1)
-    fecam(f"add stripes {tiny}")
+def test_counter_examples_make_their_like_unknown_and_change_no_label(fecam, tiny):
+    def write_lookalikes(root, count, seed):
+        """Write c4 and c5, which are a shade lighter than c0 and c1."""
+        for file in write_class_folders(Path(root), ["c4", "c5"], count, seed=seed).glob("c[45]/*"):
+            Image.open(file).point(lambda level: level + 15).save(file)
+
+    for root, count, seed in (("taught", 40, 0), ("new", 15, 1)):
+        write_class_folders(Path(root), ["c0", "c1", "c2", "c3"], count, seed=seed)
+    write_lookalikes("others", 40, seed=2)
+    write_lookalikes("new", 15, seed=3)
+    fecam(f"add taught {tiny}")
     before = fecam("predict new --json").json
     assert fecam("add --none others --json").json[0]["added"] == 80
     after = fecam("predict new --json").json
     assert [each["label"] for each in after] == [each["label"] for each in before]
     caught = [np.mean([each["unknown"] for each in rows[60:]]) for rows in (before, after)]
-    assert caught[1] > caught[0]
+    assert caught[0] < 0.5 < 0.9 < caught[1]
     assert np.mean([each["unknown"] for each in after[:60]]) < 0.15
-    assert all(each["unknown"] for each in fecam("predict others --json").json)
     assert "c4" not in fecam("status --json").json["classes"]
 
     assert "is current" in fecam("add --none others/c4").err
-    assert "cannot also" in fecam("add --none stripes/c0/000.png", status=1).err
+    assert "cannot also" in fecam("add --none taught/c0/000.png", status=1).err
     fecam("add --label c4 others/c4")
     assert fecam("status --json").json["counter_examples"] == 40
     fecam("remove --label c4 others/c4")
@@ -261,11 +266,13 @@ def test_counter_examples_need_classes_and_no_label(fecam, photos):
 
 
 def test_a_recorded_least_confidence_holds_wherever_the_run_answers(fecam, stripes, tiny, graphs):
-    fecam(f"add stripes {tiny} --min-confidence 0.6")
+    fecam(f"add stripes {tiny}")
+    median = np.median([each["confidence"] for each in fecam("predict stripes/c2 --json").json])
+    fecam(f"add stripes --min-confidence {median:.3f}")
     fecam("add --label c0 stripes/c1/000.png")
     fecam("add --none " + str(write_class_folders(Path("walls"), "a", 1)))
     answers = fecam("predict stripes/c2 walls --json").json
-    expected = [each["confidence"] < 0.6 for each in answers]
+    expected = [each["novelty"] > 1 or each["confidence"] < round(median, 3) for each in answers]
     assert 0 < sum(expected[:-1]) < 40
     fecam("bundle handed-over")
     for flags in ("", "--run-dir handed-over"):
@@ -319,3 +326,38 @@ def test_a_broken_file_gets_a_line_of_its_own(fecam, photos, tiny):
     bad, good, gone = map(json.loads, out.splitlines())
     assert (bad["path"], good["label"], gone["path"]) == ("bad.png", "cat", "gone.png")
     assert "damaged" in bad["error"]
+
+
+def calibration(run_dir="fecam-run"):
+    with StatsFile(Path(run_dir, "stats.h5")) as stats:
+        return vars(stats.classifier.calibration)
+
+
+def test_the_confidence_of_a_data_set_follows_a_new_method_and_a_forgotten_class(fecam, imported):
+    fecam("fit --method fecam-pooled --class-order natural")
+    fecam("fit --method fecam --force")
+    fecam("forget 7")
+    data = blobs()
+    train, test = data["y_train"] != 7, data["y_test"] != 7
+    rows = {"train": train, "test": test}
+    write_npz("rest.npz", **{key: each[rows[key[2:]]] for key, each in data.items()})
+    fecam("import rest.npz --run-dir clean")
+    fecam("fit --class-order natural --init-cls 9 --run-dir clean")
+    assert calibration() == pytest.approx(calibration("clean"), rel=1e-3)
+
+
+@pytest.mark.slow
+def test_counter_examples_survive_a_fit_or_are_named_and_left_to_undo(fecam, photos, tiny, foreign):
+    def count():
+        return fecam("status --json").json["counter_examples"]
+
+    fecam(f"run --dataset photos {tiny}")
+    fecam(f"add --none {foreign}")
+    fecam("fit --tukey off --force")
+    assert count() == 1
+    fecam("extract --img-size 16 --force")
+    assert "1 counter-example" in fecam("fit", status=1).err
+    fecam("fit --force")
+    assert count() == 0
+    fecam("undo")
+    assert count() == 1

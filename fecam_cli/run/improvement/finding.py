@@ -4,23 +4,28 @@ A photo is known by the fingerprint of its pixels, so neither its name nor its f
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from fecam_cli import progress
-from fecam_cli.classifier.incremental import Fingerprints, IncrementalClassifier
+from fecam_cli.classifier.incremental import Fingerprints
 from fecam_cli.data.catalog import find_images
 from fecam_cli.data.samples import Indices, Sample, Samples
+from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.features.embedding import decode
+from fecam_cli.features.loading import require_network
 from fecam_cli.records import Preprocessing
+from fecam_cli.run.context import Context
 from fecam_cli.run.indexing import all_fingerprints
+from fecam_cli.run.networks import reading_settings
 from fecam_cli.settings import Settings
-from fecam_cli.store.photo_index import PhotoIndex
 
 READ_TOGETHER = 64
+MOST_NAMED = 20  # of the photos that are gone
 COUNTER_EXAMPLES = ""  # stands for them among the names of classes, none of which is empty
 
 
@@ -39,12 +44,36 @@ class TaughtPhotos:
     def fingerprints(self) -> Fingerprints:
         return np.asarray(self.samples.fingerprints)
 
+    @property
+    def missing_paths(self) -> list[str]:
+        """Where the photos that are gone were last seen, as far as that is known."""
+        return sorted(place for own in self.missing.values() for place in own if place)
+
+    def describe_missing(self) -> str:
+        """Return how many photos are gone, of which classes, and the paths that they had."""
+        count, paths = sum(map(len, self.missing.values())), self.missing_paths
+        owners = [name for name in self.missing if name != COUNTER_EXAMPLES]
+        of_whom = f"of {some(owners)}" if owners else "among the counter-examples"
+        text = f"{counted(count, 'photo')} {of_whom} cannot be found"
+        if len(paths) < count:
+            text += f" (the run has no path for {count - len(paths):,} of them)"
+        return f"{text}. It looked for {some(paths, MOST_NAMED)}" if paths else text
+
     def labelled(self, is_wanted: np.ndarray) -> Samples:
         """Return the wanted ones of the classes' photos, with their labels."""
         rows = [own[is_wanted[own]] for own in self.classes.values()]
         labels = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
         chosen = self.samples.take(np.concatenate(rows))
         return replace(chosen, labels=labels, class_names=list(self.classes))
+
+
+def _images_in(files: Iterable[Path], settings: Settings) -> list[Sample]:
+    """Return the images in these files, of which some may be gone, or damaged archives."""
+    found = []
+    for file in files:
+        with suppress(FecamError, OSError):  # its photos are then named as missing
+            found += find_images([file], settings)
+    return found
 
 
 def _matching(
@@ -63,20 +92,17 @@ def _matching(
     return found
 
 
-def find_photos(
-    classifier: IncrementalClassifier,
-    index: PhotoIndex,
-    folders: Sequence[Path],
-    how: Preprocessing,
-    settings: Settings,
-) -> TaughtPhotos:
-    """Return all of a classifier's photos that the index or these folders lead to."""
+def find_photos(context: Context, folders: Sequence[Path]) -> TaughtPhotos:
+    """Return all of the classifier's photos that its index or these folders lead to."""
+    stats = context.files.require_stats()
+    classifier, settings = stats.classifier, reading_settings(context, stats.header)
+    how = require_network(stats.header.source.network).preprocessing
     elsewhere = find_images(folders, settings) if folders else []
-    last_seen = index.last_seen()
-    files = sorted({f for f in last_seen.values() if f and f.is_file()})
+    last_seen = context.files.index.last_seen()
+    files = sorted(set(filter(None, last_seen.values())))
     wanted, found = set(all_fingerprints(classifier).tolist()), dict[int, Sample]()
     began, read = time.monotonic(), 0
-    for candidates in (find_images(files, settings) if files else [], elsewhere):
+    for candidates in (_images_in(files, settings), elsewhere):
         if candidates and len(found) < len(wanted):
             found |= _matching(candidates, wanted.difference(found), how, settings)
             read += len(candidates)

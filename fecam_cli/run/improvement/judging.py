@@ -11,7 +11,7 @@ from fecam_cli.classifier.held_out import ClassSamples, Fold, held_out_folds
 from fecam_cli.classifier.incremental import CounterExamples, IncrementalClassifier
 from fecam_cli.data.samples import Indices, Samples
 from fecam_cli.run.improvement.finding import TaughtPhotos
-from fecam_cli.run.improvement.workshop import Trial
+from fecam_cli.run.improvement.trials import Trial
 from fecam_cli.settings import Settings
 from fecam_cli.store.photo_index import PhotoIndex
 from fecam_cli.store.stats import StatsHeader
@@ -28,19 +28,20 @@ def _distinct(index: PhotoIndex, rows: Indices) -> Indices:
 
 
 def relearned(
-    header: StatsHeader, photos: TaughtPhotos, index: PhotoIndex
+    header: StatsHeader, photos: TaughtPhotos, trial: Trial
 ) -> tuple[StatsHeader, IncrementalClassifier]:
-    """Return a classifier with the header's classes and method, from these features of its photos.
+    """Return a classifier with the header's classes and method, from a trial's features.
 
     The header that comes with it has the formula that suits the features.
     """
+    index = trial.index
     non_negative, width = bool(index.features.min() >= 0), index.features.shape[1]
     given = Settings.recorded(header.given).only("classifier")
     given = given.over(Settings(method=header.formula.method))
     formula, space = formulas.resolve(given, non_negative)
     source = replace(header.source, width=width, non_negative=non_negative)
     header = replace(header.with_formula(given, formula), space=space, source=source)
-    classifier = header.empty_classifier()
+    classifier = header.empty_classifier().with_trained_images(index.fingerprints[trial.trained_on])
     for task in header.tasks:
         rows = {name: _distinct(index, photos.classes[name]) for name in task.classes}
         classes = {n: (index.features[own], index.fingerprints[own]) for n, own in rows.items()}
@@ -52,7 +53,7 @@ def relearned(
 
 
 @dataclass(frozen=True)
-class Marks:
+class PhotoScores:
     """How one trial did on each photo. A photo that it could not be tested on has no loss."""
 
     losses: Floats  # the log loss, which tells trials apart even where all are right; or NaN
@@ -62,12 +63,12 @@ class Marks:
     def is_tested(self) -> np.ndarray:
         return ~np.isnan(self.losses)
 
-    def accuracy_beside(self, other: "Marks") -> float | None:
+    def accuracy_beside(self, other: "PhotoScores") -> float | None:
         """Return the percentage that is right, of the photos that both were tested on."""
         both = self.is_tested & other.is_tested
         return 100 * float(self.is_right[both].mean()) if both.any() else None
 
-    def beats(self, other: "Marks") -> bool:
+    def beats(self, other: "PhotoScores") -> bool:
         """Return whether this trial is clearly better, on the photos that both were tested on."""
         gains = (other.losses - self.losses)[self.is_tested & other.is_tested]
         if len(gains) < 2:
@@ -77,9 +78,9 @@ class Marks:
         return bool(gains.mean() > max(margin, LEAST_GAIN))
 
 
-def mark(header: StatsHeader, photos: TaughtPhotos, checks: Samples, trial: Trial) -> Marks:
+def score(header: StatsHeader, photos: TaughtPhotos, checks: Samples, trial: Trial) -> PhotoScores:
     """Test a trial's classifier: on the photos of `--check`, or else on held-out ones."""
-    _, classifier = relearned(header, photos, trial.index)
+    _, classifier = relearned(header, photos, trial)
     if len(checks):
         column_of = {name: column for column, name in enumerate(classifier.names)}
         columns = np.array([column_of.get(name, -1) for name in checks.class_names])[checks.labels]
@@ -89,7 +90,7 @@ def mark(header: StatsHeader, photos: TaughtPhotos, checks: Samples, trial: Tria
         index, count = trial.index, len(trial.index)
         rows = {name: _distinct(index, photos.classes[name]) for name in classifier.names}
         samples = {
-            n: ClassSamples(index.features[r], ~index.trained_on[r]) for n, r in rows.items()
+            n: ClassSamples(index.features[r], ~trial.trained_on[r]) for n, r in rows.items()
         }
         folds = list(held_out_folds(classifier, samples))
         starts = np.cumsum([0, *map(len, rows.values())])
@@ -97,8 +98,8 @@ def mark(header: StatsHeader, photos: TaughtPhotos, checks: Samples, trial: Tria
         places = [all_rows[starts[fold.columns] + fold.rows] for fold in folds]
 
     sharpness = fit_sharpness(folds, estimate(classifier).sharpness)
-    marks = Marks(np.full(count, np.nan), np.zeros(count, bool))
+    scores = PhotoScores(np.full(count, np.nan), np.zeros(count, bool))
     for fold, place in zip(folds, places, strict=True):
-        marks.losses[place] = log_losses(fold.distances, fold.columns, sharpness)
-        marks.is_right[place] = fold.distances.argmin(axis=1) == fold.columns
-    return marks
+        scores.losses[place] = log_losses(fold.distances, fold.columns, sharpness)
+        scores.is_right[place] = fold.distances.argmin(axis=1) == fold.columns
+    return scores

@@ -9,10 +9,11 @@ from fecam_cli.classifier.backend import fitting_backend
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.command_settings import TASKS_WITHOUT_FEATURES
 from fecam_cli.data.tasks import seed_matters
-from fecam_cli.errors import FecamError, MissingInputError, UsageError, some
+from fecam_cli.errors import FecamError, MissingInputError, UsageError, counted, some
 from fecam_cli.records import Source
 from fecam_cli.run.config import FeatureSource
 from fecam_cli.run.context import Context
+from fecam_cli.run.files import RunFiles
 from fecam_cli.run.protocol import (
     ChosenFormula,
     asked_task_changes,
@@ -39,6 +40,7 @@ class Approach:
     changes: list[str]  # the changed settings that the stored moments do not serve
     from_scratch: bool  # all moments are taken from the store again
     keeps_added: bool  # the classes from `add` can join moments that are taken from the store
+    keeps_network: bool  # the store is of the classifier's network, so counter-examples still hold
 
 
 def choose_approach(context: Context) -> Approach:
@@ -47,11 +49,14 @@ def choose_approach(context: Context) -> Approach:
     header = store.header if store else old
     chosen = choose_formula(context.config, old, header is None or header.source.non_negative)
     if old is None:
-        return Approach(formula=chosen, changes=[], from_scratch=True, keeps_added=False)
+        return Approach(
+            formula=chosen, changes=[], from_scratch=True, keeps_added=False, keeps_network=False
+        )
 
     moments_serve = chosen.formula.can_use(old.space)
     changes = _task_changes(context, old) + ([] if moments_serve else chosen.changes)
-    keeps_added = store is not None and _has_same_network(old, store) and moments_serve
+    keeps_network = store is not None and _has_same_network(old, store)
+    keeps_added = keeps_network and moments_serve
     can_repeat = store is not None and (keeps_added or not old.added) and not chosen.changes
     from_scratch = bool(changes) or files.is_fitted_on_other_features
     return Approach(
@@ -59,6 +64,7 @@ def choose_approach(context: Context) -> Approach:
         changes=changes,
         from_scratch=from_scratch or (context.rebuild and can_repeat),
         keeps_added=keeps_added,
+        keeps_network=keeps_network,
     )
 
 
@@ -124,7 +130,7 @@ def _unfitted_header(context: Context, approach: Approach, store: FeatureStore) 
         former_names=old.former_names,
         min_confidence=old.min_confidence,
         keeps_index=old.keeps_index,
-        network_remembers=old.network_remembers and _has_same_network(old, store),
+        network_remembers=old.network_remembers and approach.keeps_network,
         edited=header.edited or unrecorded,
         unrecorded=unrecorded,
     )
@@ -201,18 +207,27 @@ def _judge(context: Context, accept_other_features: bool, state: State) -> State
             return _lacking_features(context, state, "unfinished", [])
         condition = "unfinished" if condition == "current" else condition
 
-    loss, drops_added = None, bool(old.added) and approach.from_scratch and not approach.keeps_added
-    if drops_added:
-        loss = f"the added images of {some(old.added)}"
-    elif old.added and approach.formula.formula.rank not in (None, old.space.rank):
+    dropped = _dropped(files, approach)
+    loss = " and ".join(dropped) or None
+    if not loss and old.added and approach.formula.formula.rank not in (None, old.space.rank):
         loss = f"some directions of the added {some(old.added)}"
     return replace(
         state,
         condition=condition,
         reasons=list(dict.fromkeys(changes)) or notes,
-        needs_force=bool(changes) or drops_added,
+        needs_force=bool(changes or dropped),
         loss=loss,
     )
+
+
+def _dropped(files: RunFiles, approach: Approach) -> list[str]:
+    """Return, in words, what `add` has taught that this approach cannot keep."""
+    dropped = []
+    if approach.from_scratch and files.added_classes and not approach.keeps_added:
+        dropped.append(f"the added images of {some(files.added_classes)}")
+    if approach.from_scratch and not approach.keeps_network and files.counter_example_count:
+        dropped.append(counted(files.counter_example_count, "counter-example"))
+    return dropped
 
 
 def _lacking_features(
@@ -283,6 +298,10 @@ def build(context: Context, state: State) -> None:
         classifier = learn_tasks(classifier, train, new_tasks, backend, with_added.taught)
     if approach.from_scratch:
         classifier = classifier.copy_added_from(with_added)
+    if approach.from_scratch and approach.keeps_network:
+        old = files.require_stats().classifier
+        classifier = classifier.with_counter_examples(old.counter_examples)
+        classifier = classifier.with_trained_images(old.trained_images)
 
     undoable = Undoable(f"the fit that dropped {state.loss}") if state.loss else None
     with context.writer.changing(files, undoable) as change:
@@ -290,7 +309,8 @@ def build(context: Context, state: State) -> None:
             kept = context.directory.earlier_results / "damaged-stats.h5"
             change.link(state.output, kept)
             log.info("Keeping the damaged file as %s", kept)
-        samples = calibration_rows(classifier, files.store, new_tasks) if files.store else None
+        tasks = new_tasks or classifier.tasks  # a new task reads only its own features
+        samples = calibration_rows(classifier, files.store, tasks) if files.store else None
         header = context.writer.write_classifier(files, goal, classifier, backend, samples=samples)
     log.info("Wrote %s: %s", state.output, header.describe())
     if sizes and not goal.edited:

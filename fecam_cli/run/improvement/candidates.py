@@ -17,7 +17,7 @@ _OF_THE_PHOTOS = ("levels", "draft", "resize")  # these settings hold for any ne
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Candidate:
     """How to make a network: the settings of a pretrained one, and any adapters for it."""
 
     settings: Settings  # of the group "network", with `img_size` and `layers`
@@ -34,10 +34,10 @@ class Recipe:
         return digest(self.settings.given(), self.adapters and self.adapters.name)
 
     @property
-    def frozen(self) -> "Recipe":
-        return Recipe(self.settings)
+    def frozen(self) -> "Candidate":
+        return Candidate(self.settings)
 
-    def changed(self, **settings: object) -> "Recipe":
+    def changed(self, **settings: object) -> "Candidate":
         return replace(self, settings=replace(self.settings, **settings))  # type: ignore[arg-type]
 
     def describe(self) -> str:
@@ -48,8 +48,8 @@ class Recipe:
         return ", ".join([*parts, "adapted"] if self.adapters else parts)
 
 
-def present_recipe(context: Context) -> Recipe:
-    """Return the recipe of the network that the run's classifier has."""
+def present_candidate(context: Context) -> Candidate:
+    """Return the candidate of the network that the run's classifier has."""
     header = context.files.require_header()
     network, settings = require_network(header.source.network), Settings.recorded(header.settings)
     choice, adapters = find_weights(network, places(context)), None
@@ -71,65 +71,65 @@ def present_recipe(context: Context) -> Recipe:
         layers=Settings.recorded(header.settings).layers or "last",
         draft=bool(network.preprocessing.draft),
     )
-    return Recipe(own, adapters)
+    return Candidate(own, adapters)
 
 
 @dataclass(frozen=True)
-class Ideas:
-    """The changes to a recipe that are worth a trial. Each returns the recipe itself if none is."""
+class Variations:
+    """The changes to a candidate that are worth a trial. Each may return it unchanged."""
 
-    pinned: Settings  # what the flags and fecam.toml ask for, and no idea may change
+    pinned: Settings  # what the flags and fecam.toml ask for, and no variation may change
     photo_side: float  # the usual shorter side of the photos
 
-    def _sized(self, recipe: Recipe, size: int) -> Recipe:
-        is_fixed = self.pinned.img_size or recipe.settings.resize
-        return recipe if is_fixed else recipe.changed(img_size=size)
+    def _sized(self, candidate: Candidate, size: int) -> Candidate:
+        is_fixed = self.pinned.img_size or candidate.settings.resize
+        return candidate if is_fixed else candidate.changed(img_size=size)
 
-    def _other_network(self, recipe: Recipe, name: str) -> Recipe:
-        own = Settings(backbone=name, img_size=recipe.size, layers=self.pinned.layers or LAYERS)
-        other = Recipe(own.over(recipe.settings.only(*_OF_THE_PHOTOS)))
+    def _other_network(self, candidate: Candidate, name: str) -> Candidate:
+        own = Settings(backbone=name, img_size=candidate.size, layers=self.pinned.layers or LAYERS)
+        other = Candidate(own.over(candidate.settings.only(*_OF_THE_PHOTOS)))
         return self._sized(other, default_size(self.photo_side))
 
-    def as_asked(self, recipe: Recipe, is_other_network: bool) -> Recipe:
-        """Return the recipe with whatever the flags and fecam.toml name."""
+    def as_asked(self, candidate: Candidate, is_other_network: bool) -> Candidate:
+        """Return the candidate with whatever the flags and fecam.toml name."""
         if is_other_network:
-            recipe = self._other_network(recipe, str(self.pinned.backbone))
-            recipe = recipe.changed(checkpoint=self.pinned.checkpoint)
+            candidate = self._other_network(candidate, str(self.pinned.backbone))
+            candidate = candidate.changed(checkpoint=self.pinned.checkpoint)
         if self.pinned.adapt is False:
-            recipe = recipe.frozen
-        return recipe.changed(**self.pinned.given("img_size", "layers"))
+            candidate = candidate.frozen
+        return candidate.changed(**self.pinned.given("img_size", "layers"))
 
-    def default_network(self, recipe: Recipe) -> Recipe:
-        is_as_good = recipe.settings.backbone in (SMALL_NETWORK, LARGER_NETWORK)
+    def default_network(self, candidate: Candidate) -> Candidate:
+        is_as_good = candidate.settings.backbone in (SMALL_NETWORK, LARGER_NETWORK)
         if is_as_good or self.pinned.given("backbone", "checkpoint"):
-            return recipe
-        return self._other_network(recipe, SMALL_NETWORK)
+            return candidate
+        return self._other_network(candidate, SMALL_NETWORK)
 
-    def default_input(self, recipe: Recipe) -> Recipe:
-        return self._sized(recipe, max(recipe.size, default_size(self.photo_side)))
+    def default_input(self, candidate: Candidate) -> Candidate:
+        return self._sized(candidate, max(candidate.size, default_size(self.photo_side)))
 
-    def more_layers(self, recipe: Recipe) -> Recipe:
-        if self.pinned.layers or recipe.settings.layers != "last":
-            return recipe
-        return recipe.changed(layers=LAYERS)
+    def more_layers(self, candidate: Candidate) -> Candidate:
+        if self.pinned.layers or candidate.settings.layers != "last":
+            return candidate
+        return candidate.changed(layers=LAYERS)
 
-    def last_layer(self, recipe: Recipe) -> Recipe:
-        return recipe if self.pinned.layers else recipe.changed(layers="last")
+    def last_layer(self, candidate: Candidate) -> Candidate:
+        return candidate if self.pinned.layers else candidate.changed(layers="last")
 
-    def larger_input(self, recipe: Recipe) -> Recipe:
-        size = min(round(LARGER_INPUT * recipe.size), LARGEST_INPUT)
-        has_the_detail = recipe.size < self.photo_side and recipe.size < size
-        return self._sized(recipe, size) if has_the_detail else recipe
+    def larger_input(self, candidate: Candidate) -> Candidate:
+        size = min(round(LARGER_INPUT * candidate.size), LARGEST_INPUT)
+        has_the_detail = candidate.size < self.photo_side and candidate.size < size
+        return self._sized(candidate, size) if has_the_detail else candidate
 
-    def larger_network(self, recipe: Recipe) -> Recipe:
+    def larger_network(self, candidate: Candidate) -> Candidate:
         if self.pinned.given("backbone", "checkpoint"):
-            return recipe
-        return self._other_network(recipe, LARGER_NETWORK)
+            return candidate
+        return self._other_network(candidate, LARGER_NETWORK)
 
 
-def relative_cost(recipe: Recipe, known: Recipe) -> float | None:
+def relative_cost(candidate: Candidate, known: Candidate) -> float | None:
     """Return about how many times as long a network takes as a `known` one, if that can be told."""
-    pair = (known.settings.backbone, recipe.settings.backbone)
+    pair = (known.settings.backbone, candidate.settings.backbone)
     if pair != (SMALL_NETWORK, LARGER_NETWORK) and pair[0] != pair[1]:
         return None
-    return (1 if pair[0] == pair[1] else LARGER_NETWORK_COST) * (recipe.size / known.size) ** 2
+    return (1 if pair[0] == pair[1] else LARGER_NETWORK_COST) * (candidate.size / known.size) ** 2

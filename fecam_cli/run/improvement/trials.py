@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fecam_cli.classifier.centres import on_sphere
 from fecam_cli.classifier.twins import deal, twin_groups
@@ -20,9 +21,8 @@ from fecam_cli.features.encoders import new_encoder
 from fecam_cli.features.loading import require_network
 from fecam_cli.records import TRAINED, Network, Task, digest
 from fecam_cli.run.context import Context
+from fecam_cli.run.improvement.candidates import Candidate
 from fecam_cli.run.improvement.finding import TaughtPhotos
-from fecam_cli.run.improvement.recipes import Recipe
-from fecam_cli.run.indexing import index_of
 from fecam_cli.settings import DEFAULT_SEED, Settings
 from fecam_cli.store.checkpoint import CheckpointHeader, Tensors, encode_checkpoint, read_checkpoint
 from fecam_cli.store.features import Features
@@ -38,9 +38,10 @@ TIMED_PHOTOS = 8
 class Trial:
     """One network, with its features of all the photos."""
 
-    recipe: Recipe
+    candidate: Candidate
     network: Network
     index: PhotoIndex  # with the rows of `TaughtPhotos.samples`
+    trained_on: NDArray[np.bool_]  # for each of those, whether the network was trained on it
     checks: Features  # of the photos of `--check`
     seconds: float  # that the network takes for one photo
 
@@ -58,11 +59,13 @@ def seconds_per_photo(encoder: Encodes) -> float:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TrialRunner:
+    """Makes the trials of other networks on one set of photos."""
+
     context: Context
     photos: TaughtPhotos
     checks: Samples  # the photos of `--check`, if any
-    present: PhotoIndex  # the photos as the run's own network sees them, row by row
+    present: Trial  # of the run's own network
 
     @cached_property
     def folder(self) -> Path:
@@ -83,15 +86,12 @@ class Workshop:
 
         Where it can, it takes photos that the run's own network was not trained on either.
         """
-        space, is_spared = (
-            self.context.files.require_header().space,
-            np.zeros(len(self.present), bool),
-        )
-        share = min(SPARED_SHARE, MOST_SPARED / len(self.present))
+        space, index = self.context.files.require_header().space, self.present.index
+        is_spared, share = np.zeros(len(index), bool), min(SPARED_SHARE, MOST_SPARED / len(index))
         for own in self.photos.classes.values():
             fresh = own[~self.present.trained_on[own]]
             rows = fresh if len(fresh) else own
-            groups = twin_groups(on_sphere(self.present.features[rows], space))
+            groups = twin_groups(on_sphere(index.features[rows], space))
             folds = deal(groups, max(1, round(len(rows) / (share * len(own)))))
             if len(own) > 1 and (folds.max() > 0 or len(rows) < len(own)):
                 is_spared[rows[folds == folds.max()]] = True
@@ -101,60 +101,66 @@ class Workshop:
     def training_photos(self) -> Samples:
         return self.photos.labelled(~self.is_spared)
 
-    def encoder(self, recipe: Recipe) -> Encodes:
-        """Load a recipe's network, in float32 or in the 8 bits that the run has."""
+    def encoder(self, candidate: Candidate) -> Encodes:
+        """Load a candidate's network, in float32 or in the 8 bits that the run has."""
         from fecam_cli.features.backbones import load_backbone  # torch takes seconds to import
 
         own = require_network(self.context.files.require_header().source.network)
-        choice = choose_backbone(recipe.settings, self.context.directory.backbone).following(own)
-        settings = recipe.settings
-        if recipe.adapters:
-            choice, settings = Choice(TRAINED, recipe.adapters), settings.only("img_size", "layers")
+        choice = choose_backbone(candidate.settings, self.context.directory.backbone).following(own)
+        settings = candidate.settings
+        if candidate.adapters:
+            choice, settings = (
+                Choice(TRAINED, candidate.adapters),
+                settings.only("img_size", "layers"),
+            )
         running = self.context.asked.only("machine").over(Settings(amp=False, int8=own.is_int8))
         return new_encoder(load_backbone(choice, settings), running)
 
-    def finished(self, recipe: Recipe) -> Trial | None:
-        """Return a recipe's trial, if a stopped `improve` had finished it."""
+    def finished(self, candidate: Candidate) -> Trial | None:
+        """Return a candidate's trial, if a stopped `improve` had finished it."""
         try:
-            header, both = read_index(self.folder / f"{recipe.key}.h5")
+            header, both = read_index(self.folder / f"{candidate.key}.h5")
         except (FileNotFoundError, DamagedFileError):
             return None
-        return self._trial(recipe, header, both)
+        return self._trial(candidate, header, both)
 
-    def _trial(self, recipe: Recipe, header: IndexHeader, both: PhotoIndex) -> Trial:
-        count = len(self.present)
+    def _trial(self, candidate: Candidate, header: IndexHeader, both: PhotoIndex) -> Trial:
+        """Return a trial from the features of `both` the taught photos and those of `--check`."""
+        taught = self.present.index
+        trained_on = np.zeros(len(taught), bool)
+        if candidate.adapters and candidate.adapters.parent == self.folder:
+            rows = np.concatenate(list(self.photos.classes.values()))
+            trained_on[rows] = ~self.is_spared[rows]
+        elif header.network.weights == self.present.network.weights:
+            trained_on = self.present.trained_on
         return Trial(
-            recipe=recipe,
+            candidate=candidate,
             network=header.network,
-            index=both.take(np.arange(count)),
-            checks=both.features[count:],
+            index=replace(both.take(np.arange(len(taught))), paths=taught.paths),
+            trained_on=trained_on,
+            checks=both.features[len(taught) :],
             seconds=header.seconds or 0.0,
         )
 
-    def run(self, recipe: Recipe, encoder: Encodes, seconds: float) -> Trial:
-        """Pass all the photos through a recipe's network, and keep their features."""
+    def run(self, candidate: Candidate, encoder: Encodes, seconds: float) -> Trial:
+        """Pass all the photos through a candidate's network, and keep their features."""
         images = [*self.photos.samples.images_of(), *self.checks.images_of()]
         everything = Samples.of([Sample("", image, "") for image in images])
         strict = replace(self.context.asked, skip_broken=False)  # they could all be read just now
         read, features = embed_samples(everything, encoder, strict)
-        trained_on = np.zeros(len(images), bool)
-        if recipe.adapters and recipe.adapters.parent == self.folder:
-            rows = np.concatenate(list(self.photos.classes.values()))
-            trained_on[rows] = ~self.is_spared[rows]
-        elif recipe.adapters:
-            trained_on[: len(self.present)] = self.present.trained_on
         header = IndexHeader(network=encoder.network, seconds=seconds)
-        both = index_of(read, features, trained_on)
-        with replacing(self.folder / f"{recipe.key}.h5") as draft:
+        no_paths = [None] * len(images)  # as they may name a forgotten class
+        both = PhotoIndex.of(np.asarray(read.fingerprints), no_paths, features)
+        with replacing(self.folder / f"{candidate.key}.h5") as draft:
             write_index(draft, header, both)
-        return self._trial(recipe, header, both)
+        return self._trial(candidate, header, both)
 
-    def _adapter_files(self, base: Recipe) -> tuple[Path, Path]:
+    def _adapter_files(self, base: Candidate) -> tuple[Path, Path]:
         """Return where the adapters of a network lie when finished, and until then."""
         key = digest(base.settings.without("img_size", "layers").given())
         return self.folder / f"{key}.safetensors", self.folder / f"{key}-training.safetensors"
 
-    def begun_training(self, base: Recipe) -> tuple[CheckpointHeader, Tensors] | None:
+    def begun_training(self, base: Candidate) -> tuple[CheckpointHeader, Tensors] | None:
         """Return the adapters for a network, finished or not, that a stopped call has left."""
         for file in self._adapter_files(base):
             try:
@@ -163,8 +169,8 @@ class Workshop:
                 file.unlink(missing_ok=True)
         return None
 
-    def adapted(self, base: Recipe, training: Settings) -> Recipe:
-        """Train adapters for a network, or resume that, and return the recipe that has them.
+    def adapted(self, base: Candidate, training: Settings) -> Candidate:
+        """Train adapters for a network, or resume that, and return the candidate that has them.
 
         `training` has the `img_size` to train at, and any settings of the training.
         """
@@ -173,7 +179,7 @@ class Workshop:
         finished, unfinished = self._adapter_files(base)
         begun, photos = self.begun_training(base), self.training_photos
         if begun and finished.exists():
-            return Recipe(base.settings, finished)
+            return Candidate(base.settings, finished)
         given = Settings(adapt=True).over(training).over(base.settings.without("layers"))
         if begun:
             given = Settings.recorded(begun[0].given)
@@ -192,4 +198,4 @@ class Workshop:
         ).run()
         assert outcome is not None
         write_file(finished, encode_checkpoint(*outcome))
-        return Recipe(base.settings, finished)
+        return Candidate(base.settings, finished)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Addition:
     """A classifier and its index after they have taken in some photos."""
 
     classifier: IncrementalClassifier
@@ -37,7 +37,7 @@ class Lesson:
         rows_by_class: Mapping[str, Indices],
         photos: PhotoIndex,
     ) -> Self:
-        """Return the lesson in which each class learns those rows of `photos`."""
+        """Return the addition in which each class learns those rows of `photos`."""
         by_class = {
             name: (photos.features[rows], photos.fingerprints[rows])
             for name, rows in rows_by_class.items()
@@ -65,14 +65,14 @@ def _how_it_answers(header: StatsHeader) -> object:
 
 
 def learn_and_save(
-    context: Context, header: StatsHeader, lesson: Lesson, with_new_backbone: bool = False
+    context: Context, header: StatsHeader, addition: Addition, with_new_backbone: bool = False
 ) -> Change:
-    """Write the classifier of a lesson, as a step for `undo`.
+    """Write the classifier of an addition, as a step for `undo`.
 
     `header` may bring other settings. `with_new_backbone`, `undo` also removes the run's backbone.
     """
-    files, classifier, by_class = context.files, lesson.classifier, lesson.by_class
-    description = lesson.description
+    files, classifier, by_class = context.files, addition.classifier, addition.by_class
+    description = addition.description
     if description is None:
         if files.stats is None or _how_it_answers(header) == _how_it_answers(files.stats):
             return Change(description=None, classes=classifier.names)
@@ -82,7 +82,12 @@ def learn_and_save(
     new_files = [context.directory.backbone] if with_new_backbone else []
     with context.writer.changing(files, Undoable(description, also_removes=new_files)):
         context.writer.write_classifier(
-            files, header.with_added(by_class), classifier, backend, most_models_hold, lesson.index
+            files,
+            header.with_added(by_class),
+            classifier,
+            backend,
+            most_models_hold,
+            addition.index,
         )
     log.debug(
         "The classifier's method is %s (%s)", header.formula.method, header.formula.describe()
