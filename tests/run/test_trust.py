@@ -232,9 +232,12 @@ def test_the_printed_relabel_command_mends_a_suspect(fecam, photos, tiny):
 @pytest.mark.slow
 def test_counter_examples_make_their_like_unknown_and_change_no_label(fecam, tiny):
     def write_lookalikes(root, count, seed):
-        """Write c4 and c5, which are a shade lighter than c0 and c1."""
-        for file in write_class_folders(Path(root), ["c4", "c5"], count, seed=seed).glob("c[45]/*"):
-            Image.open(file).point(lambda level: level + 15).save(file)
+        """Write c4 and c5, which are a shade lighter and a shade darker than c1."""
+        for name, shade in (("c4", 15), ("c5", -15)):
+            files = [Path(root, name, f"{k}.png") for k in range(count)]
+            write_images(files, 1, np.random.default_rng(seed))
+            for file in files:
+                Image.open(file).point(lambda level, shade=shade: level + shade).save(file)
 
     for root, count, seed in (("taught", 40, 0), ("new", 15, 1)):
         write_class_folders(Path(root), ["c0", "c1", "c2", "c3"], count, seed=seed)
