@@ -34,7 +34,7 @@ UNTAUGHT_PER_CLASS, UNTAUGHT_BOUNDS = 0.005, (0.05, 0.15)
 KEPT_BY_RATIO, KEPT_BY_DISTANCE, KEPT_BY_COUNTER_EXAMPLES = 0.955, 0.99, 0.975
 # Few samples, or few classes, understate how far others may lie. So the ratio's limit is moved
 # towards 1 by these numbers, over the number of samples and over the squared number of classes.
-MARGIN_FOR_SAMPLES, MARGIN_FOR_CLASSES = 12.0, 2.0
+MARGIN_FOR_SAMPLES, MARGIN_FOR_CLASSES = 6.0, 2.0
 WHOLE_CLASS_GAIN = 1.08  # on the sharpness, as a fold has learned only four fifths of a class
 MOST_CLASSES, ENOUGH_SAMPLES = 50, 2000  # that are held out
 

@@ -166,7 +166,7 @@ def _photos_status(status: "Status") -> Table:
         notes.append(f"An answer with a confidence below {status.min_confidence:g} is unknown.")
     check = status.last_check
     if check and check.accuracy is not None:
-        since = "" if check.is_current else ", before the classes last changed"
+        since = "" if check.is_current else ", before the classifier last changed"
         notes.append(f"Last check: {percent(check.accuracy)}% right in {check.folder}{since}.")
     for name, stage in status.stages.items():
         if name != "evaluate" and stage.state not in ("current", "unused"):

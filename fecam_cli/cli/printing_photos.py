@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from fecam_cli.cli.flags import Style
 from fecam_cli.cli.printing import print_in_style
 from fecam_cli.errors import counted, some
-from fecam_cli.limits import FEWEST_TO_ADAPT_ON
 from fecam_cli.report.formats import Table
 from fecam_cli.report.measures import percent
 
@@ -115,8 +114,8 @@ def _accuracy_notes(classes: Sequence["Added"]) -> list[str]:
         return []
     accuracy = sum(each.tested * (each.accuracy or 0) for each in classes) / tested
     expected = (
-        f"Expected accuracy: {accuracy:.0f}%, from testing {counted(tested, 'new image')}, each "
-        "while it and its near twins were left out."
+        f"Expected accuracy: {accuracy:.0f}% on photos like the {counted(tested, 'new image')}, each "
+        "tested while it and its near twins were left out."
     )
     if tested < FEW_TESTED:
         return [f"{expected} That is too few to go by."]
@@ -144,13 +143,17 @@ def _advice(done: "Change") -> list[str]:
     ]
     if overlaps:
         notes.append(f"Overlaps an earlier class, which may now lose photos: {_listed(overlaps)}.")
-    if done.may_improve:
-        notes.append("`fecam improve` is likely to help: it adapts the network to these photos.")
-    elif sum(each.tested for each in done.added) >= FEW_TESTED:
+    if len(done.classes) == 1:
         notes.append(
-            "`fecam improve` is unlikely to help yet: it needs mistakes to mend, and "
-            f"{FEWEST_TO_ADAPT_ON} photos or more, all from `fecam add`."
+            "With only one class, many other things will be given its name: add a second, or "
+            "counter-examples with "
+            "`fecam add --none`."
         )
+    is_tested = sum(each.tested for each in done.added) >= FEW_TESTED
+    if is_tested and done.why_not_improve:
+        notes.append(f"`fecam improve` is unlikely to help yet: {done.why_not_improve}.")
+    elif is_tested:
+        notes.append("`fecam improve` is likely to help: it fits the network to these photos.")
     return notes
 
 
@@ -228,7 +231,8 @@ def predictions(answers: Sequence["Prediction"], style: Style) -> None:
             novelty = f"{answer.novelty:.2f}" if path else ""
             rows.append([path, str(rank), candidate.label, distance, confidence, unknown, novelty])
     notes = [
-        "The class at the least distance wins. Confidence is the chance that it is right.",
+        "The class at the least distance wins. Confidence is the chance that it is right, if few "
+        "images are of classes that were never taught.",
         "An image is unknown if it is like none of the classes, with a novelty above 1, or if its "
         "confidence is below --min-confidence.",
     ]

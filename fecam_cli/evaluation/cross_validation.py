@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fecam_cli.classifier.backend import Floats
-from fecam_cli.classifier.calibrating import estimate
+from fecam_cli.classifier.calibrating import estimate, fit_sharpness
 from fecam_cli.classifier.held_out import ClassSamples, held_out_folds
 from fecam_cli.classifier.incremental import IncrementalClassifier
 
@@ -51,8 +51,9 @@ def cross_validate(
     names, reviews = classifier.names, dict[str, HeldOutAnswers]()
     if len(names) < 2:
         return reviews
-    sharpness = estimate(classifier).sharpness
-    for fold in held_out_folds(classifier, samples):
+    folds = list(held_out_folds(classifier, samples))
+    sharpness = fit_sharpness(folds, estimate(classifier).sharpness)
+    for fold in folds:
         for column, row, distances in zip(fold.columns, fold.rows, fold.distances, strict=True):
             review = reviews.setdefault(names[column], HeldOutAnswers())
             answer = review.answers[int(row)] = names[distances.argmin()]

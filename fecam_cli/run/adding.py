@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -67,9 +67,16 @@ MOST_TWINS_COMPARED = 50  # each pair is decoded again
 
 
 class _Tally:
-    """Counts each class's photos as they are read, and tells new ones from repeated ones."""
+    """Counts each class's photos as they are read, and tells new ones from repeated ones.
 
-    def __init__(self, classifier: IncrementalClassifier | None, samples: Samples) -> None:
+    A photo with one of the `settled` fingerprints stays in the class that has it.
+    """
+
+    def __init__(
+        self, classifier: IncrementalClassifier | None, samples: Samples, settled: Collection[int]
+    ) -> None:
+        self._settled = set(settled)
+        self.left_alone: list[int] = []  # the rows of such photos that came under another class
         self.fingerprints: dict[str, set[int]] = defaultdict(set)
         self.total, self.repeated = Counter[str](), Counter[str]()
         self.twins: list[tuple[int, int]] = []  # each repeated row, after the row that it repeats
@@ -85,6 +92,10 @@ class _Tally:
         if first_row != row:
             self.twins.append((first_row, row))
         if fingerprint in self.fingerprints[name]:
+            self.repeated[name] += 1
+            return False
+        if fingerprint in self._settled:
+            self.left_alone.append(row)
             self.repeated[name] += 1
             return False
         self.fingerprints[name].add(fingerprint)
@@ -110,7 +121,7 @@ def add(
             encoder = _first_encoder(context)
             encoders.keep(context, encoder)
 
-        tally = _Tally(old, samples)
+        tally = _Tally(old, samples, files.stats.relabelled if files.stats and not label else ())
         new, features = embed_samples(samples, encoder, context.asked, tally.count)
         photos = index_of(new, features)
         header = _header(context, encoder, features)
@@ -122,16 +133,18 @@ def add(
 
     _warn_of_unseen_differences(samples, tally.twins, encoder.network.preprocessing)
     warn_of_lookalikes(tally.fingerprints, new.by_class)
-    if unread := [name for name in samples.class_names if not tally.total[name]]:
+    if tally.left_alone:
+        paths = [whereabouts(samples, row) for row in tally.left_alone]
+        log.info("Leaving %s where `fecam relabel` put them", some(paths, 3))
+    if unread := [n for n in samples.class_names if not (tally.total[n] or tally.repeated[n])]:
         log.warning("not added, as none of their images can be read: %s", some(unread))
     warn_of_class_sizes(header.formula, tally.total, header.source.width)
     added = [
         findings.completed(Added(n, change.gained.get(n, 0), tally.repeated[n], tally.total[n]))
         for n in samples.class_names
     ]
-    can_improve = header.features is None and encoder.network.name != ONNX
-    may_improve = can_improve and _may_improve(added, tally.total.total(), encoder.network)
-    return replace(change, added=added, may_improve=may_improve)
+    why_not = _why_not_improve(header, added, tally.total.total())
+    return replace(change, added=added, why_not_improve=why_not)
 
 
 def add_counter_examples(
@@ -199,12 +212,18 @@ def _just_trained_on(files: RunFiles, photos: Samples, network: Network) -> Fing
     return np.asarray(photos.fingerprints)[is_of_class & ~is_spared]
 
 
-def _may_improve(added: Sequence[Added], photos: int, network: Network) -> bool:
-    """Return whether there are mistakes to mend, and a better network or photos to adapt on."""
+def _why_not_improve(header: StatsHeader, added: Sequence[Added], photos: int) -> str | None:
+    """Return why `improve` is unlikely to help, or None if it is likely to."""
     tested = sum(each.tested for each in added)
     right = sum(each.tested * (each.accuracy or 0) for each in added)
-    has_lesser_network = network.name not in (SMALL_NETWORK, LARGER_NETWORK, TRAINED)
-    return right < NOTHING_TO_GAIN * tested and (has_lesser_network or photos >= FEWEST_TO_ADAPT_ON)
+    network = require_network(header.source.network).name
+    if header.features or network == ONNX:
+        return "it needs a run that only `fecam add` has taught, on a network that is not ONNX"
+    if right >= NOTHING_TO_GAIN * tested:
+        return "there are hardly any mistakes to mend"
+    if photos < FEWEST_TO_ADAPT_ON and network in (SMALL_NETWORK, LARGER_NETWORK, TRAINED):
+        return f"it needs {counted(FEWEST_TO_ADAPT_ON - photos, 'more photo')} to adapt the network"
+    return None
 
 
 def _gather(context: Context, images: Sequence[Any], label: str | None) -> Samples:

@@ -36,7 +36,7 @@ class Change:
     classes: list[str]  # all that the classifier has now, in the order learned
     gained: dict[str, int] = field(default_factory=dict)  # images by class; below 0 where lost
     added: list[Added] = field(default_factory=list)  # from `add`, a report on each class
-    may_improve: bool = False  # from `add`, whether `improve` is likely to help
+    why_not_improve: str | None = None  # from `add`, if `improve` is unlikely to help
 
     def __bool__(self) -> bool:
         return self.description is not None

@@ -142,6 +142,8 @@ def relabel(
     warn_if_inexact(header, inexact, any(map(old.is_truncated, inexact)))
     _warn_of_rounding(header, inexact)
     moved = np.unique(np.concatenate([photos.fingerprints[rows], *owners.values()]))
+    header = replace(header, relabelled=sorted({*header.relabelled, *moved.tolist()}))
+    log.info("No file is moved. A later `fecam add` of their folders leaves them in '%s'", name)
     description = f"the moving of {counted(len(moved), 'image')} to '{name}'"
     return save_edit(context, header, new, description, changed, exact, index)
 

@@ -25,6 +25,7 @@ from fecam_cli.features.encoders import with_precision
 from fecam_cli.records import INT8, Network, Task, digest
 from fecam_cli.report.results import Coverage, Mistake, Result, Unknowns
 from fecam_cli.run.answers import judge_for
+from fecam_cli.run.class_names import tidy_name
 from fecam_cli.run.context import Context
 from fecam_cli.run.images import refuse_idle_columns
 from fecam_cli.run.networks import LoadedEncoders
@@ -117,6 +118,10 @@ def _warn_of_what_skews_the_score(classifier: IncrementalClassifier, photos: Sam
         )
     if untaught := [name for name in photos.by_class if name not in classifier.appearances]:
         log.warning("the accuracy leaves out the classes that were not taught: %s", some(untaught))
+    spellings = {tidy_name(name).casefold(): name for name in classifier.names}
+    for name in untaught:
+        if taught := spellings.get(tidy_name(name).casefold()):
+            log.warning("if '%s' is the class '%s', give it that very name", name, taught)
 
 
 def _provenance(header: StatsHeader, network: Network, folder: Path, photos: Samples) -> dict:

@@ -55,6 +55,7 @@ class Review:
         counts = own.counts(len(rows))
         accuracy = 100 * counts[name] / counts.total() if counts else None
         is_weak = accuracy is not None and accuracy < GOOD_ACCURACY
+        indistinct = self._indistinct_from(name)  # so a mistake says nothing of the label
         return replace(
             added,
             tested=counts.total(),
@@ -63,10 +64,10 @@ class Review:
             suspects=[
                 Suspect(whereabouts(self.photos, rows[row]), answer)
                 for _, row, answer in sorted(own.suspects, reverse=True)
-                if row < len(rows)
+                if row < len(rows) and answer not in indistinct
             ],
             needs_more=added.total < (ENOUGH_PHOTOS if is_weak else FEWEST_PHOTOS),
-            indistinct_from=self._indistinct_from(name),
+            indistinct_from=indistinct,
             overlaps=self._overlaps(name),
         )
 

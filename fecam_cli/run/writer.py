@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fecam_cli.classifier.backend import NUMPY, Backend
@@ -104,6 +104,9 @@ class Writer:
         draft = staged.with_suffix(".draft")  # the classifier may be reading from `staged`
         base = files.stats_file if only_grew else None
         index = files.index if index is None else index
+        if header.relabelled:
+            present = set(all_fingerprints(classifier).tolist()).intersection(header.relabelled)
+            header = replace(header, relabelled=sorted(present))
         samples = calibration_samples(classifier, index) | dict(samples or {})
         try:
             header = write_stats(draft, header, classifier, backend, base, samples)

@@ -57,6 +57,8 @@ class StatsHeader:
     # The `name_digest` of each name that a class had before. A class that has lost all its images
     # keeps an entry, so that `forget` still knows of it.
     former_names: dict[str, list[str]] = field(default_factory=dict)
+    # The fingerprints of the photos that `relabel` has moved, whose folders no longer decide.
+    relabelled: list[int] = field(default_factory=list)
     from_file: list[str] = field(default_factory=list)  # those of `given` that fecam.toml gave
     edited: bool = False  # `add` or `forget` has changed the tasks since they were planned
     # Classes were forgotten, and the run has no record of which. None: see `migrate.py`.

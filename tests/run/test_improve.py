@@ -91,11 +91,13 @@ def test_a_size_that_hides_the_classes_is_raised_and_judged_on_the_check_folder(
     write_stripes(Path("other-day"), 20, seed=1)
     shutil.copy("stripes/c0/000.png", "other-day/c0/learned.png")
     fecam(f"add stripes {tiny.replace('32', '4')}")
+    fecam("relabel stripes/c1/000.png --label c2")
     done = fecam("improve --no-adapt --check other-day --json")
     assert "leaves out 1 photo" in done.err
     assert "32 pixels" in done.json["network"]
     Path("other-day/c0/learned.png").unlink()
     assert accuracy(fecam) == pytest.approx(done.json["after"])
+    assert not any(each["added"] for each in fecam("add stripes --json").json)
 
 
 def test_with_nothing_to_gain_nothing_changes(fecam, photos, tiny):
@@ -241,7 +243,8 @@ def test_without_the_other_photos_status_says_what_remains_until_they_are_found(
     fecam(f"improve {ONLY_ADAPTERS}")
     fecam("relabel stripes/c0/000.png stripes/c0/001.png stripes/c0/002.png --label later")
     Path("stripes").rename("moved")
-    assert "network keeps what it learned" in fecam("forget later").err
+    warning = fecam("forget later").err
+    assert ("network keeps what it learned" in warning, ".png" in warning) == (True, False)
     fecam("rename c1 one")
     assert "forgotten class" in fecam("status").out
     fecam("improve moved")
@@ -249,9 +252,10 @@ def test_without_the_other_photos_status_says_what_remains_until_they_are_found(
     assert not (RUN / "undo-history").exists()
 
 
-def test_with_too_few_photos_left_the_pretrained_network_returns(fecam, taught):
+def test_with_too_few_photos_left_the_pretrained_network_returns(fecam, taught, monkeypatch):
     fecam(f"improve {ONLY_ADAPTERS}")
-    fecam("forget c0 c1 c2 c3")
+    monkeypatch.setattr(candidates, "default_size", lambda side: 40)
+    assert "40 pixels" in fecam("forget c0 c1 c2 c3").err
     assert not (RUN / "backbone.safetensors").exists()
     assert "adapted" not in fecam("status --json").json["network"]
     assert len(fecam("predict stripes/c4 --json").json) == 40

@@ -364,3 +364,37 @@ def test_counter_examples_survive_a_fit_or_are_named_and_left_to_undo(fecam, pho
     assert count() == 0
     fecam("undo")
     assert count() == 1
+
+
+def test_a_relabelled_photo_stays_so_when_its_folder_is_added_again(fecam, photos, tiny):
+    (photos / "dog/009.png").rename(photos / "cat/wrong.png")
+    write_images([photos / "gnu/0.png"], 40, np.random.default_rng(0))
+    fecam(f"add photos {tiny}")
+    fecam("relabel photos/cat/wrong.png photos/gnu/0.png --label dog")
+    sizes = fecam("status --json").json["images"]
+    again = fecam("add photos").err
+    assert ("cat/wrong.png" in again, "warning" in again) == (True, False)
+    assert fecam("status --json").json["images"] == sizes
+    assert fecam("add --label cat photos/cat/wrong.png --json").json[0]["added"] == 1
+
+
+def test_no_photo_is_a_suspect_between_classes_that_cannot_be_told_apart(fecam, photos, tiny):
+    for source, target in product(("ant", "bee"), repeat=2):
+        for k in range(5) if source != target else ():
+            (photos / source / f"00{k}.png").rename(photos / target / f"from-{source}-{k}.png")
+    ant, bee, *_ = fecam(f"add photos {tiny} --json").json
+    assert (ant["indistinct_from"], ant["suspects"], bee["suspects"]) == (["bee"], [], [])
+
+
+def test_a_change_of_the_least_confidence_is_a_step_of_its_own(fecam, photos, tiny):
+    fecam(f"add photos {tiny}")
+    fecam("fit --min-confidence 0.9")
+    assert "--min-confidence" in fecam("undo").err
+    status = fecam("status --json").json
+    assert (status["min_confidence"], len(status["classes"])) == (None, 6)
+
+
+def test_evaluate_points_out_a_folder_that_differs_from_a_class_only_in_case(fecam, photos, tiny):
+    fecam(f"add photos {tiny}")
+    write_class_folders(Path("new"), ["ant", "Bee"], 1, seed=1)
+    assert "if 'Bee' is the class 'bee'" in fecam("evaluate new").err

@@ -13,6 +13,7 @@ from fecam_cli.settings import Settings
 
 LARGER_INPUT, LARGEST_INPUT = 1.5, 336  # the factor on the side of the input, and its limit
 LARGER_NETWORK_COST = 3.6  # times that of the small one
+SHORT_NAMES = {SMALL_NETWORK: "DINOv2-S", LARGER_NETWORK: "DINOv2-B"}
 _OF_THE_PHOTOS = ("levels", "draft", "resize")  # these settings hold for any network
 
 
@@ -43,6 +44,7 @@ class Candidate:
     def describe(self) -> str:
         """Return the network in a few words, such as "resnet18, 224 pixels, adapted"."""
         name = self.settings.backbone or Path(str(self.settings.checkpoint)).name
+        name = SHORT_NAMES.get(name, name)
         layers = {"last": "last layer", "auto": "three layers"}.get(str(self.settings.layers))
         parts = [name, f"{self.size} pixels", layers or f"layers {self.settings.layers}"]
         return ", ".join([*parts, "adapted"] if self.adapters else parts)

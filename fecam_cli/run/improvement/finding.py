@@ -3,6 +3,7 @@
 A photo is known by the fingerprint of its pixels, so neither its name nor its folder matters.
 """
 
+import os
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -57,7 +58,8 @@ class TaughtPhotos:
         text = f"{counted(count, 'photo')} {of_whom} cannot be found"
         if len(paths) < count:
             text += f" (the run has no path for {count - len(paths):,} of them)"
-        return f"{text}. It looked for {some(paths, MOST_NAMED)}" if paths else text
+        places = sorted({str(_highest_missing(Path(path))) for path in paths})
+        return f"{text}. It looked for {some(places, MOST_NAMED)}" if paths else text
 
     def labelled(self, is_wanted: np.ndarray) -> Samples:
         """Return the wanted ones of the classes' photos, with their labels."""
@@ -65,6 +67,11 @@ class TaughtPhotos:
         labels = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
         chosen = self.samples.take(np.concatenate(rows))
         return replace(chosen, labels=labels, class_names=list(self.classes))
+
+
+def _highest_missing(path: Path) -> Path:
+    """Return the highest folder of a path that is gone, or else the path."""
+    return next((each for each in reversed(path.parents) if not os.path.lexists(each)), path)
 
 
 def _images_in(files: Iterable[Path], settings: Settings) -> list[Sample]:

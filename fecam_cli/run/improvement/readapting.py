@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from fecam_cli.limits import FEWEST_TO_ADAPT_ON
 from fecam_cli.run.context import Context
-from fecam_cli.run.improvement.candidates import Candidate
+from fecam_cli.run.improvement.candidates import Candidate, Variations
 from fecam_cli.run.improvement.finding import TaughtPhotos, find_photos
 from fecam_cli.run.improvement.preparing import new_runner, obstacle
 from fecam_cli.run.improvement.swapping import swap
 from fecam_cli.run.networks import LoadedEncoders
+from fecam_cli.run.photo_defaults import usual_side
 from fecam_cli.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,11 @@ def adapt_again(context: Context, encoders: LoadedEncoders, photos: TaughtPhotos
     if len(photos.classes) > 1 and sum(map(len, photos.classes.values())) >= FEWEST_TO_ADAPT_ON:
         training = earlier.only("epochs", "lr", "weight_decay", "seed")
         candidate = runner.adapted(candidate, replace(training, img_size=earlier.train_size))
+    else:
+        log.warning("too few photos are left to adapt on, so the pretrained network returns")
+        if context.files.backbone.validation is None:  # `improve` chose the size for its adapters
+            variations = Variations(context.asked.only("network"), usual_side(photos.samples))
+            candidate = variations.default_input(candidate)
     trial = runner.finished(candidate) or runner.run(
         candidate, runner.encoder(candidate), runner.present.seconds
     )

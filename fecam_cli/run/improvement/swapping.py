@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from fecam_cli.features.loading import require_network, stem_setting
 from fecam_cli.records import TRAINED
 from fecam_cli.run.files import RunFiles
@@ -47,12 +49,14 @@ def swap(runner: TrialRunner, trial: Trial, description: str | None) -> None:
             training=checkpoint[0].settings,
         )
     keeps_weights = network.weights == require_network(old.source.network).weights
+    is_relabelled = np.isin(runner.photos.fingerprints, np.array(old.relabelled, np.uint64))
     source = replace(old.source, network=network)
     header = replace(
         old,
         settings=settings.given(),
         source=source.hiding(files.forgotten_among(network.trained_on)),
         approximate=[],
+        relabelled=trial.index.fingerprints[is_relabelled].tolist(),
         network_remembers=files.network_remembers and keeps_weights,
     )
     header, classifier = relearned(header, runner.photos, trial)

@@ -136,7 +136,12 @@ def _unfitted_header(context: Context, approach: Approach, store: FeatureStore) 
     )
     if approach.keeps_added and old.added:
         return replace(
-            header, space=old.space, added=old.added, approximate=old.approximate, edited=True
+            header,
+            space=old.space,
+            added=old.added,
+            approximate=old.approximate,
+            relabelled=old.relabelled,
+            edited=True,
         )
     return header
 
@@ -304,6 +309,8 @@ def build(context: Context, state: State) -> None:
         classifier = classifier.with_trained_images(old.trained_images)
 
     undoable = Undoable(f"the fit that dropped {state.loss}") if state.loss else None
+    if not undoable and files.stats and files.stats.min_confidence != goal.min_confidence:
+        undoable = Undoable("the change of --min-confidence")
     with context.writer.changing(files, undoable) as change:
         if state.damage:  # it may hold added classes, which an expert could still save
             kept = context.directory.earlier_results / "damaged-stats.h5"
