@@ -114,8 +114,8 @@ def _accuracy_notes(classes: Sequence["Added"]) -> list[str]:
         return []
     accuracy = sum(each.tested * (each.accuracy or 0) for each in classes) / tested
     expected = (
-        f"Expected accuracy: {accuracy:.0f}% on photos like the {counted(tested, 'new image')}, each "
-        "tested while it and its near twins were left out."
+        f"Expected accuracy: {accuracy:.0f}% on photos like the {counted(tested, 'new image')}, "
+        "each tested while it and its near twins were left out."
     )
     if tested < FEW_TESTED:
         return [f"{expected} That is too few to go by."]
