@@ -59,7 +59,8 @@ def test_each_line_is_answered_before_the_next_comes(fecam, run):
         assert process.wait(60) == 1  # though its input is still open
         assert "--skip-broken" in process.stderr.read()
     done = piped(b"nowhere.png\nphotos/dog/000.png", "--jsonl", "--skip-broken")
-    assert (json.loads(done.stdout)["label"], done.returncode) == ("dog", 0)
+    missing, found = map(json.loads, done.stdout.splitlines())
+    assert (missing["path"], found["label"], done.returncode) == ("nowhere.png", "dog", 0)
 
 
 def test_the_graph_gives_torchs_distances_and_leaves_the_run_alone(fecam, run, graphs, monkeypatch):

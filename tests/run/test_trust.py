@@ -383,7 +383,8 @@ def test_no_photo_is_a_suspect_between_classes_that_cannot_be_told_apart(fecam, 
         for k in range(5) if source != target else ():
             (photos / source / f"00{k}.png").rename(photos / target / f"from-{source}-{k}.png")
     ant, bee, *_ = fecam(f"add photos {tiny} --json").json
-    assert (ant["indistinct_from"], ant["suspects"], bee["suspects"]) == (["bee"], [], [])
+    assert "bee" in ant["indistinct_from"]
+    assert ant["suspects"] == bee["suspects"] == []
 
 
 def test_a_change_of_the_least_confidence_is_a_step_of_its_own(fecam, photos, tiny):

@@ -68,7 +68,7 @@ def test_merged_weights_give_the_features_that_were_trained(tmp_path):
     network.unused = torch.nn.Linear(2, 2)
     before = network(images).detach()
     adapted = adapters.Adapted(network, images)
-    assert not any("unused" in name for name in adapted.keys)
+    assert not any("unused" in name for name in adapted.layer_keys | adapted.weight_keys)
     assert torch.equal(adapted(images), before)
 
     for update in adapted.adapters.values():
@@ -224,7 +224,7 @@ def test_only_the_first_add_adapts_and_undo_takes_that_back(fecam, stripes, tiny
     fecam("undo")
     assert not [path for path in snapshot("fecam-run") if "undo-history" not in path]
     fecam(f"add stripes {tiny}")
-    assert "another --run-dir" in fecam("add --label c5 later --adapt", status=2).err
+    assert "`fecam improve`" in fecam("add --label c5 later --adapt", status=2).err
     assert "nothing is trained" in fecam("add --label c5 later --epochs 2", status=2).err
 
 
