@@ -195,7 +195,7 @@ def improvement(found: "Improvement", style: Style) -> None:
             rows.append([each.network, *figures, each.outcome])
     notes = ["Gain: in points over the present network, on the same photos."] if rows[1:] else []
     if any((each.accuracy or 0) > (found.after or 100) for each in found.tried[1:]):
-        notes.append("The choice goes by how sure each was of the right class, not by the count.")
+        notes.append("The choice also goes by how sure each was of the right class, and by cost.")
     notes += [
         f"Not tried: {each.network}, as {each.reason}." for each in found.tried if each.reason
     ]

@@ -4,13 +4,17 @@ import shutil
 import signal
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from fecam_cli import Run, interrupts
 from fecam_cli.records import Task
 from fecam_cli.run import forgetting
 from fecam_cli.run.improvement import candidates
+from fecam_cli.run.improvement.judging import PhotoScores
+from fecam_cli.run.improvement.search import Search
 from fecam_cli.run.improvement.trials import TrialRunner
 from fecam_cli.store.checkpoint import read_checkpoint
 from fecam_cli.training.trainer import Trainer
@@ -332,3 +336,14 @@ def test_a_class_that_version_2_forgot_is_seen_to_remain_in_the_network(
     fecam("improve")
     assert fecam("status --json").json["remains"] is None
     assert "c5" not in read_checkpoint(RUN / "backbone.safetensors")[0].trained_on.classes
+
+
+@pytest.mark.parametrize(
+    ("seconds", "mended", "wins"), [(1.0, 2, True), (3.0, 2, False), (3.0, 20, True)]
+)
+def test_a_much_slower_network_must_surely_get_more_photos_right(seconds, mended, wins):
+    search = Search(runner=None, variations=None, deadline=0, can_adapt=False)
+    own = PhotoScores(np.full(200, 1.0), np.arange(200) < 100)
+    search.present = search.best = SimpleNamespace(seconds=1.0), own
+    surer = PhotoScores(np.full(200, 0.5), np.arange(200) < 100 + mended)
+    assert search._wins(SimpleNamespace(seconds=seconds), surer) == wins

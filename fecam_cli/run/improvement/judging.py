@@ -52,6 +52,11 @@ def relearned(
     return header, classifier.with_counter_examples(more)
 
 
+def _is_clear(gains: Floats, errors: float) -> bool:
+    """Return whether the mean of these gains lies more than so many standard errors above 0."""
+    return len(gains) > 1 and bool(gains.mean() > errors * gains.std(ddof=1) / len(gains) ** 0.5)
+
+
 @dataclass(frozen=True)
 class PhotoScores:
     """How one trial did on each photo. A photo that it could not be tested on has no loss."""
@@ -71,11 +76,13 @@ class PhotoScores:
     def beats(self, other: "PhotoScores") -> bool:
         """Return whether this trial is clearly better, on the photos that both were tested on."""
         gains = (other.losses - self.losses)[self.is_tested & other.is_tested]
-        if len(gains) < 2:
-            return False
-        error = gains.std(ddof=1) / len(gains) ** 0.5
-        margin = np.clip(DOUBT / len(gains), *DOUBT_BOUNDS) * error
-        return bool(gains.mean() > max(margin, LEAST_GAIN))
+        errors = float(np.clip(DOUBT / max(len(gains), 1), *DOUBT_BOUNDS))
+        return _is_clear(gains, errors) and bool(gains.mean() > LEAST_GAIN)
+
+    def is_surely_more_often_right(self, other: "PhotoScores") -> bool:
+        """Return whether this trial gets more photos right, by more than chance would explain."""
+        gains = (self.is_right.astype(float) - other.is_right)[self.is_tested & other.is_tested]
+        return _is_clear(gains, max(DOUBT_BOUNDS))
 
 
 def score(header: StatsHeader, photos: TaughtPhotos, checks: Samples, trial: Trial) -> PhotoScores:

@@ -24,6 +24,7 @@ TRAINING_SIZES = (224, 168, 140, 112)  # the largest for which there is time is 
 THUMBNAIL_TRAINING_SIZE, THUMBNAIL_TRIAL_SIZE = 84, 112
 # Adapters get this many epochs, or as many as show them so many photos, up to a limit.
 EPOCHS, FEWEST_SHOWN, MOST_EPOCHS = 4, 1500, 20
+MUCH_SLOWER = 2  # times as long for a photo
 NO_TIME = "there is no time for it"
 
 
@@ -103,13 +104,19 @@ class Search:
         self.attempts[candidate.key] = Attempt(
             candidate.describe(), trial, scores, None if trial else NO_TIME
         )
-        if trial and scores and scores.beats(self.best[1]) and self._is_no_worse(scores):
+        if trial and scores and self._wins(trial, scores):
             self.best = trial, scores
 
-    def _is_no_worse(self, scores: PhotoScores) -> bool:
-        """Return whether these scores are as often right as those of the run's own network."""
-        present = self.present[1]
-        return (scores.accuracy_beside(present) or 0) >= (present.accuracy_beside(scores) or 0)
+    def _wins(self, trial: Trial, scores: PhotoScores) -> bool:
+        """Return whether a trial beats the best one, and is as often right as the run's own.
+
+        One that is much slower than that must earn its cost with more right answers.
+        """
+        (own, present), (_, best) = self.present, self.best
+        if trial.seconds > MUCH_SLOWER * own.seconds:
+            return scores.beats(best) and scores.is_surely_more_often_right(present)
+        accuracy, to_match = scores.accuracy_beside(present), present.accuracy_beside(scores)
+        return scores.beats(best) and (accuracy or 0) >= (to_match or 0)
 
     def _plan_training(self, base: Candidate) -> Settings | None:
         """Return the size and the epochs of the best training that there is time for."""
