@@ -22,6 +22,8 @@ from fecam_cli.store.stats import StatsFile
 from tests.layouts import write_class_folders, write_images, write_stripes
 from tests.material import ROOT, blobs, files_with, write_npz
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def foreign(tmp_path):
@@ -67,7 +69,6 @@ def test_the_smallest_classifiers_give_finite_answers(sizes, settings):
     assert (model.score_samples(x) > -1).mean() > 0.9
 
 
-@pytest.mark.slow
 def test_predict_and_the_export_flag_a_foreign_image_as_strictly_as_asked(
     fecam, photos, tiny, foreign
 ):
@@ -126,7 +127,6 @@ def test_only_the_nearest_of_many_earlier_classes_are_fitted_again(
     assert row["suspects"][0]["looks_like"] == "eel"
 
 
-@pytest.mark.slow
 def test_the_report_of_a_folder_shows_its_mistakes(fecam, photos, tiny, foreign):
     fecam(f"add photos {tiny}")
     write_class_folders(Path("new"), ["ant", "bee", "cat"], 4, seed=1)
@@ -229,7 +229,6 @@ def test_the_printed_relabel_command_mends_a_suspect(fecam, photos, tiny):
     assert set(fecam("status --json").json["images"].values()) == {10}
 
 
-@pytest.mark.slow
 def test_counter_examples_make_their_like_unknown_and_change_no_label(fecam, tiny):
     def write_lookalikes(root, count, seed):
         """Write c4 and c5, which are a shade lighter and a shade darker than c1."""
@@ -312,7 +311,6 @@ def test_evaluate_counts_the_answers_at_each_confidence(fecam, stripes, tiny):
     assert "0.55 (in use)" in fecam("evaluate new").out
 
 
-@pytest.mark.slow
 def test_a_folder_of_untaught_classes_alone_is_scored(fecam, photos, tiny, foreign):
     fecam(f"add photos {tiny}")
     Path("new/board").mkdir(parents=True)
@@ -349,7 +347,6 @@ def test_the_confidence_of_a_data_set_follows_a_new_method_and_a_forgotten_class
     assert calibration() == pytest.approx(calibration("clean"), rel=1e-3)
 
 
-@pytest.mark.slow
 def test_counter_examples_survive_a_fit_or_are_named_and_left_to_undo(fecam, photos, tiny, foreign):
     def count():
         return fecam("status --json").json["counter_examples"]
