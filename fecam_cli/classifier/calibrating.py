@@ -215,10 +215,8 @@ def _fit(
         return classifier.calibration
 
     estimated, landmarks = estimate(classifier), _landmarks(classifier, classifier.centres)
-    cases, columns = (
-        _as_known_and_untaught(classifier, folds),
-        np.concatenate([each.columns for each in folds]),
-    )
+    cases = _as_known_and_untaught(classifier, folds)
+    columns = np.concatenate([each.columns for each in folds])
     sharpness = WHOLE_CLASS_GAIN * fit_sharpness(folds, estimated.sharpness)
     fitted = replace(estimated, sharpness=sharpness)
     fitted = _fit_limits(cases[0].scores, landmarks, fitted)

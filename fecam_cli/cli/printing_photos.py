@@ -146,8 +146,7 @@ def _advice(done: "Change") -> list[str]:
     if len(done.classes) == 1:
         notes.append(
             "With only one class, many other things will be given its name: add a second, or "
-            "counter-examples with "
-            "`fecam add --none`."
+            "counter-examples with `fecam add --none`."
         )
     is_tested = sum(each.tested for each in done.added) >= FEW_TESTED
     if is_tested and done.why_not_improve:

@@ -269,14 +269,11 @@ class RunFiles:
         """
         classes, erased = trained_on.classes if trained_on else [], set(self.forgotten.erased)
         found = erased.intersection(classes)
-        if (
-            self.stats and self.stats.features is None
-        ):  # with a data set, 0.2 listed renamed ones too
+        # In a run with a data set, fecam 0.2 listed renamed classes too, so only a digest tells.
+        if self.stats and self.stats.features is None:
             former = self.stats.former_names
-            taught = set(map(name_digest, [*self.stats.class_names, *former])).union(
-                *former.values()
-            )
-            gone = erased - taught
+            present = map(name_digest, [*self.stats.class_names, *former])
+            gone = erased.difference(present, *former.values())
             found.update(name for name in classes if name_digest(name) in gone)
         return frozenset(found)
 

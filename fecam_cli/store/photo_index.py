@@ -98,9 +98,8 @@ class PhotoIndex:
                 return folder
             names = ("/".join(folder.parts[start:]) for start in range(1, len(folder.parts)))
             is_forgotten = any(name_digest(class_name(name)) in forgotten for name in names)
-            return hidden(folder.parent) / (
-                name_digest(folder.name) if is_forgotten else folder.name
-            )
+            name = name_digest(folder.name) if is_forgotten else folder.name
+            return hidden(folder.parent) / name
 
         if not forgotten:
             return self
