@@ -39,6 +39,10 @@ BENCHMARKS = {
     "improve-signs": "improving.on_signs",
     "improve-clothing": "improving.on_clothing",
     "improve-few": "improving.with_five_photos",
+    "pycil-losses": "pycil_losses.against_ours",
+    "pycil": "rivals.beside_pycil",
+    "rivals": "rivals.all_twenty",
+    "drift": "rivals.with_a_small_first_task",
     "answering": "answering.one_photo_and_many",
 }
 

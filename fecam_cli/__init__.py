@@ -1,7 +1,8 @@
 """Exemplar-free class-incremental learning with FeCAM.
 
 `Run` does all that the commands do. `ImageClassifier` is a small part of it, for images, and
-`FeCAM` is a scikit-learn classifier on features. They and `FecamError` are the only public names.
+`FeCAM` is a scikit-learn classifier on features. A method that trains the network on every task is
+a `Learner`, with one `Phase` or more. They and `FecamError` are the only public names.
 """
 
 import logging
@@ -16,10 +17,17 @@ if TYPE_CHECKING:
     from fecam_cli.api.estimator import FeCAM
     from fecam_cli.api.image_classifier import ImageClassifier
     from fecam_cli.run.run import Run
+    from fecam_cli.training.learner import Learner, Phase
 
-__all__ = ["FeCAM", "FecamError", "ImageClassifier", "Run"]
+__all__ = ["FeCAM", "FecamError", "ImageClassifier", "Learner", "Phase", "Run"]
 
-_MODULES = {"FeCAM": "api.estimator", "ImageClassifier": "api.image_classifier", "Run": "run.run"}
+_MODULES = {
+    "FeCAM": "api.estimator",
+    "ImageClassifier": "api.image_classifier",
+    "Learner": "training.learner",
+    "Phase": "training.learner",
+    "Run": "run.run",
+}
 
 
 class _InPythonsWords(logging.Handler):

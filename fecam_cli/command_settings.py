@@ -11,6 +11,7 @@ from fecam_cli.settings import COLUMNS, FIELDS, GROUPS, Settings, flag, names_in
 _RUNNING_A_NETWORK = ("device", "batch_size", "workers", "amp", "compile")
 _READING_IMAGES = ("checkpoint", "skip_broken", *COLUMNS, *_RUNNING_A_NETWORK)
 _ADAPTING = ("adapt", "epochs", "lr", "weight_decay", "seed")
+_TRAINING = ("data", "protocol", "network", "training", *_RUNNING_A_NETWORK)
 _RECORDED_BY_ADD = ("min_confidence", "index")
 FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge")
 
@@ -29,19 +30,19 @@ TAKES: dict[str, tuple[str, ...]] = {
     "serve": ("answers", "checkpoint", "device", "amp", "int8"),
     "bundle": ("checkpoint", "answers", "int8"),
     "export": ("checkpoint", "answers"),
-    "train-base": ("preset", "data", "tasks", "network", "training", *_RUNNING_A_NETWORK),
-    "extract": ("run", "data", "tasks", "network", "machine"),
-    "fit": ("run", "tasks", "classifier", "min_confidence", "device"),
+    "train-base": ("preset", *_TRAINING),
+    "extract": ("run", "data", "protocol", "network", "machine"),
+    "fit": ("run", "protocol", "classifier", "min_confidence", "device"),
     "evaluate": ("run", "classifier", "answers", "int8", *_READING_IMAGES),
-    "run": tuple(group for group in GROUPS if group not in ("answers", "photos")),
+    "run": tuple(group for group in GROUPS if group not in ("exemplars", "answers", "photos")),
     "status": ("features",),
     "init": GROUPS,
     "inspect": ("data_dir", *COLUMNS, "test_fraction", "split_seed", "seed", "scenario"),
     "fetch": ("preset", "dataset", "data_dir", "backbone"),
     "import": ("features",),
-    "tune": ("run", "tasks", "device"),
-    "compare": ("run", "tasks", *FORMULA, "rank", "device"),
-    "ablate": ("run", "tasks", *FORMULA, "device"),
+    "tune": ("run", "protocol", "device"),
+    "compare": ("run", *_TRAINING, *FORMULA, "rank", "exemplars"),
+    "ablate": ("run", "protocol", *FORMULA, "device"),
     "table": (),
 }
 
@@ -59,7 +60,9 @@ def settings_for(command: str, keywords: Mapping[str, Any]) -> Settings:
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         values[name] = value.item() if getattr(value, "ndim", None) == 0 else value  # from NumPy
-    return Settings(**values)
+    settings = Settings(**values)
+    settings.check_task_sizes()
+    return settings
 
 
 @dataclass(frozen=True)
@@ -100,9 +103,9 @@ NOT_AN_UPPER_BOUND = NoEffect(
     ("upper_bound",), "the backbone was not trained so", "give it to `fecam train-base`"
 )
 TASKS_ON_A_CURRENT_STORE = NoEffect(
-    ("tasks",), "the store is current, and serves all tasks", "give that to `fecam fit`"
+    ("protocol",), "the store is current, and serves all tasks", "give that to `fecam fit`"
 )
-TASKS_WITHOUT_FEATURES = NoEffect(("tasks",), "the classifier has no features to cut into tasks")
+TASKS_WITHOUT_FEATURES = NoEffect(("protocol",), "the classifier has no features to cut into tasks")
 SCORING_A_FOLDER = NoEffect(("features", "preset"), "the photos are scored instead")
 SCORING_THE_STORE = (
     NoEffect(("checkpoint", "skip_broken", *COLUMNS), "no image is read"),

@@ -104,6 +104,7 @@ class Network:
     tensors: str | None = None  # digest of the parameters and normalization statistics, as loaded
     files: str | None = None  # digest of all the local files that it loads from
     revision: str | None = None  # the hub's commit
+    parameters: int | None = None  # how many it has
     probe: list[float] | None = None  # its features of the probe image, in float32: see probe.py
 
     @property

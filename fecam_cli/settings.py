@@ -14,10 +14,17 @@ from fecam_cli.limits import MAX_IMAGE_SIZE
 
 DEFAULT_SEED = 1993
 DEFAULT_MINUTES = 15  # of `improve`
+DEFAULT_MEMORY = 2000  # exemplars
 DEFAULT_RUN_DIR = "fecam-run"
 # Each is a module of that name in classifier/methods/ or evaluation/baselines/.
 METHODS = ("fecam", "fecam-common", "fecam-diagonal", "fecam-pooled", "ncm")
 BASELINES = ("lda", "fetril", "deesil", "ranpac", "finetune", "joint", "mensink")
+# The methods that train the network on every task. Each is a module in training/learners/.
+LEARNERS = (
+    *("finetune-network", "ewc", "lwf", "lwf-mc", "muc", "sdc", "pass", "il2a", "ssre", "l2p"),
+    *("replay", "icarl", "wa", "bic", "podnet", "coil", "der", "memo", "foster"),
+    "fecam-drift",
+)
 COLUMNS = ("image_column", "label_column")
 PIXEL_NORMS = {
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -27,7 +34,14 @@ PIXEL_NORMS = {
     "bytes": ((0.0,) * 3, (1 / 255,) * 3),  # gives 0 to 255
 }
 # Values that mean the same as leaving their setting out.
-NEUTRAL: dict[str, object] = {"layers": "last", "rank": 0, "adapt": False, "int8": False}
+NEUTRAL: dict[str, object] = {
+    "layers": "last",
+    "rank": 0,
+    "adapt": False,
+    "int8": False,
+    "head": "cosine",
+}
+_TASK_SIZES = ("init_cls", "increment")  # `tasks` is the other way to give them
 _NO_EFFECT_ON_OUTPUT = ("data_dir", "skip_broken")
 
 _NUMBER = r"-?\d*\.?\d+"
@@ -183,30 +197,33 @@ class Settings:
     )
 
     init_cls: int | None = setting(
-        "tasks", whole(0), "Classes in the base task; 0 for equal tasks. Default: half."
+        "protocol", whole(0), "Classes in the base task; 0 for equal tasks. Default: half."
     )
     increment: int | None = setting(
-        "tasks", whole(1), "Classes in each later task. Default: a fifth of the rest."
+        "protocol", whole(1), "Classes in each later task. Default: a fifth of the rest."
+    )
+    tasks: int | None = setting(
+        "protocol", whole(1), "That many tasks of equal size, or as near as the classes allow."
     )
     seed: int | None = setting(
-        "tasks", whole(0), "Seed of the class order, the shots and training. Default: 1993."
+        "protocol", whole(0), "Seed of the class order, the shots and training. Default: 1993."
     )
     class_order: str | None = setting(
-        "tasks",
+        "protocol",
         text("shuffled|natural|FILE"),
         "Order of classes or domains. Default: shuffled; for domains, natural.",
     )
     scenario: str | None = setting(
-        "tasks", one_of("class", "domain"), "Whether tasks bring new classes or new domains."
+        "protocol", one_of("class", "domain"), "Whether tasks bring new classes or new domains."
     )
     shots: int | None = setting(
-        "tasks", whole(0), "Training images per class after the base task. Default: 0, for all."
+        "protocol", whole(0), "Training images per class after the base task. Default: 0, for all."
     )
     shot_lists: str | None = setting(
-        "tasks", text("DIR"), "Take the later tasks and their shots from session_N.txt files."
+        "protocol", text("DIR"), "Take the later tasks and their shots from session_N.txt files."
     )
     upper_bound: bool | None = setting(
-        "tasks", SWITCH, "Train the backbone on all classes: a bound, not a result."
+        "protocol", SWITCH, "Train the backbone on all classes: a bound, not a result."
     )
 
     backbone: str | None = setting(
@@ -278,8 +295,11 @@ class Settings:
     )
     augment: str | None = setting(
         "training",
-        one_of("cifar", "crop", "shift", "imagenet", "mild"),
+        one_of("cifar", "jitter", "crop", "shift", "imagenet", "mild"),
         "Default: by image size; if pretrained, mild.",
+    )
+    head: str | None = setting(
+        "training", one_of("cosine", "linear"), "The head that training uses. Default: cosine."
     )
     train_size: int | None = setting(
         "training", SIDE, "Side of the training crop. Default: --img-size."
@@ -304,6 +324,10 @@ class Settings:
     )
     rank: int | None = setting(
         "classifier", whole(0), "Directions that each class of fecam-pooled keeps; 0 for all."
+    )
+
+    memory: int | None = setting(
+        "exemplars", whole(0), "Old images that a method with exemplars keeps. Default: 2000."
     )
 
     strictness: float | None = setting(
@@ -362,8 +386,23 @@ class Settings:
         return replace(self, **dict.fromkeys(self.given(*groups)))
 
     def over(self, other: "Settings") -> Self:
-        """Return these settings, with the gaps filled from `other`."""
+        """Return these settings, with the gaps filled from `other`.
+
+        One way to give the sizes of the tasks displaces the other.
+        """
+        if self.tasks:
+            other = other.without(*_TASK_SIZES)
+        elif self.given(*_TASK_SIZES):
+            other = other.without("tasks")
         return type(self)(**(other.given() | self.given()))
+
+    def check_task_sizes(self) -> None:
+        """Refuse settings that give the sizes of the tasks in both ways."""
+        if self.tasks and self.given(*_TASK_SIZES):
+            raise UsageError(
+                f"--tasks makes equal tasks, and {self.only(*_TASK_SIZES).as_flags()} others",
+                "give one or the other",
+            )
 
     def as_flags(self) -> str:
         """Return the settings as a shell would take them."""
@@ -409,7 +448,9 @@ def differences(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[
     ]
 
 
-def spelling_hint(unknown: str, names: Iterable[str]) -> str:
+def spelling_hint(
+    unknown: str, names: Iterable[str], otherwise: str = "docs/cli.md lists the settings"
+) -> str:
     """Return the remedy for a setting whose name is none of these."""
     close = difflib.get_close_matches(unknown, list(names), n=1)
-    return f"did you mean '{close[0]}'?" if close else "docs/cli.md lists the settings"
+    return f"did you mean '{close[0]}'?" if close else otherwise

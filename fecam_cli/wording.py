@@ -26,6 +26,7 @@ _OPTIONS = (
     "top",
     "methods",
     "seeds",
+    "rows",
     "figures",
     "figure_format",
     "distances",

@@ -7,7 +7,7 @@ import threading
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fecam_cli.classifier import variants
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.calibrating import calibrated, judge_of
 from fecam_cli.classifier.centres import on_sphere
@@ -83,6 +84,7 @@ class _FittedState:
     classes: NDArray[Any]  # the labels, sorted
     columns: NDArray[np.intp]  # the place of each among the classifier's names
     samples: Mapping[str, ClassSamples]
+    precisions: dict[str, Floats] = field(default_factory=dict)  # a variant's, as they are needed
 
     @staticmethod
     def of(
@@ -157,6 +159,9 @@ class FeCAM(ClassifierMixin, BaseEstimator):
     A subclass may fix these parameters in its `__init__`, and may have others of its own. As
     everywhere in scikit-learn, `set_params` does not run `__init__` again: a parameter that is
     derived from another is to be set in `fit`.
+
+    A subclass that overrides `estimate_covariance` or `measure_distance` is a variant of the
+    method "fecam". Its files hold the moments, so the commands answer from them as FeCAM does.
     """
 
     _fitted: _FittedState
@@ -190,6 +195,12 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         """
         return {name: getattr(self, name, default) for name, default in _defaults().items()}
 
+    def _fill_open_parameters(self, flags: Mapping[str, Any]) -> None:
+        """Take a command's settings for the parameters that are still at their defaults."""
+        for name, value in flags.items():
+            if self._parameters()[name] == _defaults()[name]:
+                setattr(self, name, value)
+
     def __sklearn_clone__(self) -> Self:
         """Return an unfitted copy, which also has what a subclass passed on as `**kwargs`."""
         copy = super().__sklearn_clone__()
@@ -218,12 +229,38 @@ class FeCAM(ClassifierMixin, BaseEstimator):
     def get_precision(self, label: object) -> Floats:
         """Return the matrix in the distance to one class: the inverse of `get_covariance`."""
         state = self._state
+        if self._is_variant:
+            return self._variant(state).precision(state.name(label))
         model = state.classifier.models[state.name(label)]()
         return model.precision(state.classifier.shared())
 
     def get_covariance(self, label: object) -> Floats:
         """Return one class's shrunk, normalized covariance."""
         return np.linalg.pinv(self.get_precision(label), hermitian=True)
+
+    def estimate_covariance(self, covariance: Floats, count: int) -> Floats:
+        """Return a class's covariance for the distance, from that of its `count` samples.
+
+        Here it is shrunk and normalized. A variant of FeCAM overrides this.
+        """
+        return variants.fecams_covariance(covariance, self._state.classifier.formula)
+
+    def measure_distance(self, offsets: Floats, precision: Floats) -> Floats:
+        """Return the distance of each row to one class, from its offset to the prototype.
+
+        Here it is the squared Mahalanobis distance. A variant of FeCAM overrides this.
+        """
+        return np.vecdot(offsets @ precision, offsets)
+
+    @property
+    def _is_variant(self) -> bool:
+        names = ("estimate_covariance", "measure_distance")
+        return any(getattr(type(self), name) is not getattr(FeCAM, name) for name in names)
+
+    def _variant(self, state: _FittedState) -> variants.Variant:
+        return variants.Variant(
+            state.classifier, self.estimate_covariance, self.measure_distance, state.precisions
+        )
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn these classes as the base task, and forget any earlier ones."""
@@ -280,7 +317,10 @@ class FeCAM(ClassifierMixin, BaseEstimator):
         samples = dict(old.samples) if old else {}
         for name, (rows, _) in features_by_class.items():
             samples[name] = _kept_rows(samples.get(name), rows)
-        return self._set_state(_FittedState.of(header, classifier, samples))
+        state = _FittedState.of(header, classifier, samples)
+        if old and formula == old.classifier.formula:
+            state.precisions.update({n: p for n, p in old.precisions.items() if n not in names})
+        return self._set_state(state)
 
     def forget(self, labels: ArrayLike) -> Self:
         """Forget one class or several, as if they had never been learned."""
@@ -312,7 +352,8 @@ class FeCAM(ClassifierMixin, BaseEstimator):
     ) -> tuple[NDArray[Any], Floats]:
         """Return the classes, and the distance from each row to each of them."""
         state = state or self._state
-        return state.classes, state.classifier.distances(self._rows(X))[:, state.columns]
+        classifier = self._variant(state) if self._is_variant else state.classifier
+        return state.classes, classifier.distances(self._rows(X))[:, state.columns]
 
     def decision_function(self, X: ArrayLike) -> NDArray[np.floating[Any]]:
         """Return minus the squared distance to each of `classes_`.

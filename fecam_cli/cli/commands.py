@@ -15,7 +15,9 @@ from fecam_cli.cli.help import Command, Overview
 from fecam_cli.cli.lists import STANDARD_INPUT, seed_list, split_list, value_list, with_piped_paths
 from fecam_cli.command_settings import FORMULA, LISTING_PRESETS
 from fecam_cli.errors import MissingExtraError, UsageError
-from fecam_cli.settings import BASELINES, DEFAULT_MINUTES, METHODS, Settings
+from fecam_cli.report.comparisons import KEPT, MEASURES, Layout
+from fecam_cli.row_syntax import split_outside_brackets, split_rows
+from fecam_cli.settings import BASELINES, DEFAULT_MINUTES, LEARNERS, METHODS, Settings
 from fecam_cli.version import __version__
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ app = typer.Typer(
 )
 
 REPLACE = force("Make the output again, even one that was made with other settings.")
-RESCORE = force("Score every row again, even those that a stopped call had finished.")
+RESCORE = force("Train and score every row again, even one that is finished.")
 OVERRULE = force("Go on even if another program has changed the classes since.")
 LastTask = Annotated[
     int | None,
@@ -394,9 +396,17 @@ def tune(
     tukey: Values = None,
     normalize: Values = None,
     recipe: Values = None,
-    method: Values = None,
+    method: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B,…", help="The methods to try, or your own, as 'mine:Mine(alpha=[0.1,1])'."
+        ),
+    ] = None,
     merge: Values = None,
     rank: Values = None,
+    seeds: Annotated[
+        str | None, typer.Option(metavar="A,B,…", help="Tune for each of these class orders.")
+    ] = None,
     all_tasks: Annotated[
         bool,
         typer.Option("--all-tasks", help="Use the later tasks too, which the protocol forbids."),
@@ -407,10 +417,11 @@ def tune(
 
     It never reads the test split. With no list to choose from, it tries a grid of shrinkages.
     """
-    texts = (method, recipe, tukey, gamma1, gamma2, normalize, merge, rank)
-    typed = zip(("method", *FORMULA, "rank"), texts, strict=True)
-    grid = {name: value_list(name, text) for name, text in typed if text is not None}
-    printing.tuning(run.tune(grid, all_tasks=all_tasks, **flags), style)
+    texts = (recipe, tukey, gamma1, gamma2, normalize, merge, rank)
+    typed = zip((*FORMULA, "rank"), texts, strict=True)
+    grid = {"method": list(dict.fromkeys(split_rows(method)))} if method else {}
+    grid |= {name: value_list(name, text) for name, text in typed if text is not None}
+    printing.tuning(run.tune(grid, all_tasks=all_tasks, seeds=seed_list(seeds), **flags), style)
 
 
 @command("compare", *PAGE_AND_FIGURES, RESCORE)
@@ -421,16 +432,21 @@ def compare(
         str | None,
         typer.Option(
             metavar="A,B,…",
-            help=f"Default: {', '.join(METHODS + BASELINES)}. "
-            "MODULE:CLASS is a classifier of your own, and LABEL=NAME renames a row.",
+            help=f"On frozen features, and the default: {', '.join(METHODS + BASELINES)}. "
+            f"Training the network on every task: {', '.join(LEARNERS)}. "
+            "MODULE:CLASS is a method of your own, LABEL=NAME renames a row, 'fecam(gamma1=10)' "
+            "gives it settings, and 'fecam(gamma1=[1,10])' tunes them for each class order.",
         ),
     ] = None,
     seeds: Seeds = None,
     sessions: Sessions = False,
     **flags: Any,
 ) -> None:
-    """Score several methods on the same features and tasks. Run it again to resume."""
-    results = run.compare(split_list(methods), seed_list(seeds), **flags)
+    """Score several methods on the same tasks. Run it again to resume, or to add a row.
+
+    Given a data set, it trains the base and extracts the features that its rows need.
+    """
+    results = run.compare(split_rows(methods or ""), seed_list(seeds), **flags)
     printing.results(results, "Methods", style, sessions)
 
 
@@ -448,11 +464,30 @@ def table(
         list[str] | None,
         argument(
             "RUN-OR-LOG…",
-            "Run directories, fecam's JSON, and logs of PyCIL or Mammoth. LABEL=PATH names a row.",
+            "Run directories, fecam's JSON, logs of PyCIL or Mammoth, and CSV files of published "
+            "figures. LABEL=PATH names a row, or the protocol of a run with several.",
         ),
     ] = None,
+    rows: Annotated[
+        str | None,
+        typer.Option(metavar="A,NEW=B,…", help="The rows to show, in order. NEW= renames one."),
+    ] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,…", help=f"From {', '.join([*MEASURES, *KEPT])}."),
+    ] = None,
+    decimals: Annotated[
+        int, typer.Option(min=0, max=6, metavar="N", help="Default: 2.", show_default=False)
+    ] = 2,
     sessions: Sessions = False,
     **flags: Any,
 ) -> None:
-    """Make one table from many runs and other tools' logs. --figures draws it too."""
-    printing.results(run.table(sources or [], **flags), "Accuracy", style, sessions)
+    """Make one table from many runs, other tools' logs and published figures.
+
+    Each protocol gets a group of columns, and with --figures a panel.
+    """
+    if sessions and columns:
+        raise UsageError("--sessions has columns of its own", "leave out --columns")
+    layout = Layout(split_list(columns and columns.lower()), decimals)
+    found = run.table(sources or [], split_outside_brackets(rows, ",") if rows else [], **flags)
+    printing.results(found, "Accuracy", style, sessions, layout)

@@ -40,17 +40,18 @@ EVERYDAY = {
     "fetch": ("preset", "dataset", "backbone"),
     "import": ("force",),
     "tune": ("gamma1", "gamma2", "method"),
-    "compare": ("methods", "seeds", "report", "format"),
+    "compare": ("methods", "dataset", "memory", "seeds", "report", "format"),
     "ablate": ("seeds", "report", "format"),
-    "table": ("format", "sessions", "figures"),
+    "table": ("format", "rows", "sessions", "figures"),
 }
 HEADINGS = {
     "run": "The experiment",
     "data": "Reading images",
-    "tasks": "Tasks",
+    "protocol": "Tasks",
     "network": "The network",
     "training": "Training",
     "classifier": "The classifier",
+    "exemplars": "Exemplars",
     "answers": "Answers",
     "photos": "Your photos",
     "machine": "Speed and hardware",
@@ -108,7 +109,7 @@ class Command(TyperCommand):
                 heading = "Arguments"
             elif parameter.name in everyday:
                 heading = _FIRST
-            elif group is None or (group == "tasks" and not has_tasks):
+            elif group is None or (group == "protocol" and not has_tasks):
                 heading = _LAST
             else:
                 heading = HEADINGS[group]

@@ -13,6 +13,13 @@ from fecam_cli.cli.notes import NOTES
 from fecam_cli.errors import some
 from fecam_cli.presets import PRESETS
 from fecam_cli.report import tables
+from fecam_cli.report.comparisons import (
+    Layout,
+    comparison_table,
+    protocols_of,
+    protocols_table,
+    sessions_table,
+)
 from fecam_cli.report.formats import Table, printable
 from fecam_cli.report.measures import percent
 from fecam_cli.report.rendering import render
@@ -22,7 +29,7 @@ if TYPE_CHECKING:
     from fecam_cli.report.results import Result
     from fecam_cli.run.preparing import Inspection
     from fecam_cli.run.status import Status
-    from fecam_cli.run.tuning import Tuning
+    from fecam_cli.run.studies.tuning import Tuning
     from fecam_cli.store.checkpoint import CheckpointHeader
 
 MOST_SHOWN = 100  # rows of a table for people
@@ -41,7 +48,9 @@ def _print_for_people(shown: Sequence[Table]) -> None:
     console.begin_capture()
     for table in shown:
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for heading, numeric in zip(table.header, table.numeric, strict=True):
+        columns = zip(table.group_of_column, table.header, table.numeric, strict=True)
+        for group, own, numeric in columns:
+            heading = f"{printable(group)}\n{own}" if group else own
             grid.add_column(Text(heading), justify="right" if numeric else "left", overflow="fold")
         for index, row in enumerate(table.rows):
             styles = ["bold" if (index, k) in table.best else "" for k in range(len(row))]
@@ -73,7 +82,8 @@ def json_lines(values: Iterable[object]) -> None:
 def training(header: "CheckpointHeader | None") -> None:
     """Print how well a finished training did on its base task."""
     if header and header.head_accuracy is not None:
-        print(f"Cosine head, on the base task's test images: {header.head_accuracy:.2f}% accuracy")
+        head = header.settings.get("head", "cosine").capitalize()
+        print(f"{head} head, on the base task's test images: {header.head_accuracy:.2f}% accuracy")
     elif header and header.validation:
         scores = header.validation
         print(
@@ -95,20 +105,68 @@ def result(result: "Result", style: Style) -> None:
     print_in_style(result, shown, style)
 
 
-def results(results: Sequence["Result"], title: str, style: Style, sessions: bool = False) -> None:
-    """Print a row for each result: its summary, or with `sessions` its accuracy after each task."""
-    datasets = {result.dataset for result in results}
-    if len(datasets) == 1 and results[0].dataset:
-        title += f" on {results[0].dataset}"
+def results(
+    results: Sequence["Result"],
+    title: str,
+    style: Style,
+    sessions: bool = False,
+    layout: Layout | None = None,
+) -> None:
+    """Print a row for each method: its summary, or with `sessions` its accuracy after each task."""
+    if not results:  # as in all but the first of torchrun's processes
+        return
+    datasets = {result.dataset for result in results if not result.quoted_from}
+    if len(datasets) == 1 and any(datasets):
+        title += f" on {datasets.pop()}"
+    layout, protocols = layout or Layout(), protocols_of(results)
     if sessions:
-        table = tables.sessions_table(results, f"{title}, after each session")
+        groups = {"": results} if style is Style.csv else protocols  # CSV has one table
+        shown = [
+            sessions_table(
+                members,
+                f"{', '.join(filter(None, [title, name]))}, after each session",
+                layout.decimals,
+            )
+            for name, members in groups.items()
+        ]
+    elif len(protocols) > 1:
+        shown = [protocols_table(results, title, layout)]
     else:
-        table = tables.comparison_table(results, title)
-    print_in_style(results, [table], style)
+        shown = [comparison_table(results, title, layout)]
+    print_in_style(results, shown, style)
 
 
 def tuning(tuning: "Tuning", style: Style) -> None:
-    """Print the accuracy of each combination of settings, and the flags of the best."""
+    """Print the accuracy of each combination of settings, or the best one for each seed."""
+    table = _best_of_each_seed(tuning) if tuning.per_seed else _grid(tuning)
+    if style is Style.table:
+        table.notes.append(f"Next: `{tuning.command}`")
+    if style is Style.table and not tuning.per_seed:
+        table.notes.append(
+            "In another class order these base classes come later, so it needs its own tuning: "
+            f"`{tuning.for_other_orders}`"
+        )
+    print_in_style(tuning, [table], style)
+
+
+def _best_of_each_seed(tuning: "Tuning") -> Table:
+    rows = [
+        [
+            str(each.seed),
+            *(show(each.best.get(n, "–")) for n in tuning.tuned),
+            percent(each.accuracy),
+        ]
+        for each in tuning.per_seed
+    ]
+    return Table(
+        title=f"The best settings of each class order, by accuracy (%) on {tuning.validation}",
+        header=["seed", *tuning.tuned, "accuracy"],
+        rows=rows,
+        numeric=[True] * len(rows[0]),
+    )
+
+
+def _grid(tuning: "Tuning") -> Table:
     rows = [
         [*(show(each.settings.get(name, "–")) for name in tuning.tuned), percent(each.accuracy)]
         for each in tuning.grid
@@ -117,9 +175,7 @@ def tuning(tuning: "Tuning", style: Style) -> None:
     notes = [f"Best: {tuning.flags}"]
     if errors := [each.error for each in tuning.grid if each.error]:
         notes.insert(0, f"– cannot be fitted, as in: {errors[0]}")
-    if style is Style.table:
-        notes.append(f"Next: `{tuning.command}`")
-    table = Table(
+    return Table(
         title=f"Accuracy (%) on {tuning.validation}",
         header=[*tuning.tuned, "accuracy"],
         rows=rows,
@@ -127,7 +183,6 @@ def tuning(tuning: "Tuning", style: Style) -> None:
         notes=notes,
         best=frozenset({(best_row, len(tuning.tuned))}),
     )
-    print_in_style(tuning, [table], style)
 
 
 def inspection(found: "Inspection", style: Style) -> None:

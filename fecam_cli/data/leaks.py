@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
+from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, some
 from fecam_cli.records import Network, Task, name_digest
 from fecam_cli.settings import Settings
@@ -16,6 +19,19 @@ def is_upper_bound(network: Network | None) -> bool:
     return bool(network and network.training.get("upper_bound"))
 
 
+def copies_of_training_images(train: Samples, test: Samples, tasks: Sequence[Task]) -> int | None:
+    """Return how many of the scored test images have the very pixels of a learned image.
+
+    Returns None for imported features, whose images are not known.
+    """
+    if train.fingerprints is None or test.fingerprints is None:
+        return None
+    classes = [(task, name) for task in tasks for name in task.classes]
+    learned = np.concatenate([train.rows(task, name) for task, name in classes])
+    scored = np.isin(test.class_names, [name for _, name in classes])[test.labels]
+    return int(np.isin(test.fingerprints[scored], train.fingerprints[learned]).sum())
+
+
 def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
     """Refuse tasks that bring in, after the first, a class that the backbone was trained on."""
     if network is None or network.trained_on is None or is_upper_bound(network):
@@ -27,7 +43,7 @@ def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:
         if task.domain is None or trained_domain is None or task.domain == trained_domain:
             leaked += [n for n in task.classes if n in trained or name_digest(n) in trained]
     if leaked:
-        own = Settings.recorded(network.training).only("tasks")
+        own = Settings.recorded(network.training).only("protocol")
         raise LeakError(
             f"the backbone was trained on {some(dict.fromkeys(leaked))}, which these tasks bring "
             "in later, so the result would leak",

@@ -37,6 +37,14 @@ def task_sizes(classes: int, first: int | None, increment: int | None) -> list[i
     return [first] + [min(increment, classes - seen) for seen in range(first, classes, increment)]
 
 
+def equal_sizes(classes: int, tasks: int) -> list[int]:
+    """Return the sizes of tasks that are as equal as they can be. The larger ones come first."""
+    if tasks > classes:
+        raise UsageError(f"--tasks is {tasks}, but the data has only {classes} classes", "lower it")
+    size, larger = divmod(classes, tasks)
+    return [size + 1] * larger + [size] * (tasks - larger)
+
+
 def _entries(line: str, known: set[str]) -> list[str]:
     """Return the class names and numbers on a line of a file that gives an order.
 
@@ -113,7 +121,10 @@ def _class_tasks(train: Samples, settings: Settings) -> list[Task]:
         return [Task(classes=base), *later]
     order = settings.class_order or "shuffled"
     names = iter(class_order(list(train.by_class), order, settings.seed_or_default))
-    sizes = task_sizes(len(train.by_class), settings.init_cls, settings.increment)
+    if settings.tasks:
+        sizes = equal_sizes(len(train.by_class), settings.tasks)
+    else:
+        sizes = task_sizes(len(train.by_class), settings.init_cls, settings.increment)
     return [Task(classes=[next(names) for _ in range(size)]) for size in sizes]
 
 
@@ -125,11 +136,14 @@ def seed_matters(resolved: Settings) -> bool:
 def plan_tasks(train: Samples, settings: Settings) -> tuple[list[Task], Settings]:
     """Return the tasks, and the task settings that had an effect, with defaults filled in."""
     seed = settings.seed_or_default
-    resolved = settings.only("tasks").over(Settings(seed=seed, scenario="class"))
+    resolved = settings.only("protocol").over(Settings(seed=seed, scenario="class"))
     resolved = replace(resolved, shots=settings.shots or None)
     if settings.scenario == "domain":
         tasks = _domain_tasks(train, settings)
-        resolved = replace(resolved, init_cls=None, increment=None, shot_lists=None)
+        resolved = replace(resolved, init_cls=None, increment=None, tasks=None, shot_lists=None)
+    elif settings.tasks and not settings.shot_lists:
+        tasks = _class_tasks(train, settings)
+        resolved = resolved.over(Settings(class_order="shuffled"))
     else:
         tasks = _class_tasks(train, settings)
         increment = None if settings.shot_lists else settings.increment
@@ -137,7 +151,11 @@ def plan_tasks(train: Samples, settings: Settings) -> tuple[list[Task], Settings
             increment = len(tasks[1].classes)
         order = "natural" if settings.shot_lists else settings.class_order or "shuffled"
         resolved = replace(
-            resolved, init_cls=len(tasks[0].classes), increment=increment, class_order=order
+            resolved,
+            init_cls=len(tasks[0].classes),
+            increment=increment,
+            tasks=None,
+            class_order=order,
         )
     if resolved.shot_lists:
         sizes = [len(ids) for ids in tasks[1].shots.values()]

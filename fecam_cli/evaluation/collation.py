@@ -10,6 +10,7 @@ from pathlib import Path
 from fecam_cli.data.builtin import builtin_name
 from fecam_cli.errors import some
 from fecam_cli.evaluation.metrics import over_seeds
+from fecam_cli.report.comparisons import protocols_of
 from fecam_cli.report.results import Result
 from fecam_cli.settings import NEUTRAL, show
 
@@ -178,7 +179,13 @@ def _warn_of_differences(rows: Sequence[Result]) -> None:
     _warn_if_different(
         "class order", rows, lambda row: frozenset(order[:shortest] for order in orders(row))
     )
-    _warn_if_different("backbone", rows, _backbone)
+    # A learner's network cannot be a frozen one, but it should start as the others do.
+    backbones: list[tuple[Iterable[Result], Callable[[Result], Hashable]]] = [
+        ((row for row in rows if not row.trains_network), _backbone),
+        ((row for row in rows if " trained on " in row.backbone), _backbone),
+        (rows, lambda row: row.backbone.partition(" ")[0]),
+    ]
+    any(_warn_if_different("backbone", compared, value) for compared, value in backbones)
     for row in rows:
         if row.pending_tasks:
             log.warning("'%s' stopped early: its figures are of the tasks that it did", row.label)
@@ -186,7 +193,13 @@ def _warn_of_differences(rows: Sequence[Result]) -> None:
             log.warning("'%s' lacks some tasks: its average is over the others", row.label)
 
 
-def collate(results: Sequence[Result], named: Collection[str] = ()) -> list[Result]:
+def with_usual_names(results: Sequence[Result]) -> list[Result]:
+    """Return the runs with fecam's names for their data, and their counts of unreached tasks."""
+    runs = [replace(result, dataset=_dataset_name(result)) for result in results]
+    return [_with_pending_tasks(run, runs) for run in runs]
+
+
+def collate(runs: Sequence[Result], named: Collection[str] = ()) -> list[Result]:
     """Return the rows of a table, with runs that differ only in their seed joined.
 
     Under a label that the user `named`, runs are joined whatever their settings.
@@ -202,11 +215,10 @@ def collate(results: Sequence[Result], named: Collection[str] = ()) -> list[Resu
         )
         return run.label, run.dataset, run.bound, run.last_only, protocol, how
 
-    runs = [replace(result, dataset=_dataset_name(result)) for result in results]
-    runs = [_with_pending_tasks(run, runs) for run in runs]
     rows = [row for same in _grouped(runs, experiment) for row in _join_seeds(same)]
     # A row that stopped early is marked as such, so it needs nothing else to tell it apart.
-    alike = _grouped(rows, lambda row: (row.label, row.pending_tasks))
+    alike = _grouped(rows, lambda row: (row.label, row.pending_tasks, row.protocol))
     rows = [row for same in alike for row in _with_distinct_labels(same)]
-    _warn_of_differences(rows)
+    for side_by_side in protocols_of(rows).values():
+        _warn_of_differences(side_by_side)
     return rows

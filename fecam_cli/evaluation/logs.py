@@ -1,6 +1,5 @@
 """Results from other tools' logs: PyCIL and its kin (LAMDA-PILOT, APER, FeCAM), and Mammoth."""
 
-import ast
 import logging
 import math
 import re
@@ -8,15 +7,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 from fecam_cli.data.tasks import task_sizes
+from fecam_cli.evaluation import mammoth_logs
 from fecam_cli.evaluation.metrics import headline, unscored_step
 from fecam_cli.report.results import Result, Step
 
 log = logging.getLogger(__name__)
 
-LINE = re.compile(r"\[(\w+)\.py\] => (.*)")
+LINE = re.compile(r"(?:.*?\[(\w+)\.py\] => )?(.*)")  # people paste lines without the prefix
 SETTING = re.compile(r"(\w+): (?!\{'total')(.*)")
 LEARNING = re.compile(r"Learning on (\d+)-(\d+)")
 CURVE = re.compile(r"(.+?) top([15]) curve: \[(.*)\]")
@@ -110,7 +111,7 @@ def _read_pycil(text: str, name: str) -> list[Result]:
     """Return the results in a log of PyCIL's, to which several runs may have been appended."""
     runs = [_PycilRun()]
     for line in LINE.finditer(text):
-        origin, message = line[1], line[2].strip()
+        origin, message = line[1] or "", line[2].strip()
         run = runs[-1]
         setting = SETTING.fullmatch(message) if origin == "trainer" else None
         if setting and setting[1] in run.settings:  # a new run lists its settings again
@@ -125,46 +126,9 @@ def _read_pycil(text: str, name: str) -> list[Result]:
     return [result for run in runs for result in run.results(name)]
 
 
-def _literals(line: str) -> dict[str, Any]:
-    """Return the strings and numbers in a printed dict, without running anything in it."""
-    values = {}
-    with suppress(SyntaxError, ValueError, RecursionError):
-        tree = ast.parse(line, mode="eval").body
-        if not isinstance(tree, ast.Dict):
-            return {}
-        for key, node in zip(tree.keys, tree.values, strict=True):
-            if isinstance(node, ast.Call) and node.args:  # such as np.float64(90.5)
-                node = node.args[0]
-            with suppress(ValueError, TypeError):
-                value = ast.literal_eval(node)
-                if isinstance(value, str | int | float):
-                    values[str(getattr(key, "value", ""))] = value
-    return values
-
-
-def _mammoth_steps(values: dict[str, Any]) -> list[Step]:
-    """Return the steps in one of Mammoth's records, which counts tasks from 1."""
-    steps = []
-    task = 1
-    while f"accmean_task{task}" in values:
-        accuracy = float(values[f"accmean_task{task}"])
-        per_task = [values.get(f"accuracy_{k}_task{task}") for k in range(1, task + 1)]
-        steps.append(unscored_step(task - 1, 0, accuracy=accuracy, per_task=per_task))
-        task += 1
-    return steps
-
-
-def _read_mammoth(text: str, name: str) -> Iterator[Result]:
-    """Yield the results in a log of Mammoth's, which has a printed dict for each run."""
-    for line in text.splitlines():
-        values = _literals(line) if line.startswith("{") else {}
-        if steps := _mammoth_steps(values):
-            method = str(values.get("model", name))
-            kind = values.get("result_type", "class-il")
-            label = method if kind == "class-il" else f"{method} ({kind})"
-            yield _result(method, label, steps, values)
-
-
-def read_log(text: str, name: str) -> list[Result]:
-    """Return a result for each classifier of each run. `name` is for an unnamed method."""
-    return _read_pycil(text, name) or list(_read_mammoth(text, name))
+def read_log(text: str, path: Path) -> list[Result]:
+    """Return a result for each classifier of each run in the log at `path`."""
+    results = []
+    for record in mammoth_logs.records(text, path):
+        results.append(_result(record.method, record.label, record.steps, record.values))
+    return results or _read_pycil(text, path.stem)

@@ -172,6 +172,7 @@ def over_seeds(results: Sequence[Result]) -> Result:
         per_seed=list(results),
         sources=list(dict.fromkeys(source for result in results for source in result.sources)),
         confusions=[],
+        tuned={},
         tasks=[],
         class_order=[],
         **means(results, (*HEADLINE, "seconds")),

@@ -40,12 +40,17 @@ def _commands(source: Source, settings: Settings, last: str) -> list[str]:
     return lines
 
 
+def versions(libraries: Mapping[str, str]) -> dict[str, str]:
+    """Return the versions of all that made a result. `libraries` has those that ran the network."""
+    own = {"fecam": __version__, "python": platform.python_version()}
+    return own | {"numpy": np.__version__, "h5py": h5py.__version__} | dict(libraries)
+
+
 def shared_fields(
-    source: Source, settings: Mapping[str, Any], last: str, versions: Mapping[str, str]
+    source: Source, settings: Mapping[str, Any], last: str, libraries: Mapping[str, str]
 ) -> dict[str, Any]:
     """Return the fields that all results on one set of features share. `last` made them."""
     network = source.network
-    own = {"fecam": __version__, "python": platform.python_version()}
     return {
         "dataset": source.dataset,
         "backbone": network.describe() if network else "imported",
@@ -53,7 +58,7 @@ def shared_fields(
         "pending_tasks": 0,
         "bound": is_upper_bound(network),
         "settings": dict(settings) | ({"backbone": network.name} if network else {}),
-        "versions": own | {"numpy": np.__version__, "h5py": h5py.__version__} | dict(versions),
+        "versions": versions(libraries),
         "commands": _commands(source, replace(Settings.recorded(settings), upper_bound=None), last),
     }
 
@@ -82,7 +87,7 @@ def _backbone_departures(preset: Preset, network: Network) -> list[str]:
 def _departures(preset: Preset, source: Source, settings: Mapping[str, Any]) -> list[str]:
     """Return, in words, how the data, the backbone and the tasks differ from the paper's."""
     found = [preset.caveat] if preset.caveat else []
-    paper = preset.settings.given("tasks") | {"shots": preset.settings.shots}
+    paper = preset.settings.given("protocol") | {"shots": preset.settings.shots}
     ours, network = dict(settings), source.network
     if network is None:
         found.append("its features were imported")

@@ -1,15 +1,11 @@
 """A user's own classifier, named MODULE:CLASS, in the place of a baseline."""
 
-import importlib
-import importlib.util
 import inspect
 import pickle
 import random
 import sys
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
-from pathlib import Path
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,68 +14,41 @@ from numpy.typing import NDArray
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.evaluation.baselines import Baseline, Labels
+from fecam_cli.settings import Settings, names_in
+from fecam_cli.user_code import load_class, users_code
 
 CONTRACT = "it needs partial_fit(X, y), decision_function(X) and classes_, as in scikit-learn"
+_MARK_OF_FECAM = "_fill_open_parameters"  # a method of `FeCAM`, which lies in a higher layer
 SEED_PARAMETERS = ("random_state", "seed")  # the parameters that are given the seed
 
 
-@contextmanager
-def _users_code(name: str) -> Iterator[None]:
-    """Run a user's code: report its errors with their traceback, and its prints on stderr."""
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except (Exception, SystemExit) as error:
-        trace = traceback.TracebackException.from_exception(error)
-        machinery = (__file__, contextmanager.__code__.co_filename, importlib.__file__, "<frozen")
-        trace.stack[:] = [
-            frame for frame in trace.stack if not frame.filename.startswith(machinery)
-        ]
-        raise FecamError(f"{name} has failed:\n{''.join(trace.format()).rstrip()}") from error
-
-
-def _import_file(file: Path) -> Any:
-    """Run a Python file as a new module, under a name that no installed module has."""
-    spec: Any = importlib.util.spec_from_file_location(f"_users_{file.stem}", file.resolve())
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _import_module(place: str, name: str) -> Any:
-    """Import `place`: as a file if there is one, else as a module. Errors give `name`."""
-    is_path = place.endswith(".py")
-    package = place.partition(".")[0]
-    file = Path(place if is_path else f"{place}.py")
-    folder = str(file.parent.resolve())
-    if folder not in sys.path:
-        sys.path.append(folder)  # for the modules beside it
-    is_module = not is_path and package.isidentifier() and importlib.util.find_spec(package)
-    if not (file.is_file() or is_module):
-        raise UsageError(f"there is no file {file} and no module for {name}", "check the name")
-    with _users_code(name):
-        return _import_file(file) if file.is_file() else importlib.import_module(place)
-
-
-def load_class(name: str) -> Any:
-    """Return the class that `mine:Mine` names, in ./mine.py or in an importable module."""
-    place, _, wanted = name.rpartition(":")
-    module = _import_module(place, name)
-    kind = getattr(module, wanted, None)
-    if not callable(kind):
-        fitting = [key for key, value in vars(module).items() if hasattr(value, "partial_fit")]
-        hint = f"did you mean {some(fitting)}?" if fitting else f"define it there; {CONTRACT}"
-        raise UsageError(f"{place} has no class '{wanted}'", hint)
+def _new_model(name: str, own: Mapping[str, Any], seed: int) -> Any:
+    """Return a new classifier of the class or function `name`, with a row's own settings."""
+    kind = load_class(name)  # anew, so that a file keeps nothing from another seed
     if inspect.isclass(kind) and not hasattr(kind, "partial_fit"):
         raise UsageError(f"{name} has no partial_fit", CONTRACT)
+    # A subclass of FeCAM has its parameters, even where its `__init__` does not take them.
+    inherited = names_in("classifier") if hasattr(kind, _MARK_OF_FECAM) else ()
+    attributes = {key: own[key] for key in own if key in inherited and not _takes(kind, key)}
+    arguments = {key: own[key] for key in own if key not in attributes}
+    arguments = _seed_arguments(kind, seed) | arguments
     try:
-        inspect.signature(kind).bind(**_seed_arguments(kind, 0))
+        inspect.signature(kind).bind(**arguments)
     except TypeError as error:
         raise UsageError(
-            f"{name} needs arguments ({error})",
-            "give them defaults, or name a function that returns the classifier",
+            f"{name} does not take the row's arguments ({error})",
+            f"give them as in '{name}(KEY=VALUE)', or name a function that returns the classifier",
         ) from None
-    return kind
+    with users_code(name):
+        model = kind(**arguments)
+    for key, value in attributes.items():
+        setattr(model, key, value)
+    return model
+
+
+def takes_classifier_settings(name: str, own: Mapping[str, Any]) -> bool:
+    """Return whether a user's classifier is a FeCAM. It refuses one that cannot be made."""
+    return hasattr(_new_model(name, own, 0), _MARK_OF_FECAM)
 
 
 def _takes(function: Any, parameter: str) -> bool:
@@ -103,35 +72,46 @@ def _to_array(values: Any, dtype: type) -> NDArray[Any]:
 class UserClassifier(Baseline):
     """A baseline that passes its work to the user's classifier called `name`."""
 
-    def __init__(self, name: str, feature_dim: int, classes: int, seed: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        own: Mapping[str, Any],
+        given: Settings,
+        feature_dim: int,
+        classes: int,
+        seed: int,
+    ) -> None:
+        """`own` are the row's settings. A FeCAM takes the `given` ones that it leaves open."""
         super().__init__(0, 0, seed)
         self.name = name
         self.classes = classes
         self.rng = np.random.default_rng(seed)
-        kind = load_class(name)  # anew, so that a file keeps nothing from another seed
+        load_class(name)  # which may import torch
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
         if torch := sys.modules.get("torch"):
             torch.manual_seed(seed)
-        with _users_code(name):
-            self.model = kind(**_seed_arguments(kind, seed))
+        self.model = _new_model(name, own, seed)
+        if hasattr(self.model, _MARK_OF_FECAM):
+            flags = given.without("method").given("classifier")
+            getattr(self.model, _MARK_OF_FECAM)({k: flags[k] for k in flags if k not in own})
 
     def learn(self, x: Floats, y: Labels) -> None:
         """Give the task's rows to the model's `partial_fit`, shuffled."""
         order = self.rng.permutation(len(y))  # as the rows come class by class
-        with _users_code(self.name):
+        with users_code(self.name):
             announced = _takes(self.model.partial_fit, "classes")
             more = {"classes": np.arange(self.classes)} if announced else {}
             self.model.partial_fit(x[order], y[order], **more)
 
     def distances(self, x: Floats, classes: int) -> Floats:
         """Return the model's negated scores by column, after checking their shape and classes."""
-        with _users_code(self.name):
+        with users_code(self.name):
             names = (n for n in ("decision_function", "predict_proba") if hasattr(self.model, n))
             scorer = next(names, "") if "classes_" in dir(self.model) else ""
         if not scorer:
             raise FecamError(f"{self.name} cannot give scores after partial_fit", CONTRACT)
-        with _users_code(self.name):
+        with users_code(self.name):
             scores = _to_array(getattr(self.model, scorer)(x.copy()), np.float64)
             labels = _to_array(self.model.classes_, np.int64)
         if len(labels) == 2 and scores.shape == (len(x),):  # positive for the second class

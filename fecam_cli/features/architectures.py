@@ -12,6 +12,7 @@ from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
 from fecam_cli.errors import FecamError, UsageError, first_line, some
+from fecam_cli.features.cifar_resnet import CIFAR_RESNETS, CifarResNet
 from fecam_cli.limits import check_feature_dim
 from fecam_cli.records import GOOGLE_VIT, PAPER_VIT, PAPER_VIT_ALIAS, Preprocessing
 from fecam_cli.settings import Settings, pixel_norm
@@ -39,6 +40,11 @@ def timm_config(name: str) -> Any:
         config = timm.models.get_pretrained_cfg(name)
         if config:
             return config
+    if name in CIFAR_RESNETS:
+        raise UsageError(
+            f"{name} has no pretrained weights, and takes none from other programs",
+            f"train it with `fecam train-base --backbone {name}`",
+        )
     known = [PAPER_VIT_ALIAS, *timm.list_models(), *timm.list_pretrained()]
     close = difflib.get_close_matches(name, known, n=3)
     opening = f"did you mean {some(close)}? Give" if close else "give"
@@ -58,6 +64,10 @@ def build(
     name: str, size: int, stem: str = "standard", pretrained: bool = False, **options: Any
 ) -> nn.Module:
     """Build a timm network from images of side `size` to pooled features, with no head."""
+    if name in CIFAR_RESNETS:
+        if stem != "standard":
+            raise UsageError(f"{name} has a small stem already", "leave out --stem")
+        return CifarResNet(CIFAR_RESNETS[name])
     if name == GOOGLE_VIT:
         name, options["norm_layer"] = PAPER_VIT, partial(nn.LayerNorm, eps=1e-12)
     name = resolve_alias(name)

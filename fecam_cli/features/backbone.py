@@ -42,6 +42,10 @@ def refuse_local_weights(file: object) -> None:
         )
 
 
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
 def hash_tensor(tensor: Tensor) -> bytes:
     """Return the SHA-256 of a tensor's values in float32."""
     return hashlib.sha256(tensor.detach().cpu().float().reshape(-1).numpy().data).digest()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from fecam_cli.errors import UsageError
 from fecam_cli.settings import Settings
 
 log = logging.getLogger(__name__)
+
+Module = TypeVar("Module", bound=torch.nn.Module)
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,15 @@ class Hardware:
     def __str__(self) -> str:
         return f"{self.device} in {self.precision}"
 
-    def runner(self, module: torch.nn.Module) -> Callable[[Tensor], Tensor]:
+    def place(self, module: Module) -> Module:
+        """Move a module to the device, in the memory format that suits it."""
+        return module.to(self.device, memory_format=self.memory_format)  # type: ignore[call-overload]
+
+    def autocast(self) -> torch.autocast:
+        """Return the context in which a network with float32 weights runs at this precision."""
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def runner(self, module: torch.nn.Module) -> Callable[[Any], Tensor]:
         """Return the module, compiled if `--compile` asks for that."""
         if not self.compile:
             return module

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fecam_cli.errors import FecamError, UsageError, first_line
+from fecam_cli.features.cifar_resnet import CifarResNet
 
 if TYPE_CHECKING:
     from fecam_cli.features.backbone import Backbone
@@ -20,8 +21,10 @@ if TYPE_CHECKING:
 AUTO = (1 / 2, 3 / 4, 1)  # as shares of the depth
 
 
-def _timm_layers(network: nn.Module) -> list[str]:
-    """Return the names of the modules that timm lists as a network's layers, less the stem's."""
+def layer_names(network: nn.Module) -> list[str]:
+    """Return the names of the modules that are a network's layers, less the stem's."""
+    if isinstance(network, CifarResNet):
+        return list(network.STAGES)
     listed: Any = getattr(network, "feature_info", [])
     return [each["module"] for each in getattr(listed, "info", listed) if each["reduction"] > 2]
 
@@ -47,7 +50,7 @@ class Joined(nn.Module):
             last, states = network.with_hidden_states(images)
             return {layer: _mean(states[layer]) for layer in earlier} | {self.depth: last}
 
-        names, found = _timm_layers(network), {}
+        names, found = layer_names(network), {}
 
         def keep(layer: int, module: nn.Module, inputs: object, output: Tensor) -> None:
             found[layer] = _mean(output, getattr(network, "output_fmt", None) == "NHWC")
@@ -72,7 +75,7 @@ def _depth(network: Any, example: Tensor) -> int:
     """Return the number of a network's layers. `example` is a batch that it takes."""
     if hasattr(network, "with_hidden_states"):
         return len(network.with_hidden_states(example)[1]) - 1
-    return len(_timm_layers(network))
+    return len(layer_names(network))
 
 
 def _layer_numbers(asked: str, depth: int, name: str) -> list[int]:

@@ -22,6 +22,9 @@ _METADATA: dict[str, dict[str, None]] = {
 
 def draw(results: Sequence[Result], analyses: Analyses | None = None) -> dict[str, Figure]:
     """Draw each figure that there is data for, and return them by the stems of their files."""
+    results = [result for result in results if result.steps]
+    if not results:
+        raise UsageError("published figures have no curves to draw", "leave out --figures")
     with themed():
         figures = {"accuracy": accuracy_curves(results)}
         first = results[0]

@@ -4,7 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from fecam_cli.report.label_math import split_math
 
 Value = str | int | float | None
 
@@ -22,6 +24,15 @@ class Table:
     notes: list[str] = field(default_factory=list)
     records: list[dict[str, Value]] = field(default_factory=list)  # the rows as values, for CSV
     best: frozenset[tuple[int, int]] = frozenset()  # the cells to set in bold, by row and column
+    groups: list[tuple[str, int]] = field(default_factory=list)  # a heading over so many columns
+    has_labels: bool = False  # its first column and its groups may hold mathematics
+
+    @property
+    def group_of_column(self) -> list[str]:
+        """The heading above each column's own, or "" if it has none."""
+        return [name for name, width in self.groups for _ in range(width)] or [""] * len(
+            self.header
+        )
 
 
 # Controls, line separators and direction overrides; then what UTF-8 or XML cannot hold, such as
@@ -70,12 +81,21 @@ def to_csv(tables: Sequence[Table]) -> str:
     return text.getvalue()
 
 
+def with_math(label: str, escape: Callable[[str], str]) -> str:
+    """Escape a label, but for its formulas."""
+    parts = split_math(label)
+    return "".join(part if index % 2 else escape(part) for index, part in enumerate(parts))
+
+
 def aligned(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
     """Return the header and the rows, escaped and padded so that the source lines up.
 
     `bold` is a %-format for the best cells.
     """
     rows = [[escape(cell) for cell in row] for row in (table.header, *table.rows)]
+    for cells, (label, *_) in zip(rows[1:], table.rows, strict=True):
+        if table.has_labels and len(split_math(label)) > 1:
+            cells[0] = with_math(label, escape)
     for row, column in table.best:
         rows[row + 1][column] = bold % rows[row + 1][column]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
@@ -95,6 +115,8 @@ def _markdown_text(text: str) -> str:
 
 def to_markdown(table: Table) -> str:
     """Return the table as Markdown, with its title as a heading and its notes below."""
+    pairs = zip(table.group_of_column, table.header, strict=True)
+    table = replace(table, header=[f"{group}: {own}" if group else own for group, own in pairs])
     header, *rows = aligned(table, _markdown_text, "**%s**")
     rule = [
         "-" * (len(cell) - 1) + (":" if number else "-")

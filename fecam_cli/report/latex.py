@@ -3,8 +3,9 @@
 import math
 import re
 from dataclasses import replace
+from itertools import groupby
 
-from fecam_cli.report.formats import MISSING, Table, aligned, printable
+from fecam_cli.report.formats import MISSING, Table, aligned, printable, with_math
 
 LONGEST_CELL = 30  # characters on one line
 MOST_COLUMNS = 16  # side by side; more would shrink until nobody could read them
@@ -23,6 +24,7 @@ _SIGNS = str.maketrans(
         "|": r"\textbar{}",
         "±": r"$\pm$",
         "×": r"$\times$",
+        "†": r"$^\dagger$",
         "γ": r"$\gamma$",
         "λ": r"$\lambda$",
         MISSING: "--",
@@ -66,11 +68,13 @@ def _cell(text: str) -> str:
 
 def _with_columns(table: Table, columns: list[int]) -> Table:
     """Return a copy of the table that has only these columns."""
+    above = [table.group_of_column[k] for k in columns]
     return replace(
         table,
         header=[table.header[k] for k in columns],
         rows=[[row[k] for k in columns] for row in table.rows],
         numeric=[table.numeric[k] for k in columns],
+        groups=[(name, len(list(same))) for name, same in groupby(above)] if any(above) else [],
         best=frozenset((row, columns.index(k)) for row, k in table.best if k in columns),
     )
 
@@ -85,6 +89,17 @@ def _bands(table: Table) -> list[Table]:
     return [_with_columns(table, [0, *others[k : k + size]]) for k in range(0, len(others), size)]
 
 
+def _group_lines(table: Table) -> list[str]:
+    """Return the line of the headings that span several columns, and the rules under them."""
+    cells, rules, first = [], [], 1
+    for name, width in table.groups:
+        cells.append(rf"\multicolumn{{{width}}}{{c}}{{{with_math(name, _escape)}}}")
+        if name:
+            rules.append(rf"\cmidrule(lr){{{first}-{first + width - 1}}}")
+        first += width
+    return ["    " + " & ".join(cells) + r" \\", "    " + "".join(rules)] if cells else []
+
+
 def _tabular(table: Table) -> list[str]:
     """Return the lines of a tabular, in a box that LaTeX shrinks if it is wider than the line."""
     cells = aligned(table, _cell, r"\textbf{%s}")
@@ -94,6 +109,7 @@ def _tabular(table: Table) -> list[str]:
         r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"  \begin{{tabular}}{{{columns}}}",
         r"    \toprule",
+        *_group_lines(table),
         header,
         r"    \midrule",
         *rows,

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from fecam_cli.report.formats import MISSING
 from fecam_cli.report.results import Result
 
+QUOTED = "†"  # marks published figures
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -34,18 +36,16 @@ class Measure:
             return self.published(result)
         return None
 
-    def merit(self, result: Result) -> float | None:
-        """Return the figure with the sign under which more is better."""
-        value = self.of(result)
-        if value is not None and self.key in ("forgetting", "drop"):
-            return -value
-        return value
+    @property
+    def is_a_loss(self) -> bool:
+        """Whether less is better."""
+        return self.key in ("forgetting", "drop")
 
-    def text(self, result: Result) -> str:
+    def text(self, result: Result, decimals: int = 2) -> str:
         """Return the figure as it is printed, with any deviation: "70.90 ± 0.25"."""
-        mean = percent(self.of(result))
+        mean = percent(self.of(result), decimals)
         deviation = self.deviation(result)
-        return mean if deviation is None else f"{mean} ± {percent(deviation)}"
+        return mean if deviation is None else f"{mean} ± {percent(deviation, decimals)}"
 
 
 AVERAGE = Measure("average_accuracy", "Average accuracy", "Average", "mean top-1 over all steps")
@@ -75,8 +75,8 @@ def measures_of(result: Result) -> tuple[Measure, ...]:
 
 
 def name_of(result: Result) -> str:
-    """Return the classifier's label, with a mark if it is a bound or if it stopped early."""
-    name = result.label
+    """Return the classifier's label, with a mark if it is quoted, a bound, or stopped early."""
+    name = f"{result.label}{QUOTED}" if result.quoted_from else result.label
     if result.bound:
         name += " (upper bound)"
     if result.pending_tasks and result.sources:
@@ -85,9 +85,14 @@ def name_of(result: Result) -> str:
     return name
 
 
-def percent(value: float | None) -> str:
-    """Write a percentage to two decimals, without its sign "%"."""
-    return MISSING if value is None else f"{value:z.2f}"
+def percent(value: float | None, decimals: int = 2) -> str:
+    """Write a percentage without its sign "%"."""
+    return MISSING if value is None else f"{value:z.{decimals}f}"
+
+
+def millions(count: int | None) -> str:
+    """Write a count in millions, to three digits."""
+    return MISSING if count is None else f"{count / 1e6:.{3 if count < 999.5e6 else 4}g} M"
 
 
 def duration(seconds: float | None) -> str:

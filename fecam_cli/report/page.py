@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from fecam_cli.errors import counted
+from fecam_cli.report.comparisons import comparison_table
 from fecam_cli.report.figures import encode
 from fecam_cli.report.formats import Table, printable
 from fecam_cli.report.gallery import confusion_matrix
@@ -16,7 +17,6 @@ from fecam_cli.report.measures import measures_of, name_of, percent
 from fecam_cli.report.results import Result
 from fecam_cli.report.tables import (
     classes_table,
-    comparison_table,
     confusions_table,
     coverage_table,
     steps_table,

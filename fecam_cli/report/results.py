@@ -124,7 +124,14 @@ class Result:
     coverage: list[Coverage] = field(default_factory=list)
     bound: bool = False  # it saw what the protocol forbids: an upper bound, not a method
     seconds: float | None = None  # to fit and score, in a comparison
-    stored_bytes: int | None = None  # what the method keeps between tasks, in a comparison
+    stored_bytes: int | None = None  # what the method keeps besides one backbone, in a comparison
+    trains_network: bool = False  # on every task; otherwise the features are frozen
+    exemplars: int | None = None  # old images that such a method keeps
+    parameters: int | None = None  # of its network at the end, or of the frozen backbone
+    tuned: dict[str, Any] = field(default_factory=dict)  # what the base task chose from the lists
+    copies: int | None = None  # test images that have the very pixels of a training image
+    protocol: str = ""  # in `table`, the name of its data and tasks
+    quoted_from: str | None = None  # for figures that were published, and not measured
     seed: int | None = None
     spread: Spread | None = None
     per_seed: list["Result"] = field(default_factory=list)  # the results that `spread` is over

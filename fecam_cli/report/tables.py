@@ -1,10 +1,9 @@
-"""Results as tables, for the terminal, the page and the text formats alike.
+"""One result as tables, for the terminal, the page and the text formats alike.
 
 Plain `evaluate` loads this module, so it imports nothing heavy.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fecam_cli.errors import counted
@@ -12,19 +11,17 @@ from fecam_cli.report.formats import MISSING, Table, Value
 from fecam_cli.report.measures import (
     AVERAGE,
     FEW_SHOT,
-    FORGETTING,
     HEADLINE,
     LAST,
-    duration,
     measures_of,
     name_of,
     percent,
-    size,
 )
-from fecam_cli.report.results import Published, Result, Spread
+from fecam_cli.report.notes import notes_on
+from fecam_cli.report.results import Result
 
 
-class _Column(NamedTuple):
+class Column(NamedTuple):
     heading: str
     cells: list[str]
     numeric: bool = True
@@ -36,8 +33,8 @@ class _Column(NamedTuple):
         return any(cell != MISSING for cell in self.cells)
 
 
-def _table(
-    title: str, columns: Sequence[_Column], notes: list[str], records: list[dict[str, Value]]
+def table_of(
+    title: str, columns: Sequence[Column], notes: list[str], records: list[dict[str, Value]]
 ) -> Table:
     """Return the table that has these columns."""
     return Table(
@@ -51,146 +48,42 @@ def _table(
     )
 
 
-def _contests(results: Sequence[Result]) -> list[Hashable]:
-    """Return, for each result, a key that it shares with those it competes with for bold.
-
-    All have the same key, unless a method comes in several benchmarks.
-    """
-    benchmarks: list[Hashable] = [
-        (each.dataset, tuple(step.classes for step in each.steps), bool(each.few_shot))
-        for each in results
-    ]
-    entries = {
-        (each.method, bool(each.identity), benchmark)  # only fecam's own results have an identity
-        for each, benchmark in zip(results, benchmarks, strict=True)
-        if not each.pending_tasks
-    }
-    recurs = len(entries) > len({entry[:2] for entry in entries})
-    return benchmarks if recurs else [None] * len(results)
-
-
-def _best_rows(results: Sequence[Result], scores: Sequence[float | None]) -> list[int]:
-    """Return the rows with the best score of their contest. Bounds and unfinished runs lose."""
-    contests = defaultdict[Hashable, dict[int, float]](dict)
-    for row, (contest, score) in enumerate(zip(_contests(results), scores, strict=True)):
-        if score is not None and not (results[row].bound or results[row].pending_tasks):
-            contests[contest][row] = round(score, 2)
-    return [
-        row
-        for rivals in contests.values()
-        for row, score in rivals.items()
-        if len(rivals) > 1 and score == max(rivals.values())
-    ]
-
-
 def steps_table(result: Result) -> Table:
     """Return a table of the accuracies after each task that was scored."""
     steps = result.steps[-1:] if result.last_only else result.steps
     columns = [
-        _Column("Task", [str(step.task) for step in steps]),
-        _Column("Classes", [str(step.classes) for step in steps]),
-        _Column("Top-1", [percent(step.accuracy) for step in steps]),
-        _Column("Top-5", [percent(step.top5) for step in steps]),
-        _Column("Old", [percent(step.old) for step in steps]),
-        _Column("New", [percent(step.new) for step in steps]),
+        Column("Task", [str(step.task) for step in steps]),
+        Column("Classes", [str(step.classes) for step in steps]),
+        Column("Top-1", [percent(step.accuracy) for step in steps]),
+        Column("Top-5", [percent(step.top5) for step in steps]),
+        Column("Old", [percent(step.old) for step in steps]),
+        Column("New", [percent(step.new) for step in steps]),
     ]
     keys = ["task", "classes", "accuracy", "top5", "old", "new"]
     if any(step.domain for step in steps):
         domains = [step.domain or MISSING for step in steps]
-        columns.insert(1, _Column("Domain", domains, numeric=False))
+        columns.insert(1, Column("Domain", domains, numeric=False))
         keys.append("domain")
     records: list[dict[str, Value]] = [
         {"label": result.label} | {key: getattr(step, key) for key in keys} for step in steps
     ]
     notes = ["Old: top-1 on the earlier tasks. New: top-1 on this task."]
-    return _table(f"{name_of(result)}: accuracy after each task (%)", columns, notes, records)
+    return table_of(f"{name_of(result)}: accuracy after each task (%)", columns, notes, records)
 
 
 def summary_table(result: Result) -> Table:
     """Return a table of the figures that sum the steps up, each with its meaning."""
     measures = measures_of(result)
-    paper = _Column(
-        "Paper", [percent(measure.comparable_published(result)) for measure in measures]
-    )
+    paper = Column("Paper", [percent(measure.comparable_published(result)) for measure in measures])
     columns = [
-        _Column("Figure", [measure.name for measure in measures], numeric=False),
-        _Column("Ours" if paper.filled else "Value", [m.text(result) for m in measures]),
+        Column("Figure", [measure.name for measure in measures], numeric=False),
+        Column("Ours" if paper.filled else "Value", [m.text(result) for m in measures]),
         *([paper] if paper.filled else []),
-        _Column("Meaning", [measure.meaning for measure in measures], numeric=False),
+        Column("Meaning", [measure.meaning for measure in measures], numeric=False),
     ]
-    return _table(f"{name_of(result)}: summary (%)", columns, _notes([result]), _records([result]))
-
-
-def _naming_columns(results: Sequence[Result]) -> list[_Column]:
-    """Return the column of classifiers, and those of data, shots and seeds that differ."""
-    seeds = [str(len(result.runs)) for result in results]
-    shots = [str(result.settings.get("shots", "all")) for result in results]
-    data = _Column("Data", [result.dataset for result in results], numeric=False)
-    others = [data, _Column("Shots", shots), _Column("Seeds", seeds)]
-    return [
-        _Column("Classifier", list(map(name_of, results)), numeric=False),
-        *(column for column in others if len(set(column.cells)) > 1),
-    ]
-
-
-def _drop(result: Result) -> float | None:
-    """Return the accuracy after the first task less that after the last, if both are known."""
-    first, last = result.steps[0].accuracy, result.last_accuracy
-    return None if first is None or last is None else first - last
-
-
-def sessions_table(results: Sequence[Result], title: str) -> Table:
-    """Return a table with a row for each result, and its accuracy after each task."""
-    longest = max(results, key=lambda result: len(result.steps)).steps
-    counts = [step.classes for step in longest]
-    # Class counts can head the columns only if they differ, and all results share them.
-    by_classes = len(set(counts)) == len(counts) and all(
-        [step.classes for step in result.steps] == counts[: len(result.steps)] for result in results
+    return table_of(
+        f"{name_of(result)}: summary (%)", columns, notes_on([result]), records_of([result])
     )
-    scores = {}
-    for index, step in enumerate(longest):
-        heading = str(step.classes if by_classes else step.task)
-        scores[heading] = [
-            each.steps[index].accuracy if index < len(each.steps) else None for each in results
-        ]
-    scores["Average"] = [result.average_accuracy for result in results]
-
-    columns = _naming_columns(results)
-    for heading, values in scores.items():
-        cells = [percent(value) for value in values]
-        columns.append(_Column(heading, cells, best=_best_rows(results, values)))
-    drops = [_drop(result) for result in results]
-    smallest = _best_rows(results, [None if drop is None else -drop for drop in drops])
-    columns.append(_Column("Drop", [percent(drop) for drop in drops], best=smallest))
-
-    heads = "by the number of classes seen" if by_classes else "from task 0"
-    key = f"Top-1 accuracy in percent after each session, {heads}. Drop: the first less the last."
-    return _table(title, columns, [key, *_notes(results, "Mean")], [])
-
-
-def comparison_table(results: Sequence[Result], title: str) -> Table:
-    """Return a table with a row for each result, without the columns that are all empty."""
-    shown = [
-        measure
-        for measure in (AVERAGE, LAST, FORGETTING, *FEW_SHOT)
-        if any(measure.of(result) is not None for result in results)
-    ]
-    figures = []
-    for measure in shown:
-        best = _best_rows(results, [measure.merit(result) for result in results])
-        figures.append(_Column(measure.short, [measure.text(each) for each in results], best=best))
-    figures += [
-        _Column("Paper avg", [percent(AVERAGE.comparable_published(result)) for result in results]),
-        _Column("Paper last", [percent(LAST.comparable_published(result)) for result in results]),
-        _Column("Time", [duration(result.seconds) for result in results]),
-        _Column("Stored", [size(result.stored_bytes) for result in results]),
-    ]
-    columns = [
-        *_naming_columns(results),
-        *(column for column in figures if column.filled),
-    ]
-    key = " ".join(["In percent.", *(f"{m.short}: {m.meaning}." for m in shown)])
-    return _table(title, columns, [key, *_notes(results)], _records(results))
 
 
 def _unknown_notes(result: Result) -> list[str]:
@@ -289,73 +182,17 @@ def _record(result: Result) -> dict[str, Value]:
         "stored_bytes": result.stored_bytes,
         "dataset": result.dataset if result.sources else None,
         "pending_tasks": result.pending_tasks if result.sources else None,
+        "protocol": result.protocol or None,
+        "trains_network": 1 if result.trains_network else None,
+        "exemplars": result.exemplars,
+        "parameters": result.parameters,
+        "copies": result.copies or None,
+        "quoted_from": result.quoted_from,
     }
 
 
-def _records(results: Sequence[Result]) -> list[dict[str, Value]]:
+def records_of(results: Sequence[Result]) -> list[dict[str, Value]]:
     """Return the results as rows of CSV, without the columns that are empty for all."""
     records = [_record(result) for result in results]
     known = {key for record in records for key, value in record.items() if value is not None}
     return [{key: value for key, value in record.items() if key in known} for record in records]
-
-
-def _seeds_in_words(result: Result, spread: Spread) -> str:
-    """Say what a mean is over, such as "3 class orders" or "3 seeds, which give 2"."""
-    seeds = len(result.per_seed or spread.seeds)
-    order = "domain order" if any(run.steps[0].domain for run in result.per_seed) else "class order"
-    over = counted(seeds, order if spread.orders == seeds else "seed")
-    if spread.orders == 1 < seeds:
-        return f"{over}, which all give the same {order}"
-    if spread.orders and spread.orders < seeds:
-        return f"{over}, which give {counted(spread.orders, order)}"
-    return over
-
-
-def _notes(results: Sequence[Result], shown: str = "Mean ± standard deviation") -> list[str]:
-    """Return the notes under a table of these results: on seeds, bounds and the paper."""
-    seeds = dict.fromkeys(_seeds_in_words(each, each.spread) for each in results if each.spread)
-    notes = [f"{shown} over {' or '.join(seeds)}."] if seeds else []
-    if len(set(_contests(results))) > 1:
-        notes.append("Bold: the best among the rows with the same data and tasks.")
-    if any(result.bound for result in results):
-        notes.append("An upper bound saw data that the protocol forbids: it is not a method.")
-    notes += [
-        f"Paper: as published for {result.published.benchmark}."
-        for result in results
-        if result.published and result.published.comparable
-    ]
-    return [*dict.fromkeys(notes), *_context_notes(results)]
-
-
-def _quoted_figures(result: Result, paper: Published) -> list[str]:
-    """Return the paper's figures for a result's method in words, or else its only figure."""
-    figures = [
-        f"{measure.short.lower()} {percent(measure.published(result))}"
-        for measure in (AVERAGE, LAST)
-        if measure.published(result) is not None
-    ]
-    if figures:
-        return [f"{name_of(result)} {', '.join(figures)}"]
-    if len(paper.others) == 1:  # which is then the context of any method
-        return [f"{name} {percent(figure)}" for name, figure in paper.others.items()]
-    return []
-
-
-def _context_notes(results: Sequence[Result]) -> list[str]:
-    """Return notes with the published figures that may not stand beside ours, and why."""
-    quotes: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for result in results:
-        paper = result.published
-        if paper and not paper.comparable:
-            reasons = "; ".join(reason.rstrip(".") for reason in paper.differences)
-            quotes[paper.benchmark, reasons] += _quoted_figures(result, paper)
-    notes = []
-    for (benchmark, reasons), figures in quotes.items():
-        if not figures:
-            continue
-        quoted = "; ".join(dict.fromkeys(figures))
-        note = f"Context only, not comparable. The paper ({benchmark}) has: {quoted}."
-        if reasons:
-            note += f" This run differs: {reasons}."
-        notes.append(note)
-    return notes

@@ -15,6 +15,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
 from fecam_cli.report.formats import printable
+from fecam_cli.report.label_math import split_math
 
 # Inches. One column of a paper; on a phone, text shrinks to no less than about 10 px.
 WIDTH = 4.0
@@ -70,9 +71,9 @@ def curve_style(index: int, bound: bool = False) -> dict[str, Any]:
     }
 
 
-def new_figure(height: float, caption: str) -> Figure:
+def new_figure(height: float, caption: str, width: float = WIDTH) -> Figure:
     """Return an empty figure, with the caption as its label for the page to print."""
-    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    figure = Figure(figsize=(width, height), layout="constrained")
     figure.set_label(caption)
     return figure
 
@@ -99,13 +100,20 @@ def drawable_name(name: str, width: float = 0.85 * WIDTH) -> str:
 
 
 def add_legend(
-    figure: Figure, handles: Sequence[Artist], names: Sequence[str], handle_length: float = 2.8
+    figure: Figure,
+    handles: Sequence[Artist],
+    names: Sequence[str],
+    handle_length: float = 2.8,
+    are_labels: bool = False,
 ) -> None:
-    """Add a legend under the plot, where it hides nothing, and grow the figure to hold it."""
+    """Add a legend under the plot, where it hides nothing, and grow the figure to hold it.
+
+    Names that `are_labels` of rows may hold mathematics.
+    """
     labels = [drawable_name(name) for name in names]
     em = FONT_SIZE / 72  # inches
     column_width = max(map(_inches, labels)) + em * (handle_length + 1.7)  # with both gaps
-    columns = max(1, min(3, int(WIDTH / column_width)))
+    columns = max(1, int(figure.get_figwidth() / max(column_width, WIDTH / 3.01)))
     legend = figure.legend(
         handles,
         ["name"] * len(labels),  # matplotlib would drop a label that starts with "_"
@@ -115,4 +123,5 @@ def add_legend(
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
+        text.set_parse_math(are_labels and len(split_math(label)) > 1)
     figure.set_figheight(figure.get_figheight() + 1.4 * em * ceil(len(labels) / columns))

@@ -25,13 +25,13 @@ from fecam_cli.store.features import FeaturesHeader
 from fecam_cli.store.stats import StatsHeader
 
 DEFAULT_DATASET = "digits"
-TRAINING_SETTINGS = ("data", "tasks", "network", "training", "batch_size", "amp")
-EXTRACTION_SETTINGS = ("data", "tasks", "network", "amp", "int8")
+TRAINING_SETTINGS = ("data", "protocol", "network", "training", "batch_size", "amp")
+EXTRACTION_SETTINGS = ("data", "protocol", "network", "amp", "int8")
 IMAGE_SETTINGS = ("data", "network", "training")  # those that make sense only with images
 
 # Naming another data set or network makes the recorded choices in some groups meaningless.
 _OUTDATES = {
-    "dataset": ("data", "tasks"),
+    "dataset": ("data", "protocol"),
     "backbone": ("network", "training"),
     "checkpoint": ("network",),
 }
@@ -172,7 +172,7 @@ def _for_training(asked: Resolved, recorded: Recorded) -> Resolved:
     elif extraction and extraction.source.network and extraction.source.network.training:
         given = used = extraction.source.network.training  # of a checkpoint that is gone
     elif extraction:
-        groups = ("data", "tasks", "network") if asked.values.adapt else ("data", "tasks")
+        groups = ("data", "protocol", "network") if asked.values.adapt else ("data", "protocol")
         given = used = Settings.recorded(extraction.settings).given(*groups)
     else:
         given = used = {}
@@ -196,7 +196,7 @@ def _for_extraction(asked: Resolved, flags: Settings, recorded: Recorded) -> Res
     in_use = _checkpoint_in_use(settings.values, recorded)
     if in_use and network and was_trained and in_use.weights != network.weights:
         # The backbone was trained again, perhaps on other data: follow it, and not the old store.
-        for name in settings.values.given("data", "tasks"):
+        for name in settings.values.given("data", "protocol"):
             if settings.origins[name] is Origin.RECORDED:
                 settings = settings.without(name)
     if checkpoint := in_use or recorded.backbone:
@@ -255,7 +255,7 @@ def _data_of(checkpoint: CheckpointHeader, dataset: str | None) -> Settings:
     """Return the settings of the data and the tasks that a checkpoint hands on to `dataset`."""
     trained = Settings.recorded(checkpoint.settings).without("upper_bound")
     if dataset is None or PurePath(dataset).name == PurePath(trained.dataset or "").name:
-        return trained.only("data", "tasks")
+        return trained.only("data", "protocol")
     return trained.only("test_fraction", "split_seed")  # it may be the same data, renamed
 
 
@@ -270,8 +270,8 @@ def _fitted_choices(asked: Settings, recorded: Recorded) -> Settings:
 
 def _for_tasks(asked: Resolved, recorded: Recorded) -> Resolved:
     """Return the settings that cut the feature store into tasks."""
-    settings = asked.only("tasks")
-    earlier = _fitted_choices(settings.values, recorded).only("tasks")
+    settings = asked.only("protocol")
+    earlier = _fitted_choices(settings.values, recorded).only("protocol")
     of_store = Settings.recorded(recorded.store.settings if recorded.store else {})
     return settings.then(Origin.RECORDED, earlier).then(Origin.INHERITED, of_store)
 

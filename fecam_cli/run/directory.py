@@ -26,13 +26,24 @@ class RunDirectory:
         self.results = root / "results.json"
         self.report = root / "report.html"
         self.earlier_results = root / "earlier-results"
-        self.finished_rows = root / ".finished-rows"  # of a comparison that has not ended yet
+        self.rows = root / "compare-rows"  # the finished rows of all comparisons
+        self.compare_work = root / "compare-work"  # their other bases, and unfinished trainings
+
+    def base(self, name: str) -> "RunDirectory":
+        """Return the folder of another base of a comparison. It forgets what this run forgets."""
+        directory = RunDirectory(self.compare_work / name)
+        directory.forgotten = self.forgotten
+        return directory
+
+    def state_of_row(self, name: str) -> Path:
+        """Return the file that holds the unfinished training of a row."""
+        return self.compare_work / "training" / f"{name}.safetensors"
 
     @property
     def all_results(self) -> list[Path]:
-        """The files and folders that hold scores."""
+        """The files and folders that hold scores, or what was made only to get them."""
         files = [self.root / name for name in _RESULT_FILES]
-        return [*files, self.earlier_results, self.finished_rows]
+        return [*files, self.earlier_results, self.rows, self.compare_work]
 
     def owns(self, path: Path) -> bool:
         """Return whether a path lies in the run directory, and is not a link out of it."""
@@ -45,7 +56,8 @@ class RunDirectory:
             self.features,
             self.history,
             self.earlier_results,
-            self.finished_rows,
+            self.rows,
+            self.compare_work,
             self.trials,
         )
         if any(real.is_relative_to(folder.resolve()) for folder in folders):

@@ -78,7 +78,7 @@ def split_into_tasks(
 ) -> tuple[list[Task], Settings]:
     """Return the tasks, and their settings with the defaults. It refuses overruled flags."""
     tasks, used = plan_tasks(train, settings)
-    asked = config.asked.given("tasks")
+    asked = config.asked.given("protocol")
     overruled = [name for name, value in asked.items() if value != getattr(used, name)]
     decider = "--scenario domain" if settings.scenario == "domain" else "--shot-lists"
     NoEffect(overruled, f"{decider} decides the tasks").refuse(config.flags)
@@ -89,7 +89,7 @@ def asked_task_changes(config: Config, old: StatsHeader) -> list[str]:
     """Return, in words, the task settings that are asked for and that the classifier lacks."""
     if old.features is None:
         return []
-    asked = config.asked.only("tasks").without("upper_bound").given()
+    asked = config.asked.only("protocol").without("upper_bound").given()
     new = {name: value for name, value in asked.items() if value != old.given.get(name)}
     return differences(old.settings, new)
 
@@ -117,7 +117,7 @@ def choose_tasks(
     excluded = (planned | train.by_class.keys()) - names
     tasks = _not_empty([task.without(excluded) for task in tasks])
     leaks.check_tasks(network, tasks)
-    return tasks, used.only("tasks").over(config.tasks.values)
+    return tasks, used.only("protocol").over(config.tasks.values)
 
 
 def _not_empty(tasks: Sequence[Task]) -> list[Task]:

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from fecam_cli.run.outputs import Drawing
     from fecam_cli.run.preparing import Inspection
     from fecam_cli.run.status import Status
-    from fecam_cli.run.tuning import Tuning
+    from fecam_cli.run.studies.tuning import Tuning
     from fecam_cli.store.checkpoint import CheckpointHeader
     from fecam_cli.store.features import Features
 
@@ -397,13 +397,14 @@ class Run:
         grid: Mapping[str, Sequence[Any]] | None = None,
         *,
         all_tasks: bool = False,
+        seeds: Iterable[int] = (),
         **settings: Any,
     ) -> Tuning:
         """Score each combination in a `grid`, such as {"gamma1": [1, 10]}, on validation rows."""
-        from fecam_cli.run.tuning import tune
+        from fecam_cli.run.studies.tuning import tune
 
         with self._call("tune", settings) as context:
-            return tune(context, grid or {}, all_tasks, self._wording)
+            return tune(context, grid or {}, list(seeds), all_tasks, self._wording)
 
     def compare(
         self,
@@ -413,33 +414,42 @@ class Run:
         force: bool = False,
         **settings: Any,
     ) -> list[Result]:
-        """Score several methods on the same features and tasks. By default, it scores all."""
-        from fecam_cli.run import studies
+        """Score several methods on the same tasks. By default, all that need no training."""
+        from fecam_cli.run.studies.compare import compare
 
         drawing = _take_drawing(settings)
         with self._call("compare", settings, force) as context:
-            return studies.compare(context, one_or_many("methods", methods), list(seeds), drawing)
+            return compare(context, one_or_many("methods", methods), list(seeds), drawing)
 
     def ablate(
         self, seeds: Iterable[int] = (), *, force: bool = False, **settings: Any
     ) -> list[Result]:
         """Score the nine rows of the paper's ablation."""
-        from fecam_cli.run import studies
+        from fecam_cli.run.studies.ablation import ablate
 
         drawing = _take_drawing(settings)
         with self._call("ablate", settings, force) as context:
-            return studies.ablate(context, list(seeds), drawing)
+            return ablate(context, list(seeds), drawing)
 
-    def table(self, sources: PathLike | Iterable[PathLike] = (), **settings: Any) -> list[Result]:
-        """Return a row for each experiment in some runs and logs, or in this run."""
-        from fecam_cli.run import tables
+    def table(
+        self,
+        sources: PathLike | Iterable[PathLike] = (),
+        rows: str | Iterable[str] = (),
+        **settings: Any,
+    ) -> list[Result]:
+        """Return a row for each experiment in some runs and logs, or in this run.
+
+        `rows` chooses some by their labels, in its order. "NEW=LABEL" renames one.
+        """
+        from fecam_cli.run.studies import tables
 
         drawing = _take_drawing(settings)
         with self._call("table", settings) as context:
             drawing.check(context.files)
-            rows = tables.collect(one_or_many("sources", sources) or [str(self.path)])
-            drawing.draw("", rows, None)
-            return rows
+            found = tables.collect(one_or_many("sources", sources) or [str(self.path)])
+            chosen = tables.choose(found, one_or_many("rows", rows))
+            drawing.draw("", chosen, None)
+            return chosen
 
     # What all calls share
 

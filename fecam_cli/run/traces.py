@@ -39,7 +39,7 @@ def find_folders(files: RunFiles) -> Folders:
     other_runs = []
     for name, subfolders, _ in os.walk(run.root):
         folder = Path(name)
-        if folder == run.history:
+        if folder in (run.history, run.compare_work):
             subfolders.clear()
         elif (folder / PARTS).exists() or (store_exists(folder) and salvage_header(folder)):
             stores.add(folder.resolve())

@@ -80,7 +80,13 @@ class CheckpointHeader:
 
 
 def _digest_weights(header: CheckpointHeader, tensors: Tensors) -> str:
-    total = hashlib.sha256(digest(header.adapts.definition).encode() if header.adapts else b"")
+    start = digest(header.adapts.definition).encode() if header.adapts else b""
+    return digest_tensors(tensors, start)
+
+
+def digest_tensors(tensors: Tensors, start: bytes) -> str:
+    """Return a digest of some bytes, and of the names, types, shapes and values of tensors."""
+    total = hashlib.sha256(start)
     for name in sorted(tensors):
         total.update(f"{name} {tensors[name].dtype} {tensors[name].shape}".encode())
         total.update(tensors[name].reshape(-1).data)
@@ -104,7 +110,8 @@ def encode_checkpoint(header: CheckpointHeader, tensors: Tensors) -> bytes:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
+    """Open a safetensors file. What goes wrong in reading it counts as damage."""
     try:
         path.open("rb").close()  # safetensors calls every unreadable file missing
         with safe_open(path, "np") as file:
@@ -117,7 +124,7 @@ def is_checkpoint(path: Path) -> bool:
     """Return whether these weights were written by `train-base`."""
     if path.suffix != ".safetensors":
         return False
-    with _opened(path) as file:
+    with opened(path) as file:
         return (file.metadata() or {}).get("format") == FORMAT
 
 
@@ -134,12 +141,12 @@ def _header(path: Path, metadata: dict[str, str]) -> CheckpointHeader:
 
 
 def read_checkpoint_header(path: Path) -> CheckpointHeader:
-    with _opened(path) as file:
+    with opened(path) as file:
         return _header(path, file.metadata() or {})
 
 
 def read_checkpoint(path: Path) -> tuple[CheckpointHeader, Tensors]:
-    with _opened(path) as file:
+    with opened(path) as file:
         header = _header(path, file.metadata() or {})
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if _digest_weights(header, tensors) != header.checksum:

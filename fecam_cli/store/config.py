@@ -48,9 +48,14 @@ def read_config(path: Path) -> Settings:
         if values.setdefault(name, value) != value:
             raise UsageError(f"{path} sets '{name}' twice", "remove one of the lines")
     try:
-        return Settings(**values)
+        settings = Settings(**values)
     except FecamError as error:
         raise UsageError(f"in {path}, the value for {error}") from None
+    try:
+        settings.check_task_sizes()
+    except FecamError as error:
+        raise UsageError(f"in {path}, {error}") from None
+    return settings
 
 
 def format_config(settings: Settings) -> str:

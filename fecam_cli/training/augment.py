@@ -83,6 +83,12 @@ def auto_augment(images: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 def augment(images: Tensor, kind: str, size: int, rng: np.random.Generator) -> Tensor:
-    """Return augmented images: `shift` moves them, `crop` flips too, `cifar` is the paper's way."""
+    """Return augmented images. Each kind adds one step to the one before.
+
+    `shift` moves them, `crop` flips them, `jitter` changes their brightness, and `cifar` applies
+    AutoAugment, as the paper does.
+    """
     images = crop_and_flip(images, size, flip=kind != "shift", rng=rng)
-    return auto_augment(jitter_brightness(images, rng), rng) if kind == "cifar" else images
+    if kind in ("jitter", "cifar"):
+        images = jitter_brightness(images, rng)
+    return auto_augment(images, rng) if kind == "cifar" else images

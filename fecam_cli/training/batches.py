@@ -1,4 +1,4 @@
-"""Sources of augmented training batches, as bytes (N, size, size, 3) on the device.
+"""Sources of augmented training batches on the device.
 
 A batch depends only on the seed and its place in the run, so a resumed run sees the same ones.
 """
@@ -28,7 +28,7 @@ class Batches(Protocol):
 
 
 def resident(images: Pixels, kind: str, size: int, hardware: Hardware) -> Batches:
-    """Return a source of small images, which stay on the device and are augmented in bulk."""
+    """Return a source of bytes (N, size, size, 3), which stay on the device for augmenting."""
     on_device = torch.from_numpy(images).to(hardware.device)
 
     def batches(steps: Sequence[Rows], start: int, key: list[int]) -> Iterator[Tensor]:
@@ -45,7 +45,7 @@ def resident(images: Pixels, kind: str, size: int, hardware: Hardware) -> Batche
 def streamed(
     load: Callable[[int, np.random.Generator], Pixels], workers: int, hardware: Hardware
 ) -> Batches:
-    """Return a source of large images, which threads decode and augment one by one."""
+    """Return such a source for large images, which threads decode and augment one by one."""
 
     def batches(steps: Sequence[Rows], start: int, key: list[int]) -> Iterator[Tensor]:
         images = in_threads(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -17,13 +17,15 @@ from fecam_cli.features.hardware import Hardware
 # The first process may wait long for the run's lock. One that dies still ends the wait at once.
 LOCK_TIMEOUT = timedelta(days=20)
 
+Value = TypeVar("Value")
+
 _waiting_groups: list[Any] = []  # the process group with that timeout, while there is one
 
 
 @contextmanager
 def process_group(hardware: Hardware) -> Iterator[None]:
-    """Connect to torchrun's other processes for the length of the block."""
-    if machine.world_size() == 1:
+    """Connect to torchrun's other processes for the length of the block, unless that is done."""
+    if machine.world_size() == 1 or _waiting_groups:
         yield
         return
     on_gpus = hardware.is_cuda
@@ -41,11 +43,33 @@ def process_group(hardware: Hardware) -> Iterator[None]:
 
 
 def data_parallel(model: nn.Module, hardware: Hardware) -> nn.Module:
-    """Return the model, with its gradients averaged over all processes."""
+    """Return the model, with its gradients averaged over all processes.
+
+    Each process keeps its own buffers, such as BatchNorm's statistics. The first one's are saved.
+    """
     if machine.world_size() == 1:
         return model
     devices = [hardware.device.index] if hardware.is_cuda else None
-    return DistributedDataParallel(model, device_ids=devices, gradient_as_bucket_view=True)
+    return DistributedDataParallel(
+        model, device_ids=devices, gradient_as_bucket_view=True, broadcast_buffers=False
+    )
+
+
+def from_first(value: Value) -> Value:
+    """Return the first process's `value` in every process, however long that takes."""
+    values = [value]
+    if machine.world_size() > 1:
+        dist.broadcast_object_list(values, group=_waiting_groups[-1])
+    return values[0]
+
+
+def copy_first(model: nn.Module) -> None:
+    """Give every process the first one's buffers and parameters."""
+    if machine.world_size() > 1:
+        for tensor in model.state_dict().values():
+            dense = tensor.contiguous()
+            dist.broadcast(dense, 0)
+            tensor.copy_(dense)
 
 
 def wait_for_all() -> None:

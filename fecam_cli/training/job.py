@@ -8,30 +8,33 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn.functional import cross_entropy
 
 from fecam_cli import machine
-from fecam_cli.data.containers import reading_order, spooled
+from fecam_cli.data.containers import reading_order
 from fecam_cli.data.dataset import Dataset
-from fecam_cli.data.images import BrokenImageError, random_crop
-from fecam_cli.data.samples import ImageSource, Indices, Pixels, Samples
-from fecam_cli.errors import FecamError, UsageError, counted
+from fecam_cli.data.images import BrokenImageError
+from fecam_cli.data.samples import Samples
+from fecam_cli.errors import counted
 from fecam_cli.features import adapters, architectures, embedding
+from fecam_cli.features.architectures import Normalize
 from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.backbones.trained import updates_in
-from fecam_cli.features.hardware import Hardware, choose_hardware
+from fecam_cli.features.hardware import choose_hardware
 from fecam_cli.features.layers import with_layers
 from fecam_cli.features.shortcuts import drop_unread_tokens
-from fecam_cli.records import GOOGLE_VIT, Preprocessing, Task, digest
+from fecam_cli.records import GOOGLE_VIT, Task, digest
 from fecam_cli.settings import Settings
 from fecam_cli.store.checkpoint import AdapterScores, CheckpointHeader, Tensors
-from fecam_cli.training import adaptation, batches, distributed
+from fecam_cli.training import adaptation, distributed
+from fecam_cli.training.images import augmented_batches, readable, samples_of_task
+from fecam_cli.training.networks import HEADS, Classifier, CosineHead
 from fecam_cli.training.probing import Probe, enough_of
+from fecam_cli.training.schedule import base_schedule
 from fecam_cli.training.start import Start, starting_point
-from fecam_cli.training.trainer import CosineClassifier, Schedule, Trainer
+from fecam_cli.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
-
-MAX_RESIDENT_BYTES = 8 << 30
 
 Checkpoint = tuple[CheckpointHeader, Tensors]
 
@@ -48,70 +51,25 @@ def in_process_group(settings: Settings, lock: AbstractContextManager[None]) -> 
         distributed.wait_for_all()  # the others go on only once the checkpoint is there
 
 
-def _task_samples(samples: Samples, task: Task) -> Samples:
-    """Return a task's samples, labelled by the order of its classes."""
-    rows = [samples.rows(task, name) for name in task.classes]
-    labels: Indices = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
-    return replace(samples.take(np.concatenate(rows)), labels=labels, class_names=task.classes)
-
-
-def _readable(samples: Samples, settings: Settings) -> Samples:
-    """Return the samples, fit for reading in any order, less any that --skip-broken skips."""
-    images = spooled(samples.images_of())
-    samples = replace(samples, images=np.fromiter(images, object, len(images)))
-    if not settings.skip_broken:
-        return samples
-    thumbnail = Preprocessing(size=4, resize=4)
-    faults = [f for b in embedding.decode(images, thumbnail, 256, settings) for f in b.faults]
-    embedding.list_skipped(faults)
-    if all(faults):
-        raise FecamError("none of the images to train on can be read", "check the files")
-    return samples.take(np.array([not fault for fault in faults]))
-
-
-def _training_batches(
-    images: list[ImageSource], preprocessing: Preprocessing, settings: Settings, hardware: Hardware
-) -> batches.Batches:
-    """Return the source of augmented batches that suits `--augment`."""
-    size = settings.train_size or preprocessing.size
-    if settings.augment in ("mild", "imagenet"):
-        mild = settings.augment == "mild"
-        return batches.streamed(
-            lambda row, rng: random_crop(images[row], size, rng, preprocessing, mild),
-            embedding.workers(settings),
-            hardware,
-        )
-    side = max(size, preprocessing.resize if settings.resize else preprocessing.size)
-    if len(images) * side * side * 3 > MAX_RESIDENT_BYTES:
-        raise UsageError(
-            f"--augment {settings.augment} keeps all images on the device, and {len(images):,} of "
-            f"{side} pixels are too many",
-            "use --augment imagenet, or lower --img-size",
-        )
-    decoded = embedding.decode(
-        images, replace(preprocessing, size=side, resize=side), 256, settings
-    )
-    pixels = np.concatenate([batch.pixels for batch in decoded])
-    return batches.resident(pixels, str(settings.augment), size, hardware)
-
-
+@torch.no_grad()
 def _head_accuracy(
     trainer: Trainer, dataset: Dataset, header: CheckpointHeader, settings: Settings
 ) -> float | None:
     """Return the percentage of the base task's test images that the trained head gets right."""
-    test = _task_samples(dataset.test, replace(header.trained_on, domain=None))
+    test = samples_of_task(dataset.test, replace(header.trained_on, domain=None))
     test = test.take(reading_order(test.images_of()))
-    images, labels = test.images_of(), test.labels
     lenient = replace(settings, skip_broken=True)  # `extract` names them; the weights come first
+    size = max(1, trainer.schedule.batch_size // machine.world_size())
+    model, hardware = trainer.model.eval(), trainer.hardware
+    normalize = Normalize(header.preprocessing).to(hardware.device)
+    answers: list[int] = []
     is_readable: list[bool] = []
-
-    def pixels() -> Iterator[Pixels]:
-        size = max(1, trainer.schedule.batch_size // machine.world_size())
-        for batch in embedding.decode(images, header.preprocessing, size, lenient):
-            is_readable.extend(not fault for fault in batch.faults)
-            yield batch.pixels
-
-    hits = (trainer.predict(pixels()) == labels)[is_readable] if images else []
+    for batch in embedding.decode(test.images_of(), header.preprocessing, size, lenient):
+        is_readable.extend(not fault for fault in batch.faults)
+        with hardware.exact(), hardware.autocast():
+            logits = model(normalize(hardware.receive(torch.from_numpy(batch.pixels))))
+        answers += logits.argmax(dim=1).tolist()
+    hits = np.equal(answers, test.labels)[is_readable]
     return 100 * float(np.mean(hits)) if len(hits) else None
 
 
@@ -130,7 +88,7 @@ class TrainingJob:
     def run(self) -> Checkpoint | None:
         """Train to the end. Return the finished checkpoint, in the first process only."""
         choose_hardware(self.settings)  # refuses a missing device before any download
-        train = _readable(_task_samples(self.dataset.train, self.task), self.settings)
+        train = readable(samples_of_task(self.dataset.train, self.task), self.settings)
         torch.manual_seed(self.settings.seed_or_default)
         saved = self.begun[0] if self.begun else None
         start = starting_point(self.dataset, train.images_of(), self.settings, saved, self.output)
@@ -179,7 +137,7 @@ class TrainingJob:
         if reason:
             return _left_frozen(header, reason)
         # No result rests on a validation split, so its broken images are always passed over.
-        validation = _readable(validation, replace(settings, skip_broken=train is base))
+        validation = readable(validation, replace(settings, skip_broken=train is base))
         images = counted(len(validation), "image")
         log.info("Testing the network as it is, on %s that it will not train on", images)
         probe = Probe.of(network, train, settings)
@@ -221,26 +179,30 @@ class TrainingJob:
     ) -> tuple[Trainer, CheckpointHeader]:
         """Run the schedule to its end. A `probe` gives the head its start."""
         settings, hardware = start.settings, choose_hardware(start.settings)
-        values = settings.given()
-        if header.adapts:
-            values["recipe"] = "adapt"
-        else:
-            values["recipe"] = "tune" if header.base else "scratch"
-        schedule = Schedule(**{key: values[key] for key in Schedule.__annotations__})
-        if min(schedule.batch_size, len(train)) < 2 * machine.world_size():
-            raise UsageError("each process needs 2 images per step", "raise --batch-size")
+        schedule = base_schedule(settings, is_pretrained=header.base is not None)
+        schedule.check_size(len(train))
         width = architectures.measure_feature_dim(
-            start.module, values["backbone"], values["train_size"]
+            start.module, str(settings.backbone), int(settings.train_size or 0)
         )
-        model = CosineClassifier(start.module, start.preprocessing, width, len(train.class_names))
+        head = HEADS[settings.head or "cosine"](width, len(train.class_names))
         if probe:
-            model.start_from(probe.means(train.class_names))
-        trainer = Trainer(model, schedule, hardware)
+            head.start_from(probe.means(train.class_names), probe.usual_length)
+        model = Classifier(start.module, head)
+        # A pretrained network keeps its BatchNorm statistics, which suit later classes as well.
+        model.train(schedule.recipe == "scratch")
+        if isinstance(head, CosineHead):
+            head.scale.requires_grad_(schedule.recipe == "scratch")
+        trainer = Trainer(
+            model,
+            lambda batch: cross_entropy(model(batch.images), batch.labels),
+            schedule,
+            hardware,
+        )
         if self.begun:
             trainer.restore(self.begun[1], header.steps)
             log.info("Resuming after %s", counted(header.steps, "step"))
 
-        def save(epochs: int) -> None:
+        def save(epochs: int, is_stopping: bool) -> None:
             if machine.rank() == 0:
                 self.keep(replace(header, steps=trainer.steps, epochs=epochs), trainer.state())
 
@@ -250,9 +212,11 @@ class TrainingJob:
             *(settings.backbone, counted(len(train), "image"), len(train.class_names)),
         )
         log.debug("Training on %s, with %s", hardware, schedule)
-        source = _training_batches(train.images_of(), start.preprocessing, settings, hardware)
+        source = augmented_batches(train.images_of(), start.preprocessing, settings, hardware)
         try:
-            trainer.train(source, train.labels, save)
+            # Adapting is also for people with photos, whose progress bar says enough.
+            log_level = logging.DEBUG if header.adapts else logging.INFO
+            trainer.train(source, train.labels, save, log_level)
         except BrokenImageError as error:
             raise embedding.refusal(error) from error
         return trainer, replace(header, steps=trainer.steps, epochs=schedule.epochs)

@@ -50,6 +50,11 @@ class Probe:
         nothing = np.zeros((1, self.encoder.feature_dim), np.float32)
         return np.stack([unit(self.features.get(name, nothing)).mean(axis=0) for name in names])
 
+    @property
+    def usual_length(self) -> float:
+        """The mean length of the features."""
+        return float(np.linalg.norm(np.concatenate(list(self.features.values())), axis=1).mean())
+
     def accuracy(self, validation: Samples) -> float:
         """Return the percentage of these images that `fecam-pooled` gets right."""
         non_negative = all(rows.min() >= 0 for rows in self.features.values())

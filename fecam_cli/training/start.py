@@ -15,6 +15,7 @@ from fecam_cli.features import architectures
 from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.backbones import load_backbone, load_pretrained
 from fecam_cli.features.choice import Choice, choose_backbone
+from fecam_cli.features.cifar_resnet import CIFAR_RESNETS
 from fecam_cli.records import GOOGLE_VIT, HUGGING_FACE, ONNX, TRAINED, Network, Preprocessing
 from fecam_cli.settings import PIXEL_NORMS, Settings
 from fecam_cli.store.checkpoint import CheckpointHeader
@@ -51,6 +52,7 @@ def _from_scratch(name: str, dataset: Dataset, example: ImageSource, settings: S
     how = architectures.adjusted(architectures.keeping_small_images_whole(own), settings)
 
     plain_resnet = name.startswith("resnet") and name.removeprefix("resnet").isdecimal()
+    plain_resnet &= name not in CIFAR_RESNETS
     stem = settings.stem or (architectures.paper_stem(how.size) if plain_resnet else "standard")
     augment = "cifar" if how.size <= architectures.MAX_UNPOOLED else "imagenet"
     is_digits = dataset.builtin and dataset.name == "digits"
@@ -113,6 +115,16 @@ def _choose(settings: Settings, output: Path) -> Choice:
     return choice
 
 
+def starts_pretrained(settings: Settings) -> bool:
+    """Return whether the settings name weights, and not only an architecture."""
+    name = settings.backbone or ""
+    if settings.checkpoint or name.startswith(HUGGING_FACE) or Path(name).is_file():
+        return True
+    if settings.pretrained is not None:
+        return settings.pretrained
+    return bool(settings.adapt) or "." in architectures.resolve_alias(name) or name == GOOGLE_VIT
+
+
 def starting_point(
     dataset: Dataset,
     images: list[ImageSource],
@@ -124,15 +136,11 @@ def starting_point(
     settings = settings.without("layers")  # it trains the last
     if begun:
         settings = settings.over(
-            Settings.recorded(begun.settings).without("data", "tasks", "layers")
+            Settings.recorded(begun.settings).without("data", "protocol", "layers")
         )
     choice = _choose(settings, output)
     name = (begun and begun.architecture) or choice.name or ""
-    has_tag = "." in architectures.resolve_alias(name) or name == GOOGLE_VIT
-    pretrained = settings.pretrained
-    if pretrained is None:
-        pretrained = settings.adapt or has_tag
-    if pretrained or choice.file:
+    if choice.file or starts_pretrained(replace(settings, backbone=name or None)):
         if begun and begun.base:
             backbone = load_pretrained(begun.base, output)._replace(network=begun.base)
         else:

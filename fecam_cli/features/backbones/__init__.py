@@ -10,7 +10,7 @@ import torch
 
 from fecam_cli.errors import FecamError, UsageError
 from fecam_cli.features import architectures
-from fecam_cli.features.backbone import Backbone
+from fecam_cli.features.backbone import Backbone, count_parameters
 from fecam_cli.features.backbones import hugging_face, onnx_file, paper_vit, timm_models, trained
 from fecam_cli.features.backbones.hub import DownloadError
 from fecam_cli.features.choice import Choice, find_base
@@ -35,6 +35,7 @@ def load_backbone(choice: Choice, settings: Settings) -> Backbone:
         weights=choice.weights or backbone.network.weights,
         files=choice.files,
         architecture=backbone.network.architecture or backbone.network.name,
+        parameters=count_parameters(backbone.module) or None,
     )
     recorded = choice.recorded
     if recorded and recorded.preprocessing.size == network.preprocessing.size:

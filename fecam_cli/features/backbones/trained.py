@@ -17,7 +17,7 @@ from fecam_cli.settings import Settings
 from fecam_cli.store.checkpoint import Tensors, read_checkpoint
 
 
-def _tensors_under(prefix: str, tensors: Tensors) -> dict[str, Tensor]:
+def tensors_under(prefix: str, tensors: Tensors) -> dict[str, Tensor]:
     """Return the tensors whose names start with `prefix`, by the rest of their names."""
     return {
         name.removeprefix(prefix): torch.tensor(value)
@@ -28,7 +28,7 @@ def _tensors_under(prefix: str, tensors: Tensors) -> dict[str, Tensor]:
 
 def updates_in(tensors: Tensors) -> dict[str, Tensor]:
     """Return a checkpoint's adapters, as `adapters.merge` takes them."""
-    return _tensors_under("backbone.adapters.", tensors)
+    return tensors_under("backbone.adapters.", tensors)
 
 
 def load(
@@ -65,7 +65,7 @@ def load(
     else:
         name = header.architecture or header.settings["backbone"]
         module = architectures.build(name, header.preprocessing.size, header.settings["stem"])
-        load_state(module, _tensors_under("backbone.", tensors), file, name)
+        load_state(module, tensors_under("backbone.", tensors), file, name)
         _, loaded_tensors = digest_module(module)
         network = replace(network, architecture=name, tensors=loaded_tensors)
     base = header.base

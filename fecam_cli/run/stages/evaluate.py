@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from fecam_cli.data.leaks import copies_of_training_images
 from fecam_cli.errors import FecamError, MissingInputError
 from fecam_cli.evaluation import provenance
 from fecam_cli.evaluation.replay import Evaluation, warn_of_unlearned_classes
@@ -149,6 +150,7 @@ def _score(
         "identity": _identity(header),
         "published": _published(context, header),
         "pending_tasks": len(header.pending),
+        "copies": copies_of_training_images(store.train.samples, test, header.tasks),
     }
     evaluation = Evaluation(header.tasks, test, store.test.features, classifier.feature_dim)
     backend = evaluation.backend(context.asked.device)

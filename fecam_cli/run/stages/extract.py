@@ -197,7 +197,7 @@ def _judge_own_store(context: Context, state: State) -> State:
     if has_work:
         check_weights_exist(context, choice)
     elif last:
-        tasks = context.own_flags.given("tasks")
+        tasks = context.own_flags.given("protocol")
         others = {name: value for name, value in tasks.items() if value != last.settings.get(name)}
         TASKS_ON_A_CURRENT_STORE.refuse(Settings(**others))
     if has_work or dataset:

@@ -81,12 +81,14 @@ def _task_changes(context: Context, old: StatsHeader) -> list[str]:
     try:
         tasks, settings = choose_tasks(context.config, files, files.store, old)
     except FecamError:
-        if context.asked.given("tasks"):
+        if context.asked.given("protocol"):
             raise
         return []  # a file that gave the tasks is gone, but the header has them
     if tasks == old.tasks + old.pending:
         return []
-    changes = differences(old.settings, dict.fromkeys(names_in("tasks")) | settings.given("tasks"))
+    changes = differences(
+        old.settings, dict.fromkeys(names_in("protocol")) | settings.given("protocol")
+    )
     if changes or old.edited:
         return changes
     return ["the order or the files that give the tasks have changed"]
@@ -116,7 +118,7 @@ def _unfitted_header(context: Context, approach: Approach, store: FeatureStore) 
         source=store.header.source,
         features=store.header.identity,
         pending=tasks,
-        from_file=[name for name in names_in("tasks") if name in config.from_toml],
+        from_file=[name for name in names_in("protocol") if name in config.from_toml],
         edited=bool(files.forgotten.digests),
         unrecorded=False,
     )

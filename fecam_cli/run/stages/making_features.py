@@ -183,11 +183,11 @@ def _prepare(context: Context, dataset: Dataset, resume: bool) -> "Extraction":
     else:
         encoder = new_encoder(load_backbone(choice, settings), settings)
     network = encoder.network
-    if context.flags.given("tasks") and not files.stats:  # refuse now what `fit` would refuse
+    if context.flags.given("protocol") and not files.stats:  # refuse now what `fit` would refuse
         leaks.check_tasks(network, split_into_tasks(config, dataset.train, settings)[0])
 
     # Task flags are handed on to `fit`. Lines of fecam.toml are not, since they may yet change.
-    unset = {name: None for name in names_in("tasks") if name in config.from_toml}
+    unset = {name: None for name in names_in("protocol") if name in config.from_toml}
     unset.pop("scenario", None)  # it decides how the images are listed
     used = replace(
         settings.without("machine"),

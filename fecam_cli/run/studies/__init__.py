@@ -1,0 +1,1 @@
+"""The commands that score many classifiers: `compare`, `ablate`, `tune` and `table`."""
