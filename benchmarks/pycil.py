@@ -1,6 +1,7 @@
 """A checkout of PyCIL, set up to run on a CPU with a small network and a small data set."""
 
 import importlib
+import io
 import json
 import os
 import subprocess
@@ -36,9 +37,12 @@ def prepare(code: Path, images: Path) -> None:
     """Make PyCIL importable in this process, with these split folders as its CIFAR-100."""
     import torch
 
+    loader = torch.utils.data.DataLoader
+    # On few cores its workers, which start anew for each epoch, cost more than they save.
+    torch.utils.data.DataLoader = lambda *a, **k: loader(*a, **k | {"num_workers": 0})
     sys.path.insert(0, str(code))
     sys.dont_write_bytecode = True
-    os.environ["TQDM_DISABLE"] = "1"
+    sys.stdout = sys.stderr = io.StringIO()  # for its progress bars
     torch.Tensor.cuda = torch.nn.Module.cuda = lambda self: self  # its Coil asks for a GPU
     from convs import cifar_resnet, memo_cifar_resnet
     from models.base import BaseLearner

@@ -1,8 +1,6 @@
 """PyCIL trains, and at some of its steps our learner gets the same weights and the same batch."""
 
-import contextlib
 import copy
-import io
 import re
 import sys
 from pathlib import Path
@@ -164,9 +162,7 @@ def _largest_difference(code: Path, method: str) -> tuple[int, float]:
     """Train two tasks in PyCIL. Return how many steps were compared, and the worst difference."""
     epochs = dict.fromkeys(("epochs", "boosting_epochs", "compression_epochs", "ft_epochs"), 2)
     epochs |= dict.fromkeys(("init_epoch", "init_epochs"), 1)
-    theirs, data = pycil.learner(
-        code, method, [OLD, NEW], memory_size=MEMORY, num_workers=0, **epochs
-    )
+    theirs, data = pycil.learner(code, method, [OLD, NEW], memory_size=MEMORY, **epochs)
     if method in ("finetune-network", "ewc", "lwf", "pass", "il2a"):
         theirs._memory_size = 0
     differences, draws, backward = [], {}, Tensor.backward
@@ -201,8 +197,7 @@ def _largest_difference(code: Path, method: str) -> tuple[int, float]:
 
 def _all_differences(code: Path, images: Path) -> dict[str, tuple[int, float]]:
     pycil.prepare(code, images)
-    with contextlib.redirect_stdout(io.StringIO()):
-        return {method: _largest_difference(code, method) for method in METHODS}
+    return {method: _largest_difference(code, method) for method in METHODS}
 
 
 def against_ours(inputs: Inputs) -> None:

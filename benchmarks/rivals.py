@@ -1,13 +1,12 @@
 """The methods that train the network on every task, on small protocols from CIFAR-100."""
 
-import contextlib
-import io
 import math
 import time
-import warnings
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
+
+import torch
 
 from benchmarks import pycil
 from benchmarks.inputs import Inputs
@@ -15,6 +14,7 @@ from benchmarks.measuring import apart, check, fecam, note
 from fecam_cli import Run, machine
 from fecam_cli.row_syntax import write_row
 from fecam_cli.settings import LEARNERS
+from fecam_cli.training.learners import learner_named
 
 BESIDE_PYCIL = ("lwf", "icarl", "wa", "der", "pass")
 TASKS, EPOCHS, MEMORY = [5, 5, 5], 12, 300
@@ -27,24 +27,15 @@ class Outcome(NamedTuple):
 
 def _schedule(method: str) -> tuple[int, list[int]]:
     """A method's published epochs and milestones, shortened as the first task's are."""
-    from fecam_cli.training.learners import learner_named
-
     kind = learner_named(method)
     epochs = math.ceil(kind.epochs * EPOCHS / 200)
     return epochs, [round(share * epochs) for share in kind.milestones]
 
 
 def _in_pycil(code: Path, images: Path, method: str, epochs: int, milestones: list[int]) -> Outcome:
-    warnings.simplefilter("ignore")  # of its many workers
     pycil.prepare(code, images)
-    first = {
-        "init_epoch": EPOCHS,
-        "init_milestones": [round(m * EPOCHS / 200) for m in (60, 120, 170)],
-    }
     later = {"epochs": epochs, "milestones": milestones, "step_size": milestones[0]}
-    model, data = pycil.learner(
-        code, method, TASKS, memory_size=MEMORY, num_workers=machine.cpus(), **first, **later
-    )
+    model, data = pycil.learner(code, method, TASKS, memory_size=MEMORY, init_epoch=EPOCHS, **later)
     loop = "_train_function" if method == "pass" else "_update_representation"
     train, seconds, accuracies = getattr(model, loop), [], []
 
@@ -53,13 +44,17 @@ def _in_pycil(code: Path, images: Path, method: str, epochs: int, milestones: li
         train(*arguments)
         seconds.append(time.perf_counter() - began)
 
+    def on_a_cosine(train_loader: Any, test_loader: Any, optimizer: Any, _: Any) -> None:
+        cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS)
+        type(model)._init_train(model, train_loader, test_loader, optimizer, cosine)
+
     setattr(model, loop, timed)
-    with contextlib.redirect_stdout(io.StringIO()):
-        for _ in TASKS:
-            model.incremental_train(data)
-            by_head, by_means = model.eval_task()
-            accuracies.append(float((by_means if method == "icarl" else by_head)["top1"]))
-            model.after_task()
+    model._init_train = on_a_cosine  # the schedule of `train-base`
+    for _ in TASKS:
+        model.incremental_train(data)
+        by_head, by_means = model.eval_task()
+        accuracies.append(float((by_means if method == "icarl" else by_head)["top1"]))
+        model.after_task()
     return Outcome(accuracies, sum(seconds[1 - len(TASKS) :]))
 
 
@@ -98,7 +93,7 @@ def beside_pycil(inputs: Inputs) -> None:
         theirs = apart(_in_pycil, code, images, method, epochs, milestones)
         ours = apart(_in_fecam, runs / "linear", images, row, "linear")
         outcomes = {"PyCIL": theirs, "fecam": ours}
-        if method != "pass":  # whose first task is its own
+        if method in ("lwf", "wa"):  # which depend most on the length of the head's weights
             outcomes["from a cosine head"] = apart(
                 _in_fecam, runs / "cosine", images, row, "cosine"
             )

@@ -112,5 +112,8 @@ SCORING_THE_STORE = (
     NoEffect(("int8",), "the stored features are scored", "name a folder", even_if_off=True),
     NoEffect(("answers",), "only a folder's photos are called unknown", even_if_off=True),
 )
+FEATURES_FROM_ELSEWHERE = NoEffect(
+    ("data", "network", "training", "batch_size", "amp"), "the features come from a named store"
+)
 SEVERAL_SEEDS = NoEffect(("seed",), "--seeds takes its place", even_if_off=True)
 LISTING_PRESETS = NoEffect(GROUPS, "--list only shows the presets", even_if_off=True)

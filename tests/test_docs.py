@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
-from fecam_cli.settings import METHODS
+from fecam_cli.settings import LEARNERS, METHODS
 from tests.layouts import write_class_folders
 from tests.material import ROOT, blobs, distances, pycil_log, pycil_resnet
 
@@ -98,3 +98,17 @@ def test_the_python_program_does_what_the_readme_does(fecam, photos, graphs, cap
     assert [row.label for row in names["rows"]][-2:] == ["mine:Mine", "simplecil (CNN)"]
     assert "fit()" in capsys.readouterr().out.splitlines()
     assert Path("demo/report.html").exists()
+
+
+def test_the_rivals_page_has_each_learners_own_settings():
+    from fecam_cli.training.learner_settings import default_settings
+    from fecam_cli.training.learners import learner_named
+
+    page = (ROOT / "docs/rivals.md").read_text()
+    rows = re.findall(r"^\| `([\w-]+)`( \*)? \| .* \| (\d+) \|(.*)\|$", page, re.MULTILINE)
+    assert {name for name, *_ in rows} == set(LEARNERS)
+    for name, star, epochs, others in rows:
+        kind = learner_named(name)
+        stated = {key: float(value) for key, value in re.findall(r"`(\w+)` ([\d.]+)", others)}
+        assert (stated | {"epochs": int(epochs)}).items() <= default_settings(kind).items()
+        assert bool(star) == (kind.FIRST_TASK == "own")

@@ -12,7 +12,7 @@ from PIL import Image
 from fecam_cli import interrupts
 from fecam_cli.cli.help import EVERYDAY
 from fecam_cli.cli.stopping import after_a_stop
-from fecam_cli.run.comparison import Comparison
+from fecam_cli.run.studies.frozen_rows import FrozenRows
 from fecam_cli.store import transaction
 from tests.layouts import write_class_folders
 from tests.material import snapshot
@@ -108,15 +108,15 @@ def test_the_page_of_a_comparison_follows_its_results(fecam, imported):
 @pytest.fixture
 def scored(monkeypatch):
     """Lists the rows that are scored. The third is stopped by a signal."""
-    rows, score = [], Comparison.score_method
+    rows, score = [], FrozenRows.score_method
 
-    def stop_at_the_third(comparison, settings, label):
-        rows.append((comparison.settings["seed"], label))
+    def stop_at_the_third(comparison, settings):
+        rows.append((comparison.settings["seed"], settings.method))
         if len(rows) == 3:
             raise interrupts.Interrupted(signal.SIGINT)
-        return score(comparison, settings, label)
+        return score(comparison, settings)
 
-    monkeypatch.setattr(Comparison, "score_method", stop_at_the_third)
+    monkeypatch.setattr(FrozenRows, "score_method", stop_at_the_third)
     return rows
 
 
@@ -128,8 +128,7 @@ def test_a_stopped_comparison_keeps_its_finished_rows(fecam, imported, scored):
     resumed = fecam(line)
     assert scored[3:] == [(2, "ncm"), (2, "fecam")]
     assert "Scoring fecam (seed 2, 4 of 4)" in resumed.err
-    assert not (imported / ".finished-rows").exists()
-    assert [r["steps"] for r in resumed.json] == [r["steps"] for r in fecam(line).json]
+    assert [r["steps"] for r in resumed.json] == [r["steps"] for r in fecam(f"{line} --force").json]
 
 
 @pytest.mark.parametrize("change", ["--gamma1 9", "--increment 2", "--force", "forget"])
@@ -140,7 +139,7 @@ def test_a_kept_row_does_not_serve_another_comparison(fecam, imported, scored, c
         fecam(line)
     if change == "forget":
         fecam("forget 3")
-        assert not (imported / ".finished-rows").exists()
+        assert not (imported / "compare-rows").exists()
     fecam(f"{line} {change.removeprefix('forget')}")
     assert len(scored[3:]) == 4
 

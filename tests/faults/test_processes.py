@@ -2,12 +2,9 @@
 
 import os
 import resource
-import shlex
 import shutil
 import signal
-import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +17,11 @@ from fecam_cli.store.checkpoint import read_checkpoint_header
 from fecam_cli.store.transaction import sole_writer
 from tests.layouts import write_class_folders
 from tests.material import blobs, contents, snapshot, stored, write_npz
+from tests.processes import finish, start, torchrun, wait_for
 
 pytestmark = pytest.mark.slow
 
 TRAIN = "train-base --dataset photos --backbone test_resnet -b 8 --no-amp --device cpu"
-TORCHRUN = "-m torch.distributed.run --nnodes 1 --master-addr 127.0.0.1 --nproc-per-node 2"
 # fecam, but its network says when it has its tenth batch, and then waits for a signal.
 PAUSING = """
 import itertools, runpy, signal, sys
@@ -40,30 +37,6 @@ def pause(module, _):
 torch.nn.modules.module.register_module_forward_pre_hook(pause)
 runpy.run_module("fecam_cli", run_name="__main__")
 """
-
-
-def start(line, launcher="", prefix=(), program=("-m", "fecam_cli"), **options):
-    command = [*prefix, sys.executable, *launcher.split(), *program, *shlex.split(line)]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
-    )
-
-
-def finish(process, status=0):
-    _, errors = process.communicate(timeout=240)
-    assert process.returncode == status, errors
-    assert "Traceback" not in errors
-    return errors
-
-
-def wait_for(process, text):
-    assert any(text in line for line in process.stderr), f"it never said {text!r}"
-
-
-def torchrun():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"{TORCHRUN} --master-port {probe.getsockname()[1]}"
 
 
 def limited(kind, amount):

@@ -9,7 +9,7 @@ from fecam_cli.presets import PRESETS
 from fecam_cli.records import PAPER_VIT, Network, Preprocessing, Source, Task
 from tests.layouts import MINIATURES
 
-STEPS = {"t5": 6, "t10": 11, "t20": 21, "vit": 10, "ranpac": 10, "fewshot": 9}
+STEPS = {"t5": 6, "t10": 11, "t20": 21, "vit": 10, "ranpac": 10, "pycil": 6, "fewshot": 9}
 OTHER_STEPS = {"core50-vit": 8, "cub200-fewshot": 11}
 SMALL = "--backbone test_resnet --epochs 1 --no-pretrained --img-size 16 --train-size 16 --no-amp"
 
@@ -28,7 +28,7 @@ def miniature(tmp_path_factory):
 
 
 def test_there_is_a_preset_for_each_of_the_papers_columns(fecam):
-    assert len(PRESETS) == 9 + 3 + 3 + 1  # and RanPAC's
+    assert len(PRESETS) == 9 + 3 + 3 + 2  # and RanPAC's and PyCIL's
     assert all(name in fecam("init --list").out for name in PRESETS)
     assert PRESETS["tinyimagenet-t10"].published["fecam"] == 59.4
     assert PRESETS["imagenet-subset-t20"].published["ncm"] == 68.4

@@ -44,11 +44,11 @@ def test_runs_with_other_settings_stay_apart_and_say_how(fecam, fitted):
 
 
 @pytest.mark.parametrize(
-    ("flags", "what"), [("--init-cls 2", "tasks"), ("--seed 2 --method ncm", "class order")]
+    ("flags", "what"), [("--init-cls 2", "tasks"), ("--seed 2", "class order")]
 )
 def test_rows_that_cannot_be_compared_are_warned_of(fecam, fitted, flags, what):
     fitted("a")
-    fitted("b", flags)
+    fitted("b", f"{flags} --method ncm")
     assert f"the rows differ in their {what}" in fecam("table a b").err
 
 
@@ -155,8 +155,9 @@ def test_few_shot_rows_are_shown_as_such_and_compete_apart(fecam, fitted):
     fitted("a")
     fitted("b", "--shots 2")
     outcome = fecam("table X=a X=b --format markdown")
-    assert ("Shots" in outcome.out, "**" in outcome.out) == (True, False)
-    assert "(all shots) against" in outcome.err
+    assert ("2 shots: Last" in outcome.out, "**" in outcome.out) == (True, False)
+    apart = fecam("table X=a Y=b")
+    assert ("Shots" in apart.out, "(all shots) against" in apart.err) == (True, True)
 
 
 def test_a_run_and_a_log_compete_though_they_name_the_data_differently(fecam, fitted):
@@ -178,4 +179,4 @@ def test_a_mammoth_run_with_fewer_tasks_has_not_stopped_early(fecam):
     short = {"model": "er", "n_tasks": 1, "accmean_task1": 90}
     Path("logs.pyd").write_text(f"{short}\n{short | {'n_tasks': 2, 'accmean_task2': 70}}")
     outcome = fecam("table logs.pyd")
-    assert ("stopped" in outcome.out, "differ in their tasks" in outcome.err) == (False, True)
+    assert ("stopped" in outcome.out, "2 tasks" in outcome.out) == (False, True)

@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 import subprocess
@@ -8,7 +9,9 @@ import torch
 
 from fecam_cli.errors import UsageError
 from fecam_cli.features.hardware import Hardware
+from fecam_cli.settings import LEARNERS
 from fecam_cli.training import distributed
+from tests.processes import start, torchrun
 
 
 def test_two_training_processes_on_one_gpu_are_refused(monkeypatch):
@@ -51,3 +54,18 @@ def test_a_wait_for_the_lock_may_outlast_gloos_usual_timeout():
     done = subprocess.run(command, env=os.environ | address, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Timed out") == 2
+
+
+@pytest.mark.slow
+def test_learners_with_and_without_exemplars_run_under_torchrun(fecam, row_of):
+    rows = ",".join(["fecam", *map(row_of, LEARNERS)])
+    line = f"compare --methods '{rows}' --memory 12 --seeds 1 --json"
+    process = start(line, torchrun())
+    out, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
+    results = {result["label"]: result for result in json.loads(out)}
+    assert list(results) == ["fecam", *LEARNERS]
+    assert (results["lwf"]["exemplars"], results["icarl"]["exemplars"]) == (0, 12)
+    assert results["icarl"]["last_accuracy"] > 80
+    assert errors.count("Training icarl on task 2") == 1
+    assert fecam(line).json == list(results.values())  # one process finds the same rows

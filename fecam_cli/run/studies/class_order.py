@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from fecam_cli import machine
+from fecam_cli.command_settings import FEATURES_FROM_ELSEWHERE
 from fecam_cli.data import leaks
 from fecam_cli.data.dataset import Dataset
 from fecam_cli.records import TRAINED, Task, digest
 from fecam_cli.run import pipeline
-from fecam_cli.run.config import IMAGE_SETTINGS, Config, Resolved, resolve
+from fecam_cli.run.config import Config, Resolved, resolve
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
 from fecam_cli.run.protocol import choose_tasks, split_into_tasks
@@ -32,6 +33,8 @@ from fecam_cli.store.stats import StatsHeader
 log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
+
+_MAKE_FEATURES = FEATURES_FROM_ELSEWHERE.settings
 
 
 def agreed(value: Value) -> Value:
@@ -58,11 +61,11 @@ def config_on_store(context: Context) -> tuple[Config, StatsHeader | None]:
 class ClassOrder(ExitStack):
     """A context manager, which closes its files at the end. It makes each thing when first asked.
 
-    With `follows_images`, as when a row trains, the features are those of the very base and tasks
-    that the settings give. Otherwise the run's store serves as it is, unless that would leak.
+    If it `has_learners`, or a flag names images or a network, the features are those of the very
+    base that the settings give. Otherwise the run's store serves as it is, unless that would leak.
     """
 
-    def __init__(self, context: Context, seed: int | None, follows_images: bool) -> None:
+    def __init__(self, context: Context, seed: int | None, has_learners: bool) -> None:
         super().__init__()
         flags, tasks = context.flags, config_on_store(context)[0].tasks.values
         if seed is not None:
@@ -71,16 +74,15 @@ class ClassOrder(ExitStack):
                 flags = replace(flags, class_order="shuffled")  # or seeds would not change it
         self.context = self.enter_context(context.reopened(flags=flags, force=False, rebuild=False))
         self.config, self.fitted = config_on_store(self.context)
-        self.seed = seed
-        self._follows_images = follows_images or bool(flags.given(*IMAGE_SETTINGS))
+        self.seed, self._has_learners = seed, has_learners
 
     @staticmethod
     def for_seeds(
-        context: Context, seeds: Sequence[int], follows_images: bool = False
+        context: Context, seeds: Sequence[int], has_learners: bool = False
     ) -> list["ClassOrder"]:
         """Return the order of each seed, or the run's own if there are none."""
-        orders = [ClassOrder(context, seed, follows_images) for seed in seeds]
-        return orders or [ClassOrder(context, None, follows_images)]
+        orders = [ClassOrder(context, seed, has_learners) for seed in seeds]
+        return orders or [ClassOrder(context, None, has_learners)]
 
     @property
     def preset(self) -> str | None:
@@ -91,24 +93,33 @@ class ClassOrder(ExitStack):
 
     # The images
 
+    def _with_runs_tasks(self, settings: Settings) -> Settings:
+        """Fill in the tasks and the split that the run has used so far on the same data."""
+        files = self.context.files
+        for header in (files.backbone or files.training, files.last_extraction):
+            if header and header.settings.get("dataset") == settings.dataset:
+                earlier = Settings.recorded(header.settings).only("split_seed", "init_cls")
+                settings = self.config.tasks.chosen.only("protocol").over(settings).over(earlier)
+        # Seeds are to change the class order, and not which images are the test images.
+        return settings.over(Settings(split_seed=DEFAULT_SEED))
+
+    def _with_runs_network(self, settings: Settings) -> Settings:
+        """Fill in the pretrained network of the run's store, unless the settings mean another."""
+        files, named = self.context.files, settings.given("backbone", "checkpoint")
+        last = None if files.backbone or files.training else files.last_extraction
+        if last is None or last.source.network is None:
+            return settings
+        if named and (settings.trains or not named.items() <= last.given.items()):
+            return settings
+        settings = settings.over(Settings.recorded(last.given).only("network"))
+        network = last.source.network  # without its tag, a name would mean training from scratch
+        return settings if network.file else replace(settings, backbone=network.name)
+
     @cached_property
     def _asked(self) -> Resolved:
         """The settings of `train-base`, with the choices of later stages where it has none."""
-        files, asked = self.context.files, self.config.training
-        for header in (files.backbone or files.training, files.last_extraction):
-            if header and header.settings.get("dataset") == asked.values.dataset:
-                earlier = Settings.recorded(header.settings).only("split_seed", "init_cls")
-                values = self.config.tasks.chosen.only("protocol").over(asked.values).over(earlier)
-                asked = replace(asked, values=values)
-        last = files.last_extraction
-        network = last.source.network if last and not (files.backbone or files.training) else None
-        if last and network and not asked.values.given("backbone", "checkpoint"):
-            pretrained = Settings.recorded(last.given).only("network")
-            if not network.file:  # a name with no tag would mean training from scratch
-                pretrained = replace(pretrained, backbone=network.name)
-            asked = replace(asked, values=asked.values.over(pretrained))
-        # Seeds are to change the class order, and not which images are the test images.
-        return replace(asked, values=asked.values.over(Settings(split_seed=DEFAULT_SEED)))
+        asked = self.config.training
+        return replace(asked, values=self._with_runs_network(self._with_runs_tasks(asked.values)))
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -235,11 +246,13 @@ class ClassOrder(ExitStack):
     @cached_property
     def features(self) -> tuple[FeatureStore, list[Task], Settings]:
         """A store, the tasks on it, and all settings so far with their defaults."""
-        files = self.context.files
-        names_images = self.context.asked.dataset or files.backbone or files.training
-        is_yet_to_extract = not (files.has_store_files or files.extraction_job)
-        is_to_make = self._follows_images or (names_images and is_yet_to_extract)
-        if is_to_make and not files.shares_store:
+        context, files = self.context, self.context.files
+        names_images = context.asked.dataset or files.backbone or files.training
+        is_yet_to_extract = names_images and not (files.has_store_files or files.extraction_job)
+        if files.shares_store or context.asked.features:
+            if not self._has_learners:
+                FEATURES_FROM_ELSEWHERE.refuse(context.own_flags)
+        elif self._has_learners or is_yet_to_extract or context.flags.given(*_MAKE_FEATURES):
             return self._made_features()
         try:
             return self._runs_features()

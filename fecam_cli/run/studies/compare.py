@@ -103,7 +103,7 @@ def compare(
     if seeds:
         words, unused = [*words, "--seeds", ",".join(map(str, seeds))], {*unused, "seed"}
     command = " ".join(words)
-    orders = ClassOrder.for_seeds(context, seeds, follows_images=bool(learners))
+    orders = ClassOrder.for_seeds(context, seeds, has_learners=bool(learners))
 
     def list_rows(order: ClassOrder) -> list[Callable[[], Row]]:
         if order is orders[0]:

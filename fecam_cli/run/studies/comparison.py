@@ -114,6 +114,10 @@ def run_comparison(
         if machine.rank() > 0:
             return []
         joined = by_order[0]
+        if any(result.tasks != joined[0].tasks for result in joined):
+            log.warning(
+                "the named store has other tasks than the images, so the rows differ in them"
+            )
         if has_seeds:
             joined = [over_seeds(same_row) for same_row in zip(*by_order, strict=True)]
             _warn_of_seeds(orders, [results[0] for results in by_order])

@@ -81,6 +81,8 @@ class FrozenRows:
         fields = provenance.shared_fields(header.source, to_type, self.command, header.versions)
         recorded = Settings.recorded(self.settings | fields["settings"]).without("classifier")
         identity = provenance.identity(header.source, "", header.identity)
+        if network:
+            identity["images"] = header.source.samples
         if not self.is_runs_store:
             identity["base"] = self.store.folder.parent.name
         splits = self.store.train.samples, self.store.test.samples

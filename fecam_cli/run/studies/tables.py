@@ -2,7 +2,8 @@
 
 import logging
 import shlex
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -187,11 +188,29 @@ def _from_run(directory: RunDirectory) -> list[Result]:
             evaluated = [replace(evaluated[0], pending_tasks=len(stats.pending))]
         else:
             log.warning("%s is not of the classifier that is now in %s", directory.results, root)
-    on_runs_store = [r for r in compared if "features" in r.identity and "base" not in r.identity]
-    outdated = [
-        r.label for r in on_runs_store if store and r.identity["features"] != store.header.identity
-    ]
-    if outdated:
-        labels = some(dict.fromkeys(outdated))
-        log.warning("the rows %s are not of the features that are now in %s", labels, root)
+    _warn_of_outdated_rows(compared, root, store.header.identity if store else None)
     return [replace(result, sources=[str(root)]) for result in evaluated + compared]
+
+
+def _warn_of_outdated_rows(rows: Sequence[Result], root: Path, features: str | None) -> None:
+    """Warn of a run's rows that were made from other features or images than its later ones."""
+
+    def labels(results: Iterable[Result]) -> str:
+        return some(dict.fromkeys(result.label for result in results))
+
+    own = [row for row in rows if "features" in row.identity and "base" not in row.identity]
+    outdated = [row for row in own if features not in (None, row.identity["features"])]
+    if outdated:
+        log.warning(
+            "the rows %s are not of the features that are now in %s", labels(outdated), root
+        )
+        return
+    versions = defaultdict[object, dict[str, list[Result]]](dict)
+    for row in rows:
+        if "images" in row.identity:
+            data = tuple(map(row.settings.get, ("dataset", "split_seed", "test_fraction")))
+            versions[data].setdefault(row.identity["images"], []).append(row)
+    for same_data in versions.values():
+        if len(same_data) > 1:
+            sides = " against ".join(map(labels, same_data.values()))
+            log.warning("the images changed between the rows of %s: %s", root, sides)

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.formula import Formula, resolve
@@ -51,11 +51,14 @@ class FecamDrift(Lwf):
     prototypes: Tensor
     scatters: Tensor  # packed
 
+    def build(self, backbone: nn.Module, feature_dim: int) -> None:
+        super().build(backbone, feature_dim)
+        names = ("recipe", "tukey", "gamma1", "gamma2", "normalize")
+        self._settings = Settings(**{name: getattr(self, name) for name in names})
+
     @property
     def formula(self) -> Formula:
-        names = ("recipe", "tukey", "gamma1", "gamma2", "normalize")
-        settings = Settings(**{name: getattr(self, name) for name in names})
-        return resolve(settings, bool(self.non_negative))[0]
+        return resolve(self._settings, bool(self.non_negative))[0]
 
     def _transformed(self, features: Tensor) -> Floats:
         """Return features in the space in which the moments are kept."""
