@@ -123,7 +123,7 @@ def with_a_small_first_task(inputs: Inputs) -> None:
     images = inputs.subset("cifar100", 4, train=("train", slice(None)), test=("test", slice(None)))
     line = (
         f"compare --methods fecam,fecam-drift --dataset {images} --backbone resnet8 "
-        "--augment jitter --tasks 5 --epochs 10 --json"
+        "--augment jitter --tasks 5 --epochs 12 --json"
     )
     frozen, drifting = fecam(line, inputs.scratch("drift")).json
     for result in (frozen, drifting):

@@ -172,3 +172,15 @@ def test_a_stray_negative_value_keeps_its_sign_when_scored():
     x = np.array([[4.0, 4.0]])
     found = scored(x, np.zeros(1, int), np.array([[-4.0, 4.0]]), recipe="algorithm1")
     assert_allclose(found, [[16]])
+
+
+def test_a_feature_that_hardly_fires_in_the_base_task_does_not_decide_the_common_distance():
+    rng = np.random.default_rng(0)
+    centers = rng.uniform(1, 9, (5, 16))
+    y = np.repeat(np.arange(5), 100)
+    x, queries = np.abs(centers[y] + rng.normal(0, 0.5, (2, len(y), 16)))
+    x[:, 0] = 0
+    x[0, 0] = 1e-5  # so the covariance can be inverted, but only just
+    queries[:, 0] = 0.1
+    distances = scored(x, y, queries, method="fecam-common")
+    assert np.mean(distances.argmin(axis=1) == y) > 0.95

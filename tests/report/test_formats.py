@@ -6,9 +6,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from fecam_cli.errors import UsageError
+from fecam_cli.report.comparisons import comparison_table
 from fecam_cli.report.formats import Table, printable
 from fecam_cli.report.rendering import render
-from fecam_cli.report.comparisons import comparison_table
 from fecam_cli.report.tables import steps_table, summary_table
 from tests.report.samples import AWKWARD_NAMES, SPREAD, result
 

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from fecam_cli.report.rendering import render
 from fecam_cli.report.comparisons import comparison_table, sessions_table
+from fecam_cli.report.rendering import render
 from fecam_cli.report.tables import steps_table, summary_table
 from tests.material import compile_latex
 from tests.report.samples import AWKWARD_NAMES, CONTEXT, PAPER, SHOTS, SPREAD, result

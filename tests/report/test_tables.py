@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from fecam_cli.report.measures import duration, percent, size
 from fecam_cli.report.comparisons import comparison_table
+from fecam_cli.report.measures import duration, percent, size
 from fecam_cli.report.tables import steps_table, summary_table
 from tests.report.samples import CONTEXT, PAPER, SHOTS, SPREAD, result
 

@@ -157,7 +157,8 @@ def l2p(s):
     for image in s.x[:, None]:
         cosines = np.array([cosine(array(vit(image))[0], key) for key in array(prompted.keys)])
         nearest = np.argsort(-cosines)[:5]
-        tokens = torch.cat([vit.cls_token, vit.patch_embed(image).flatten(1, 2)], dim=1) + vit.pos_embed
+        patches = vit.patch_embed(image).flatten(1, 2)
+        tokens = torch.cat([vit.cls_token, patches], dim=1) + vit.pos_embed
         tokens = torch.cat([*(prompted.prompts[k][None] for k in nearest), tokens], dim=1)
         features.append(array(vit.norm(vit.blocks(tokens)))[0, :25].mean(axis=0))
         pulls.append(cosines[nearest].sum())
@@ -223,6 +224,12 @@ def foster(s):
     return ce(logits / weights, s.y) + side + kd(logits[:, :4], s.old_logits)
 
 
+def fecam_drift(s):
+    lost = np.mean([norm(row) ** 2 for row in linear(s.learner.projector, s.z) - s.old_z])
+    variance = np.mean([norm(row) ** 2 for row in s.old_z - s.old_z.mean(axis=0)])
+    return s.own_ce + s.kd + 2 * lost / (variance + 1e-8)
+
+
 FORMULAS = {  # of each phase
     "finetune-network": [lambda s: s.own_ce],
     "ewc": [ewc],
@@ -243,7 +250,7 @@ FORMULAS = {  # of each phase
     "der": [lambda s: expanding(s, [old(s.x) for old in s.learner.network.backbone.frozen])],
     "memo": [memo],
     "foster": [foster, lambda s: kd(s.logits, *boosted(s, 0.97)[1:])],
-    "fecam-drift": [lambda s: s.own_ce + 10 * s.kd],
+    "fecam-drift": [fecam_drift],
 }
 
 

@@ -16,6 +16,15 @@ from fecam_cli.classifier.moments import Moments
 from fecam_cli.classifier.transforms import prototype
 from fecam_cli.classifier.triangles import unpack_symmetric
 
+# A covariance counts as singular if one direction varies this many times as much as another. The
+# inverse would then rest on features that hardly ever fire in the base task.
+LARGEST_CONDITION = 1e5
+
+
+def is_nearly_singular(matrix: Floats) -> bool:
+    variances = np.linalg.eigvalsh(matrix)
+    return bool(variances[0] * LARGEST_CONDITION <= variances[-1])
+
 
 def total_covariance(classes: Iterable[Moments], feature_dim: int) -> Floats:
     """Return the covariance of all these classes' samples together, not that within classes."""
@@ -40,7 +49,7 @@ def common_whitening(classifier: IncrementalClassifier) -> Floats:
         classes = (classifier.summaries[task, name].moments() for name in names)
         term = total_covariance(classes, feature_dim)
         authors_skip_shrinkage = task == 0 and formula.recipe == "resnet"
-        if not authors_skip_shrinkage or covariance.whitening(term) is None:
+        if not authors_skip_shrinkage or is_nearly_singular(term):
             term = covariance.shrink(term, formula.gamma1, formula.gamma2)
         old_share = seen / (seen + len(names))
         common = old_share * common + (1 - old_share) * term

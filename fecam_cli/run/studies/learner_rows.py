@@ -1,44 +1,30 @@
-"""The rows of methods that train the network on every task."""
+"""The row of a method that trains the network on every task: its settings, checks and identity."""
 
-import logging
-from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-import timm
 import torch
 
-from fecam_cli.data.containers import reading_order
-from fecam_cli.data.leaks import copies_of_training_images
-from fecam_cli.data.samples import Samples
-from fecam_cli.errors import FecamError, UsageError, counted, some
+from fecam_cli.errors import UsageError, some
 from fecam_cli.evaluation import provenance
-from fecam_cli.evaluation.replay import Evaluation, Ranking, warn_of_unlearned_classes
 from fecam_cli.features import architectures
-from fecam_cli.features.hardware import choose_hardware
 from fecam_cli.records import PAPER_VIT_ALIAS, TRAINED, Network, Source, digest
 from fecam_cli.report.results import Result
 from fecam_cli.row_syntax import RowRequest
 from fecam_cli.run.paths import with_absolute_paths
 from fecam_cli.run.studies.class_order import ClassOrder
-from fecam_cli.run.studies.comparison import Row, check_nothing_was_forgotten, method_settings
+from fecam_cli.run.studies.comparison import Row, method_settings
 from fecam_cli.run.studies.kept_rows import row_name
+from fecam_cli.run.studies.learner_scoring import LearnerScoring
 from fecam_cli.settings import DEFAULT_MEMORY, LEARNERS, Settings, show
-from fecam_cli.store.checkpoint import Tensors, read_checkpoint
-from fecam_cli.store.files import write_file
-from fecam_cli.store.learner_state import Position, encode_state
-from fecam_cli.training.images import Images, samples_of_task
-from fecam_cli.training.incremental import IncrementalTraining, Outcome
+from fecam_cli.training.images import samples_of_task
 from fecam_cli.training.learner import Learner
 from fecam_cli.training.learner_settings import check_settings, new_learner, resolve_settings
 from fecam_cli.training.learners import learner_named
 from fecam_cli.training.start import Start, starting_point
 from fecam_cli.user_code import digest_of_source, load_class, users_code
-
-log = logging.getLogger(__name__)
 
 _NETWORK = ("backbone", "checkpoint", "img_size")  # a learner on a frozen backbone may have its own
 
@@ -56,8 +42,8 @@ class LearnerRow:
         self.kind: type[Learner] = learner_named(name) if name in LEARNERS else load_class(name)
         self.guard = nullcontext if name in LEARNERS else partial(users_code, name)
         self.tasks, self.protocol = self.order.protocol
-        self.memory = own.pop("memory", self.order.context.asked.memory)
-        self.memory = Settings(memory=self.memory).over(Settings(memory=DEFAULT_MEMORY)).memory or 0
+        checked = Settings(memory=own.pop("memory", self.order.context.asked.memory))
+        self.memory = DEFAULT_MEMORY if checked.memory is None else checked.memory
         is_frozen = self.kind.FIRST_TASK == "frozen"
         network = {key: own.pop(key) for key in _NETWORK if is_frozen and key in own}
         check_settings(self.kind, name, own)
@@ -85,11 +71,11 @@ class LearnerRow:
                 f"{name} cannot be tuned on the base task, as its settings act on the later ones",
                 "give it a row for each value",
             )
+        clashing = training.only("adapt", "upper_bound").as_flags()
         if training.adapt or training.upper_bound or training.epochs == 0:
-            flags = training.only("adapt", "upper_bound") if training.epochs != 0 else None
             raise UsageError(
                 f"{name} trains the whole network on each task in turn, which "
-                f"{flags.as_flags() if flags else '--epochs 0'} does not",
+                f"{clashing or '--epochs 0'} does not",
                 "compare it without that, in another --run-dir",
             )
         if training.scenario == "domain" and not self.kind.TAKES_DOMAINS:
@@ -150,7 +136,6 @@ class LearnerRow:
             non_negative=False,
         )
         memory = {"memory": self.memory} if self.kind.KEEPS_EXEMPLARS else {}
-        versions = {"torch": str(torch.__version__), "timm": timm.__version__}
         note = "it is quoted from other code, with its own network and schedule"
         flags = self.order.training.without("device", "workers", "compile", "protocol")
         flags = flags.over(
@@ -171,105 +156,27 @@ class LearnerRow:
         code = "" if name in LEARNERS else digest_of_source(self.kind)
         weights = self.start.base.definition if self.start.base else None
         stamp = digest(dataset.digest, [vars(task) for task in self.tasks], weights, code)
-        score = partial(self._score, row_name("compare", fields), stamp, versions)
+        score = partial(self._score, row_name("compare", fields), stamp)
         return Row(fields, stamp, score, is_training=True)
 
-    def _samples(self, split: Samples, names: list[str]) -> Samples:
-        """Return a split's samples of these classes, labelled by their order."""
-        label_of = {name: label for label, name in enumerate(names)}
-        labels = np.array([label_of.get(name, -1) for name in split.class_names])[split.labels]
-        samples = replace(split, labels=labels, class_names=names).take(labels >= 0)
-        return samples.take(reading_order(samples.images_of()))
-
-    def _score(self, name: str, stamp: str, versions: dict[str, str]) -> Result:
-        order, learner, start = self.order, self.learner, self.start
-        hardware, file = choose_hardware(start.settings), order.context.directory.state_of_row(name)
-        names = list(dict.fromkeys(label for task in self.tasks for label in task.classes))
-        warn_of_unlearned_classes(order.dataset.test, self.tasks)
-        train, test = (
-            Images(self._samples(split, names), start.preprocessing, start.settings, hardware)
-            for split in (order.dataset.train, order.dataset.test)
-        )
-        # The evaluation's "features" are the rows themselves, as each task has its own network.
-        evaluation = Evaluation(self.tasks, test.samples, lambda rows: rows, 1)  # type: ignore[arg-type, return-value]
-
-        def distances(rows: Any) -> Any:
-            scores = test.apply(learner.scores, learner, rows).cpu().numpy()
-            _check_scores(self.request.method, scores, (len(rows), learner.task.classes))
-            return -scores
-
-        def rank(number: int) -> Outcome:
-            ranking = evaluation.rank(number, distances)
-            seen = evaluation.truth < evaluation.known[number]
-            right = int((ranking.nearest == evaluation.truth)[seen].sum())
-            log.info(
-                "After task %d: %s of %s right",
-                number,
-                f"{right:,}",
-                counted(int(seen.sum()), "test image"),
-            )
-            return ranking._asdict()
-
-        def keep(position: Position, tensors: Tensors) -> None:
-            check_nothing_was_forgotten(order.context)
-            write_file(file, encode_state(stamp, position, tensors))
-
-        base: Callable[[], Tensors] | None = None
-        if self._starts_from_base:
-            base = lambda: read_checkpoint(order.checkpoint)[1]  # noqa: E731
-        training = IncrementalTraining(
-            name=self.request.label,
-            learner=learner,
-            backbone=start.module,
-            tasks=self.tasks,
-            images=train,
+    def _score(self, name: str, stamp: str) -> Result:
+        scoring = LearnerScoring(
+            order=self.order,
+            request=self.request,
+            learner=self.learner,
+            start=self.start,
+            starts_from_base=self._starts_from_base,
             memory=self.memory,
-            seed=start.settings.seed_or_default,
-            is_pretrained=start.base is not None,
-            base=base,
-            test=rank,
-            file=file,
+            file=self.order.context.directory.state_of_row(name),
             stamp=stamp,
-            keep=keep,
+            guard=self.guard,
         )
-        with self.guard():
-            kept = training.run()
-        result = evaluation.score(
-            (Ranking(**outcome) for outcome in training.outcomes),
-            method=self.request.method,
-            label=self.request.label,
-            description=", ".join(
-                f"{key} {_shown(value)}"
-                for key, value in self.settings.items()
-                if value is not None
-            ),
-            trains_network=True,
-            seconds=training.seconds,
-            copies=copies_of_training_images(train.samples, test.samples, self.tasks),
-            identity={"images": order.dataset.digest},
-            versions=provenance.versions(versions),
-            **vars(kept),
-        )
-        labels = {label: number for number, label in enumerate(order.dataset.train.class_names)}
-        return replace(result, class_order=[labels[label] for label in names])
+        used = {key: value for key, value in self.settings.items() if value is not None}
+        return scoring.result(", ".join(f"{key} {_shown(each)}" for key, each in used.items()))
 
 
 def _shown(value: object) -> str:
-    if isinstance(value, tuple):
-        return (
-            f"({', '.join(f'{each:.2g}' if type(each) is float else str(each) for each in value)})"
-        )
-    return show(value)
-
-
-def _check_scores(name: str, scores: Any, shape: tuple[int, int]) -> None:
-    if scores.shape != shape:
-        raise FecamError(
-            f"{name} gives scores of the shape {scores.shape} for {shape[0]} images and {shape[1]} "
-            "classes",
-            "have `scores` give one for each image and known class",
-        )
-    if np.isnan(scores).any():
-        raise FecamError(
-            f"{name} gives scores that are NaN", "give its row a lower lr, or use --no-amp"
-        )
+    if not isinstance(value, tuple):
+        return show(value)
+    parts = [f"{each:.2g}" if isinstance(each, float) else str(each) for each in value]
+    return f"({', '.join(parts)})"

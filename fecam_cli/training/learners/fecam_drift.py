@@ -1,15 +1,21 @@
 """`fecam-drift`: FeCAM on a network that keeps learning, with the old moments carried along.
 
-The network learns as in `lwf`. The task's images then go through the old and the new network, and
-one ridge regression, drawn toward the identity, maps the old features x to the new ones y:
+The network learns as in `lwf`, and must also keep all that a linear projector P needs to give back
+the old features x from the new ones y. v is the batch's variance of x, summed over the dimensions:
+
+    loss = CE among the task's own classes + weight · KD + feature_weight · mean ‖P(y) − x‖² / v
+
+The task's images then go through the old and the new network, and one ridge regression, drawn
+toward the identity, maps x to y:
 
     A = (YᵀX + λI)(XᵀX + λI)⁻¹,  b = ȳ − A·x̄,  with X and Y centred and λ = ridge · tr(XᵀX) / D
 
-A prototype becomes Aμ + b, and a covariance AΣAᵀ. All of it happens after Tukey's transform, where
-the moments are kept. Gomez-Villa et al. (ECCV 2024) carry means by a linear map in this way, and He
-et al. (ICML 2025) second moments too.
+A prototype becomes Aμ + b, and a covariance AΣAᵀ. That happens after Tukey's transform, where the
+moments are kept. Gomez-Villa et al. (ECCV 2024) carry means by a linear map in this way, and He et
+al. (ICML 2025) second moments too. Rypeść et al. (NeurIPS 2024) distil through a projector.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +29,8 @@ from fecam_cli.classifier.moments import Moments, measure
 from fecam_cli.classifier.transforms import tukey, unit
 from fecam_cli.classifier.triangles import pack, unpack_symmetric
 from fecam_cli.settings import Settings
-from fecam_cli.training.learners.lwf import Lwf
+from fecam_cli.training.learner import Learner, Phase, distillation
+from fecam_cli.training.trainer import Batch
 
 
 def drift_map(before: Floats, after: Floats, ridge: float) -> tuple[Floats, Floats]:
@@ -35,8 +42,12 @@ def drift_map(before: Floats, after: Floats, ridge: float) -> tuple[Floats, Floa
     return matrix, after.mean(axis=0) - matrix @ before.mean(axis=0)
 
 
-class FecamDrift(Lwf):
-    weight = 10.0
+class FecamDrift(Learner):
+    epochs = 200
+    milestones = None
+    weight = 1.0
+    temperature = 2.0
+    feature_weight = 2.0
     ridge = 0.01
     # FeCAM's own, as in `fecam fit`.
     recipe: str | None = None
@@ -44,7 +55,6 @@ class FecamDrift(Lwf):
     gamma1: float | None = None
     gamma2: float | None = None
     normalize: str | None = None
-    TAKES_DOMAINS = False
 
     non_negative: Tensor  # whether the first task's features are
     counts: Tensor
@@ -55,6 +65,24 @@ class FecamDrift(Lwf):
         super().build(backbone, feature_dim)
         names = ("recipe", "tukey", "gamma1", "gamma2", "normalize")
         self._settings = Settings(**{name: getattr(self, name) for name in names})
+
+    def grow(self) -> None:
+        super().grow()
+        if self.task.number:
+            self.projector = nn.Linear(self.feature_dim, self.feature_dim)
+            nn.init.eye_(self.projector.weight)
+            nn.init.zeros_(self.projector.bias)
+
+    def phases(self) -> Iterator[Phase]:
+        yield Phase(learns=[self.network, self.projector])
+
+    def loss(self, batch: Batch) -> Tensor:
+        features, old = self.network.features(batch.images), self.previous.features(batch.images)
+        logits, old_logits = self.network.logits(features), self.previous.logits(old)
+        kept = distillation(logits[:, : self.task.old], old_logits, self.temperature)
+        variance = old.float().var(dim=0, correction=0).sum() + 1e-8
+        lost = (self.projector(features) - old).float().square().sum(dim=1).mean() / variance
+        return self.task_loss(logits, batch) + self.weight * kept + self.feature_weight * lost
 
     @property
     def formula(self) -> Formula:
@@ -78,6 +106,7 @@ class FecamDrift(Lwf):
         features = task.features(self.network, task.rows)
         if task.number:
             self._carry(task.features(self.previous, task.rows), features)
+            del self.projector
         else:
             self.non_negative = features.min() >= 0
         formula, names = self.formula, task.images.samples.class_names[task.old :]
