@@ -107,13 +107,14 @@ def beside_pycil(inputs: Inputs) -> None:
 
 
 def all_twenty(inputs: Inputs) -> None:
-    """20 classes of 250 images, as 10 + 2 × 5, on a ResNet-8."""
-    images = inputs.subset("cifar100", 5, train=("train", slice(250)), test=("test", slice(None)))
-    prompts = "l2p=l2p(backbone=vit_tiny_patch16_224.augreg_in21k,img_size=64,epochs=1)"
+    """20 classes of 200 images, as 10 + 2 × 5, on a ResNet-8."""
+    images = inputs.subset("cifar100", 5, train=("train", slice(200)), test=("test", slice(None)))
+    prompts = "l2p=l2p(backbone=vit_small_patch14_dinov2,img_size=56,length=1,epochs=1)"
     rows = ",".join(prompts if name == "l2p" else name for name in ("fecam", "ncm", *LEARNERS))
     line = (
         f"compare --methods '{rows}' --dataset {images} --backbone resnet8 --augment jitter "
-        "--init-cls 10 --increment 5 --epochs 10 --memory 200 --format markdown"
+        "--init-cls 10 --increment 5 --epochs 8 --batch-size 32 --lr 0.05 --memory 200 "
+        "--format markdown"
     )
     print(fecam(line, inputs.scratch("rivals")).out)
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -72,7 +73,15 @@ def with_protocols(results: Sequence[Result]) -> list[Result]:
 
 
 def _spelling(name: str) -> str:
-    return re.sub(r"[\s,]", "", name.lower().replace("×", "x").replace("*", "x"))
+    """Return what the ways to type one name have in common."""
+    plain = unicodedata.normalize("NFKC", name).casefold().replace("×", "x").replace("*", "x")
+    return re.sub(r"[\s,]", "", plain).rstrip(".")
+
+
+def spelt_alike(quoted: Sequence[Result]) -> list[Result]:
+    """Return published results, with each protocol as its first line spells it."""
+    first = {_spelling(result.protocol): result.protocol for result in reversed(quoted)}
+    return [replace(result, protocol=first[_spelling(result.protocol)]) for result in quoted]
 
 
 def among_protocols(quoted: Result, measured: Sequence[Result]) -> Result:

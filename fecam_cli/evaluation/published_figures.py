@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from pathlib import Path
 
 from fecam_cli.data.text import read_text
@@ -13,7 +14,7 @@ FIGURES = {"average": "average_accuracy", "last": "last_accuracy", "forgetting":
 COLUMNS = ("method", "protocol", *FIGURES, "source")
 _OTHER_NAMES = {"avg": "average", "final": "last"}
 _LAYOUT = f"start it with a line such as {','.join(COLUMNS)}"
-_NUMBER = r"(-?\d+(?:[.,]\d+)?)\s*%?"
+_NUMBER = r"(-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)\s*%?"
 _CELL = re.compile(rf"{_NUMBER}(?:\s*(?:±|\+/?-)\s*{_NUMBER})?")
 _BLANKS = ("", "-", "--", "–", "—", "n/a", "na", "nan")
 
@@ -27,7 +28,7 @@ def _column(heading: str) -> str:
 
 def _lines(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """Return the columns, and each later line with its number, at the separator that fits."""
-    text = read_text(path)
+    text = unicodedata.normalize("NFC", read_text(path))
     for separator in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:

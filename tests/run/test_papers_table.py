@@ -98,6 +98,13 @@ def test_published_figures_join_their_protocols_and_are_marked(fecam, two, text)
     assert "LwF†" in fecam("table warm cold paper.csv --sessions").out
 
 
+def test_a_protocol_that_is_typed_in_several_ways_has_one_group_of_columns(fecam):
+    Path("paper.csv").write_text("method,protocol,last\nA,warm,5.05E+01\nB,WARM.,60\nA,cold,40")
+    header, *rows = cells(fecam, "paper.csv --columns last")
+    assert header[1:] == ["warm: Last", "cold: Last"]
+    assert rows == [["A†", "50.50", "40.00"], ["B†", "60.00", "–"]]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

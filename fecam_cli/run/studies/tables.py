@@ -16,7 +16,7 @@ from fecam_cli.data.text import read_text
 from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.evaluation.collation import collate, with_usual_names
 from fecam_cli.evaluation.logs import read_log
-from fecam_cli.evaluation.protocols import among_protocols, with_protocols
+from fecam_cli.evaluation.protocols import among_protocols, spelt_alike, with_protocols
 from fecam_cli.evaluation.published_figures import read_published
 from fecam_cli.report.measures import name_of
 from fecam_cli.report.results import Result
@@ -58,7 +58,7 @@ def collect(sources: Sequence[str]) -> list[Result]:
     rows = collate(*_labelled(with_protocols(with_usual_names(measured)), owners))
     if not any(row.trains_network for row in rows):
         rows = [replace(row, stored_bytes=None) for row in rows]  # few of them would have it
-    quoted = [among_protocols(result, rows) for result in quoted]
+    quoted = [among_protocols(result, rows) for result in spelt_alike(quoted)]
     if len({(result.label, result.protocol) for result in quoted}) < len(quoted):
         raise FecamError("a method has published figures twice for one protocol", "rename one line")
     return rows + quoted
