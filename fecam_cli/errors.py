@@ -38,6 +38,14 @@ class CannotFitError(FecamError):
     """The classifier's settings do not suit the features, though others might."""
 
 
+class DivergedError(FecamError):
+    """A training has ended in numbers that are not finite."""
+
+
+class RowError(FecamError):
+    """One row of a comparison has failed, for a reason that the other rows do not share."""
+
+
 class GraphError(FecamError):
     """A network cannot be turned into an ONNX graph."""
 

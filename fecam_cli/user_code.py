@@ -83,4 +83,4 @@ def digest_of_source(kind: Any) -> str:
         file = getattr(module, "__file__", None)
         if module and file and module.__name__.partition(".")[0] not in (__package__, "torch"):
             total.update(Path(file).read_bytes())
-    return total.hexdigest()
+    return total.hexdigest()[:16]

@@ -126,12 +126,19 @@ def _with_distinct_labels(rows: Sequence[Result]) -> list[Result]:
             ", ".join(f"{key} {Path(each.get(key, 'unset')).name}" for key in keys)
             for each in settings
         ],
+        [f"code {row.identity.get('code', '')[:4]}" for row in rows],
         [Path(row.sources[0]).name for row in rows],
         [row.sources[0] for row in rows],
         [f"run {number}" for number in range(1, len(rows) + 1)],
     ]
     distinct = (marks for marks in candidates if len(set(marks)) == len(rows))
     marks = next(marks for marks in distinct if max(map(len, marks)) <= LONGEST_MARK)
+    if not keys and len({row.identity.get("code") for row in rows}) > 1:
+        log.warning(
+            "the runs of '%s' are of several versions of its code, so they stay apart: `fecam "
+            "compare` with all their seeds brings them up to date",
+            rows[0].label,
+        )
     if keys:
         log.info(
             "The runs of '%s' differ in %s, so they stay apart: giving them one LABEL= joins them",
@@ -211,7 +218,7 @@ def collate(runs: Sequence[Result], named: Collection[str] = ()) -> list[Result]
         how = (
             None
             if run.label in named
-            else (_backbone(run), *sorted(_telling_settings(run).items()))
+            else (_backbone(run), run.identity.get("code"), *sorted(_telling_settings(run).items()))
         )
         return run.label, run.dataset, run.bound, run.last_only, protocol, how
 

@@ -11,8 +11,8 @@ from fecam_cli.errors import FecamError, some
 from fecam_cli.report.results import Result, Spread
 
 FIGURES = {"average": "average_accuracy", "last": "last_accuracy", "forgetting": "forgetting"}
-COLUMNS = ("method", "protocol", *FIGURES, "source")
-_OTHER_NAMES = {"avg": "average", "final": "last"}
+COLUMNS = ("method", "protocol", *FIGURES, "exemplars", "source")
+_OTHER_NAMES = {"avg": "average", "final": "last", "memory": "exemplars"}
 _LAYOUT = f"start it with a line such as {','.join(COLUMNS)}"
 _NUMBER = r"(-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)\s*%?"
 _CELL = re.compile(rf"{_NUMBER}(?:\s*(?:±|\+/?-)\s*{_NUMBER})?")
@@ -54,6 +54,15 @@ def _figure(text: str, place: str) -> tuple[float | None, float | None]:
     return numbers[0], numbers[1] if len(numbers) > 1 else None
 
 
+def _count(text: str, place: str) -> int | None:
+    """Return the number in a cell such as "2000" or "2,000"."""
+    if text.lower() in _BLANKS:
+        return None
+    if not re.fullmatch(r"\d+(\.0)?|\d{1,3}([,.\s]\d{3})+", text):
+        raise FecamError(f"{place} has '{text}' for the exemplars", "write their number in all")
+    return int(re.sub(r"\D", "", text.removesuffix(".0")))
+
+
 def _result(cells: dict[str, str], path: Path, number: int) -> Result:
     place = f"line {number} of {path}"
     pairs = {key: _figure(cells.get(name, ""), place) for name, key in FIGURES.items()}
@@ -70,6 +79,7 @@ def _result(cells: dict[str, str], path: Path, number: int) -> Result:
         backward_transfer=None,
         steps=[],
         spread=spread if any(each is not None for each in deviations.values()) else None,
+        exemplars=_count(cells.get("exemplars", ""), place),
         protocol=cells.get("protocol", ""),
         quoted_from=cells.get("source") or path.name,
         sources=[str(path)],

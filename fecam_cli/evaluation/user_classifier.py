@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fecam_cli.classifier.backend import Floats
+from fecam_cli.classifier.backend import NUMPY, Floats
 from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.evaluation.baselines import Baseline, Labels
+from fecam_cli.evaluation.sizes import stored_bytes
 from fecam_cli.settings import Settings, names_in
 from fecam_cli.user_code import load_class, users_code
 
@@ -132,7 +133,9 @@ class UserClassifier(Baseline):
         return -scores[:, known][:, np.argsort(labels[known])]
 
     def stored_bytes(self) -> int | None:
-        """Return the size of the model's pickle, or None if it cannot be pickled."""
+        """Return a FeCAM's size as for fecam's own row, and otherwise that of any pickle."""
+        if hasattr(self.model, _MARK_OF_FECAM):
+            return stored_bytes(self.model._state.classifier.in_memory(NUMPY))
         with suppress(Exception):
             return len(pickle.dumps(self.model))
         return None

@@ -42,7 +42,7 @@ def timm_config(name: str) -> Any:
             return config
     if name in CIFAR_RESNETS:
         raise UsageError(
-            f"{name} has no pretrained weights, and takes none from other programs",
+            f"{name} has no pretrained weights, and cannot start from a file of weights",
             f"train it with `fecam train-base --backbone {name}`",
         )
     known = [PAPER_VIT_ALIAS, *timm.list_models(), *timm.list_pretrained()]

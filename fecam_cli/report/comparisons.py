@@ -19,15 +19,14 @@ from fecam_cli.report.measures import (
     percent,
     size,
 )
-from fecam_cli.report.notes import notes_on
+from fecam_cli.report.notes import notes_on, notes_on_fewer_seeds, notes_on_schedule
 from fecam_cli.report.results import Result
 from fecam_cli.report.tables import Column, records_of, table_of
 
 MEASURES = {measure.short.lower(): measure for measure in HEADLINE + FEW_SHOT}
 KEPT = ("exemplars", "parameters", "stored")
-ABOVE_CHANCE = (
-    0.05  # the share of the way from chance to no mistake at which a classifier has learned
-)
+# The share of the way from chance to no mistake at which a classifier has learned something.
+ABOVE_CHANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,8 @@ def _kept_column(results: Sequence[Result], name: str) -> Column:
 
     def cell(result: Result) -> str:
         if name == "exemplars":
-            return f"{result.exemplars or 0:,}" if result.identity else MISSING
+            is_known = result.identity or result.exemplars is not None
+            return f"{result.exemplars or 0:,}" if is_known else MISSING
         return millions(result.parameters) if name == "parameters" else size(result.stored_bytes)
 
     return Column(name.capitalize(), list(map(cell, results)))
@@ -168,6 +168,7 @@ def _notes(results: Sequence[Result], names: Sequence[str]) -> list[str]:
         notes.append("Network: trained on every task, or frozen after the first.")
         if "stored" in names:
             notes[-1] += " Stored: all that a method keeps besides one backbone."
+        notes += notes_on_schedule(results)
     return [*notes, *notes_on(results)]
 
 
@@ -213,7 +214,8 @@ def protocols_table(results: Sequence[Result], title: str, layout: Layout) -> Ta
             spread_out = [cells.get(row, MISSING) for row in range(len(places))]
             columns.append(column._replace(cells=spread_out, best=[rows[k] for k in column.best]))
         groups.append((protocol, len(names)))
-    table = table_of(title, columns, _notes(results, names), records_of(results))
+    notes = _notes(results, names) + notes_on_fewer_seeds(results)
+    table = table_of(title, columns, notes, records_of(results))
     return replace(table, groups=groups, has_labels=True)
 
 

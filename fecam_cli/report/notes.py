@@ -44,6 +44,27 @@ def notes_on(results: Sequence[Result], shown: str = "Mean ± standard deviation
     return [*dict.fromkeys(notes), *_context_notes(results)]
 
 
+def notes_on_fewer_seeds(results: Sequence[Result]) -> list[str]:
+    """Return notes on the rows of each protocol that have fewer seeds than the others."""
+    measured = [result for result in results if not result.quoted_from]
+    most = max((len(result.runs) for result in measured), default=0)
+    fewer = defaultdict(list)
+    for result in measured:
+        if len(result.runs) < most:
+            fewer[result.protocol, len(result.runs)].append(name_of(result))
+    return [
+        f"Only {counted(seeds, 'seed')} in {protocol}: {', '.join(names)}."
+        for (protocol, seeds), names in fewer.items()
+    ]
+
+
+def notes_on_schedule(results: Sequence[Result]) -> list[str]:
+    """Return a note on the length of the base training, with which the learners' are scaled."""
+    learners = [each for each in results if each.trains_network and " trained on " in each.backbone]
+    epochs = sorted({each.settings["epochs"] for each in learners if "epochs" in each.settings})
+    return [f"Epochs of the base training: {' or '.join(map(str, epochs))}."] if epochs else []
+
+
 def _quoted_figures(result: Result, paper: Published) -> list[str]:
     """Return the paper's figures for a result's method in words, or else its only figure."""
     figures = [

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import reprlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fecam_cli import machine
-from fecam_cli.errors import counted, some
+from fecam_cli.errors import DivergedError, RowError, counted, some
 from fecam_cli.features.backbone import count_parameters
 from fecam_cli.features.backbones.trained import tensors_under
 from fecam_cli.records import Task
@@ -30,6 +29,7 @@ from fecam_cli.training.learner import Learner, Phase
 from fecam_cli.training.networks import HEADS
 from fecam_cli.training.schedule import Schedule
 from fecam_cli.training.trainer import Trainer
+from fecam_cli.training.unsaved import unsaved_attributes
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +41,6 @@ Outcome = Mapping[str, NDArray[Any]]  # of the test after one task
 
 def _bytes_of(module: nn.Module) -> int:
     return sum(tensor.nbytes for tensor in module.state_dict().values())
-
-
-def _plain_attributes(learner: Learner) -> dict[str, str]:
-    """Return a summary of each public attribute that `state_dict` does not hold."""
-    loops_own = ("task", "exemplars", "training")
-    return {
-        name: f"{reprlib.repr(value)} {len(value) if isinstance(value, list | dict) else ''}"
-        for name, value in vars(learner).items()
-        if not name.startswith("_") and name not in loops_own
-    }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +130,7 @@ class IncrementalTraining:
         learner.grow()
         self.images.hardware.place(learner).eval().requires_grad_(False)
         if number == 0:
-            self._at_the_start = _plain_attributes(learner)
+            self._at_the_start = unsaved_attributes(learner)
 
     def _learn(self, number: int) -> None:
         learner = self.learner
@@ -232,13 +222,19 @@ class IncrementalTraining:
             f", phase {start.phase + 1}" if start.phase else "",
             *(counted(len(rows), "image"), counted(schedule.epochs, "epoch")),
         )
-        trainer.train(self.images.augmented(rows), task.labels(rows), save, logging.DEBUG)
+        try:
+            trainer.train(self.images.augmented(rows), task.labels(rows), save, logging.DEBUG)
+        except DivergedError as error:
+            raise RowError(
+                f"{self.name} has diverged in task {task.number}, as {error.cause}",
+                f"give its row a lower rate, such as (lr={learner.lr / 10:g}), or use --no-amp",
+            ) from None
         learner.eval().requires_grad_(False).zero_grad()
         distributed.copy_first(learner)
 
     def _save(self, position: Position, trainer: Trainer, rows: Rows) -> None:
         """Write the state, unless the learner has learned something that the file cannot hold."""
-        now = _plain_attributes(self.learner)
+        now = unsaved_attributes(self.learner)
         changed = [name for name, value in now.items() if value != self._at_the_start.get(name)]
         if changed and self._can_resume:
             self._can_resume = False

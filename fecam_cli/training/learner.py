@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as nnf
 
+from fecam_cli.errors import FecamError, some
 from fecam_cli.training.batches import Rows
 from fecam_cli.training.current_task import CurrentTask
 from fecam_cli.training.networks import Classifier, LinearHead
@@ -61,6 +62,7 @@ class Learner(nn.Module):
     KEEPS_EXEMPLARS = False
     NEEDS_PREVIOUS = True
     TAKES_DOMAINS = False  # it copes with tasks whose classes are known already
+    DERIVED: tuple[str, ...] = ()  # plain attributes that each task makes anew, so need no saving
 
     network: Classifier
     previous: Classifier  # a frozen copy of `network` as the last task left it
@@ -70,6 +72,13 @@ class Learner(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
+            if hasattr(type(self), name):
+                raise FecamError(
+                    f"'{name}' is set on the class {type(self).__name__}, so it is a setting and "
+                    "cannot hold a tensor",
+                    "remove that line, or move it into `__init__`",
+                )
+            vars(self).pop(name, None)  # such as a None that stood in for it
             self.register_buffer(name, value.detach())
         else:
             super().__setattr__(name, value)
@@ -88,6 +97,13 @@ class Learner(nn.Module):
 
     def phases(self) -> Iterable[Phase]:
         """Yield each stretch of training, as the one before has ended. This changes nothing."""
+        owners = {name.partition(".")[0] for name, _ in self.named_parameters()}
+        if added := sorted(owners - {"network", "previous"}):
+            raise FecamError(
+                f"{type(self).__name__} has added {some(added)}, and does not say what learns",
+                f"give it `def phases(self): yield Phase(learns=[self.network, self.{added[0]}])`, "
+                "and leave out of that list what is to stay frozen",
+            )
         yield Phase(learns=[self.network])
 
     def later_phases(self) -> Iterable[Phase]:
@@ -111,8 +127,12 @@ class Learner(nn.Module):
         setattr(self, name, torch.cat([*earlier, torch.stack(list(values))]))
 
     def task_loss(self, logits: Tensor, batch: Batch) -> Tensor:
-        """Return the cross-entropy among the classes of this task alone."""
-        return nnf.cross_entropy(logits[:, self.task.first :], batch.labels - self.task.first)
+        """Return the cross-entropy among the classes of this task alone.
+
+        For a task of one class that would always be 0, so it is then among all classes.
+        """
+        first = self.task.first if self.task.classes - self.task.first > 1 else 0
+        return nnf.cross_entropy(logits[:, first:], batch.labels - first)
 
     def distillation_loss(self, logits: Tensor, batch: Batch, temperature: float = 2.0) -> Tensor:
         """Return KD from the last task's network, over the old classes."""

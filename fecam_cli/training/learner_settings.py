@@ -27,6 +27,9 @@ def default_settings(kind: type[Learner]) -> dict[str, Any]:
     for owner in reversed(kind.__mro__):
         if issubclass(owner, Learner):
             values |= vars(owner)
+    for name, value in values.items():
+        if name.endswith("milestones") and isinstance(value, list):
+            values[name] = tuple(value)
     return {
         name: value
         for name, value in values.items()
@@ -53,9 +56,10 @@ def _expected(name: str, value: object, default: object, is_built_in: bool) -> s
 
 
 def check_settings(kind: type[Learner], method: str, own: Mapping[str, Any]) -> None:
-    """Refuse those of a row's own settings that the learner lacks, or that cannot be right."""
+    """Refuse a row's settings that the learner lacks, and any of either that cannot be right."""
     defaults, is_built_in = default_settings(kind), ":" not in method
-    for name, value in own.items():
+    declared = {name: value for name, value in defaults.items() if value is not None}
+    for name, value in (declared | dict(own)).items():
         if name not in defaults:
             hint = spelling_hint(name, defaults, f"it has {', '.join(defaults)}")
             raise UsageError(f"{method} has no setting '{name}'", hint)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fecam_cli import interrupts, machine, progress
-from fecam_cli.errors import FecamError
+from fecam_cli.errors import DivergedError
 from fecam_cli.features.hardware import Hardware
 from fecam_cli.training import distributed
 from fecam_cli.training.batches import Batches, Rows
@@ -146,7 +146,7 @@ class Trainer:
         """Return the mean of these losses, or raise in all processes if one's is not finite."""
         mean = float(torch.stack(losses).mean())
         if distributed.all_max(not math.isfinite(mean)):
-            raise FecamError(
+            raise DivergedError(
                 f"the loss is no longer finite in epoch {epoch + 1}",
                 f"start again with --force and an --lr below {self.schedule.lr:g}, or with "
                 "--no-amp",

@@ -300,3 +300,51 @@ def test_rows_from_before_a_change_of_the_images_are_named(fecam, data):
     write_class_folders(Path("data"), ["ant"], 10, size=8, seed=1)
     assert "Training lwf" in fecam("compare --methods lwf").err
     assert "'lwf' against 'replay'" in fecam("table").err
+
+
+@slow
+def test_no_row_starts_from_a_base_that_was_trained_on_todays_test_images(fecam):
+    write_class_folders(Path("data/train"), "abcdef", 6, size=8)
+    write_class_folders(Path("data/test"), "abcdef", 2, size=8, seed=1)
+    (before,) = fecam(f"compare --methods fecam {TRAINING} --json").json
+    for name in "abcdef":
+        Path(f"data/train/{name}/000.png").rename(f"data/test/{name}/moved.png")
+    after = fecam("compare --methods fecam,replay --json")
+    assert "Training resnet8 on 10 images" in after.err
+    assert after.json[0]["identity"]["weights"] != before["identity"]["weights"]
+
+
+@slow
+def test_a_frozen_row_has_the_base_that_a_learner_would_have(fecam, data):
+    (trial,) = fecam(f"compare --methods fecam {TRAINING} --json").json
+    assert "with --epochs 1" in fecam("compare --methods replay").err
+    Path("fecam-run/fecam.toml").write_text("epochs = 2")
+    (alone,) = fecam("compare --methods fecam --json").json
+    assert alone["identity"]["weights"] != trial["identity"]["weights"]
+    beside = fecam("compare --methods fecam,replay --json").json[0]
+    assert alone["identity"] == beside["identity"]
+    assert "Epochs of the base training: 1 or 2." in fecam("table").out
+
+
+def test_seeds_of_other_versions_of_a_users_code_are_not_averaged(fecam, imported):
+    fecam("compare --methods mine:Scaled --seeds 1,2")
+    Path("mine.py").write_text(MINE.replace("covariance + self", "2 * covariance + self"))
+    fecam("compare --methods mine:Scaled --seeds 1")
+    table = fecam("table --json")
+    assert [row["seed"] for row in table.json] == [1, 2]
+    assert "several versions of its code" in table.err
+
+
+def test_the_seeds_of_an_experiment_stay_under_one_label(fecam, imported):
+    def rows():
+        return [(row["label"], len(row["per_seed"])) for row in fecam("table --json").json]
+
+    fecam("compare --methods 'fecam,fecam(gamma1=3)' --seeds 1,2")
+    assert rows() == [("fecam", 2)]
+    fecam("compare --methods Ours=fecam --seeds 1")
+    assert rows() == [("Ours", 2)]
+
+
+def test_a_subclass_that_adds_nothing_stores_as_much_as_fecam(fecam, imported):
+    ours, theirs = fecam("compare --methods fecam,mine:Same --json").json
+    assert ours["stored_bytes"] == theirs["stored_bytes"]

@@ -98,6 +98,29 @@ def test_published_figures_join_their_protocols_and_are_marked(fecam, two, text)
     assert "LwF†" in fecam("table warm cold paper.csv --sessions").out
 
 
+def test_published_rows_say_how_many_exemplars_they_keep(fecam):
+    Path("paper.csv").write_text('method,last,exemplars\nA,50,"2,000"\nB,40,0\nC,30,')
+    assert [row[1] for row in cells(fecam, "paper.csv --columns exemplars")[1:]] == [
+        "2,000",
+        "0",
+        "–",
+    ]
+
+
+def test_rows_with_fewer_seeds_than_others_are_named(fecam, two):
+    fecam("compare --methods fecam --tasks 5 --seeds 1,2 --run-dir cold")
+    notes = fecam("table warm cold --format markdown").out
+    assert "Only 1 seed in 6 + 2 × 2: fecam, ncm." in notes
+    assert "Only 1 seed in 5 × 2: ncm." in notes
+
+
+def test_a_chosen_row_that_was_run_in_two_ways_is_not_dropped(fecam, two):
+    fecam("compare --methods fecam --tasks 5 --gamma1 9 --run-dir cold")
+    assert "'fecam=fecam, gamma1 3'" in fecam("table warm cold --rows fecam", status=2).err
+    (row,) = cells(fecam, "warm cold --rows 'fecam,fecam=fecam, gamma1 9'")[1:]
+    assert "–" not in row
+
+
 def test_a_protocol_that_is_typed_in_several_ways_has_one_group_of_columns(fecam):
     Path("paper.csv").write_text("method,protocol,last\nA,warm,5.05E+01\nB,WARM.,60\nA,cold,40")
     header, *rows = cells(fecam, "paper.csv --columns last")

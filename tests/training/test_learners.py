@@ -132,6 +132,8 @@ def test_published_schedules_shrink_with_the_base_and_a_row_overrules_them(fecam
         ("l2p", "l2p(backbone="),
         ("'muc(unlabelled=nowhere)'", "does not exist"),
         ("'fecam-drift(gamma1=-1)'", "from 0 up"),
+        ("'lwf(memory=12)'", "no setting 'memory'"),
+        ("'lwf(milestones=[0.5,0.75])'", "round ones"),
         ("lwf --adapt", "--adapt"),
         ("lwf --gamma1 2", "no effect"),
         ("memo --backbone test_vit", "needs a ResNet"),

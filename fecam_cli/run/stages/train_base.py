@@ -53,6 +53,11 @@ def _base_task_of_dataset(context: Context, dataset: Dataset) -> BaseTask:
     return BaseTask(dataset, task, samples, dataset.settings.over(used))
 
 
+def is_trained_on(context: Context, header: CheckpointHeader, dataset: Dataset) -> bool:
+    """Return whether a checkpoint was trained on just the images that the base task has now."""
+    return _base_task_of_dataset(context, dataset).samples == header.samples
+
+
 def _base_task_of_photos(context: Context, photos: Samples) -> BaseTask:
     no_photos = photos.take(np.empty(0, int))
     dataset = Dataset(name="photos", settings=Settings(), train=photos, test=no_photos)
@@ -77,7 +82,7 @@ def _changes(context: Context, header: CheckpointHeader) -> list[str]:
     dataset = dataset_at_hand(context, settings)
     if dataset is None:
         return changes
-    if _base_task_of_dataset(context, dataset).samples != header.samples:
+    if not is_trained_on(context, header, dataset):
         return changes or ["the base task's images have changed"]
     # The samples are the same, so the data set has only moved or is named in another way.
     return _setting_changes(header, settings.only("network", "training", "batch_size", "seed"))

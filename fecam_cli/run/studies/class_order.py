@@ -18,7 +18,7 @@ from fecam_cli.data import leaks
 from fecam_cli.data.dataset import Dataset
 from fecam_cli.records import TRAINED, Task, digest
 from fecam_cli.run import pipeline
-from fecam_cli.run.config import Config, Resolved, resolve
+from fecam_cli.run.config import Config, Origin, Resolved, resolve
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
 from fecam_cli.run.protocol import choose_tasks, split_into_tasks
@@ -158,18 +158,25 @@ class ClassOrder(ExitStack):
         return self.context.directory.base(f"seed-{self.training.seed_or_default}-{name}")
 
     def runs_own_base(self) -> CheckpointHeader | None:
-        """Return the header of the run's checkpoint, finished or not, if it is this order's."""
+        """Return the header of the run's checkpoint, finished or not, if it is this order's.
+
+        Unlike `train-base`, it lets no change of the images pass: they may be test images by now.
+        """
         with self._in(self.context.directory, self.training) as context:
             header = context.files.training or context.files.backbone
-            if header is None or train_base.state(context).condition not in (
-                "current",
-                "unfinished",
-            ):
+            suits = header and train_base.state(context).condition in ("current", "unfinished")
+            if not (header and suits and train_base.is_trained_on(context, header, self.dataset)):
                 return None
         has_base_classes = header.trained_on.classes == self.protocol[0][0].classes
         return (
             header if has_base_classes or header.left_frozen or self.training.upper_bound else None
         )
+
+    @property
+    def schedule_of_runs_base(self) -> Settings:
+        """The choices for the training that the user made earlier, and has not repeated now."""
+        origins = self._asked.only("training", "batch_size").origins
+        return self._asked.values.only(*(k for k in origins if origins[k] is Origin.RECORDED))
 
     @cached_property
     def _trains_for_features(self) -> bool:
@@ -239,6 +246,21 @@ class ClassOrder(ExitStack):
         made_with = Settings.recorded(store.header.settings).without("protocol")
         return store, tasks, used.over(made_with)
 
+    def _store_is_of_another_base(self) -> bool:
+        """Return whether the run's store comes from a base that a learner would not start from.
+
+        That counts only once `compare` has trained bases here. Until then the store is what the
+        user made by hand, and the rows should agree with `evaluate`.
+        """
+        files, has_bases = self.context.files, self.context.directory.compare_work.exists()
+        network = files.store.header.source.network if files.store else None
+        if not (has_bases and network and files.backbone):
+            return False
+        if network.weights != files.backbone.weights:
+            return False
+        at_hand = dataset_at_hand(self.context, self._asked.values)
+        return at_hand is not None and self.runs_own_base() is None
+
     def _runs_features(self) -> tuple[FeatureStore, list[Task], Settings]:
         store = self.context.files.require_store()
         return store, *choose_tasks(self.config, self.context.files, store, self.fitted)
@@ -252,7 +274,12 @@ class ClassOrder(ExitStack):
         if files.shares_store or context.asked.features:
             if not self._has_learners:
                 FEATURES_FROM_ELSEWHERE.refuse(context.own_flags)
-        elif self._has_learners or is_yet_to_extract or context.flags.given(*_MAKE_FEATURES):
+        elif (
+            self._has_learners
+            or is_yet_to_extract
+            or context.flags.given(*_MAKE_FEATURES)
+            or self._store_is_of_another_base()
+        ):
             return self._made_features()
         try:
             return self._runs_features()

@@ -106,7 +106,9 @@ def compare(
     orders = ClassOrder.for_seeds(context, seeds, has_learners=bool(learners))
 
     def list_rows(order: ClassOrder) -> list[Callable[[], Row]]:
-        if order is orders[0]:
+        if order is orders[0] and learners:
+            if flags := order.schedule_of_runs_base.as_flags():
+                log.info("Training as the run's base was trained, with %s", flags)
             for request in learners:  # so that a slip shows before any training
                 _learner_row(order, request, command)
         frozen = cache(partial(FrozenRows.of, order, command, unused))

@@ -10,7 +10,7 @@ import msgspec
 
 from fecam_cli import machine
 from fecam_cli.command_settings import SEVERAL_SEEDS
-from fecam_cli.errors import FecamError
+from fecam_cli.errors import FecamError, RowError
 from fecam_cli.evaluation.metrics import over_seeds
 from fecam_cli.report.results import Result
 from fecam_cli.run.context import Context
@@ -103,14 +103,22 @@ def run_comparison(
     drawing.check(context.files)
     check_nothing_was_forgotten(context)  # which also reads the record as it is at the start
     by_order: list[list[Result]] = []
+    failures: list[RowError] = []
     with ExitStack() as stack, _joined(context):
         for index, order in enumerate(map(stack.enter_context, orders)):
             rows, results = list_rows(order), []
             for number, row in enumerate(rows, index * len(rows) + 1):
                 place = f"{number} of {len(rows) * len(orders)}"
                 place = f"seed {order.seed}, {place}" if has_seeds else place
-                results.append(_result_of(context, kept, row(), place))
+                try:
+                    results.append(_result_of(context, kept, row(), place))
+                except RowError as error:
+                    log.info("Going on without that row: %s", error.cause)
+                    failures.append(error)
             by_order.append(list(filter(None, results)))
+        if failures:
+            causes = "; ".join(dict.fromkeys(each.cause for each in failures))
+            raise FecamError(causes, f"{failures[0].remedy}. All finished rows are kept")
         if machine.rank() > 0:
             return []
         joined = by_order[0]

@@ -12,11 +12,11 @@ import numpy as np
 from fecam_cli import machine, progress
 from fecam_cli.classifier import formula as formulas
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.classifier.method import method_named
 from fecam_cli.data.leaks import copies_of_training_images
 from fecam_cli.evaluation import provenance
 from fecam_cli.evaluation.baselines import Baseline, baseline_named
 from fecam_cli.evaluation.replay import Evaluation, Ranking, warn_of_unlearned_classes
+from fecam_cli.evaluation.sizes import stored_bytes
 from fecam_cli.evaluation.user_classifier import UserClassifier, takes_classifier_settings
 from fecam_cli.records import digest
 from fecam_cli.report.results import Result
@@ -31,15 +31,6 @@ from fecam_cli.user_code import digest_of_source, load_class
 from fecam_cli.version import __version__
 
 log = logging.getLogger(__name__)
-
-
-def _stored_bytes(classifier: IncrementalClassifier) -> int:
-    """Return the size of all that the classifier's method must keep between tasks."""
-    records: list[object] = [model() for model in classifier.models.values()]
-    if method_named(classifier.formula.method).keeps_moments:
-        records += [summary.moments() for summary in classifier.summaries.values()]
-    values = [classifier.shared(), *(value for each in records for value in vars(each).values())]
-    return sum(value.nbytes for value in values if isinstance(value, np.ndarray))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +74,8 @@ class FrozenRows:
         identity = provenance.identity(header.source, "", header.identity)
         if network:
             identity["images"] = header.source.samples
+        if code:
+            identity["code"] = code
         if not self.is_runs_store:
             identity["base"] = self.store.folder.parent.name
         splits = self.store.train.samples, self.store.test.samples
@@ -135,6 +128,7 @@ class FrozenRows:
         else:
             given = self.given.over(Settings(recipe=self.formula_of(Settings()).recipe))
             result = self.score_baseline(name, partial(UserClassifier, name, own, given))
+            result = replace(result, description=write_row(name, own))
         return replace(result, tuned=tuned)
 
     def _tuned(self, request: RowRequest) -> dict[str, Any]:
@@ -160,7 +154,7 @@ class FrozenRows:
         return replace(
             evaluation.score_classifier(fitted, backend),
             seconds=time.perf_counter() - began,
-            stored_bytes=_stored_bytes(fitted),
+            stored_bytes=stored_bytes(fitted),
         )
 
     def score_baseline(self, name: str, make: Callable[[int, int, int], Baseline]) -> Result:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ class KeptRows:
     def __init__(self, directory: RunDirectory, study: str) -> None:
         self.folder, self.study = directory.rows, study
         self.last_results = directory.root / f"{study}.json"
+        self._kept_now: set[str] = set()
 
     def _files(self) -> list[Path]:
         return list(self.folder.glob(f"{self.study}-*.json"))
@@ -63,10 +64,31 @@ class KeptRows:
         return [row.result for row in rows]
 
     def keep(self, name: str, stamp: str, result: Result) -> None:
-        """Write a row. The caller holds the run's lock."""
+        """Write a row. The caller holds the run's lock.
+
+        Where one command asks for an experiment under two labels, the first one stays.
+        """
+        if name in self._kept_now:
+            return
+        self._kept_now.add(name)
         if not self._files():
             self._keep_last_results()
+        before = self.get(name, stamp)
         self._write(name, stamp, result)
+        if before is None or before.label != result.label:
+            self._relabel_other_seeds(result)
+
+    def _relabel_other_seeds(self, result: Result) -> None:
+        """Give the same experiment's other seeds this result's label, so that they stay one row."""
+
+        def experiment(each: Result) -> str:
+            return row_name(self.study, vars(each) | {"settings": each.settings | {"seed": None}})
+
+        wanted = experiment(result)
+        for file in self._files():
+            row = self._read(file)
+            if row and row.result.label != result.label and experiment(row.result) == wanted:
+                self._write(file.stem, row.stamp, replace(row.result, label=result.label))
 
     def _write(self, name: str, stamp: str, result: Result) -> None:
         file = self.folder / f"{name}.json"

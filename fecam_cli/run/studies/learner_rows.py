@@ -42,8 +42,10 @@ class LearnerRow:
         self.kind: type[Learner] = learner_named(name) if name in LEARNERS else load_class(name)
         self.guard = nullcontext if name in LEARNERS else partial(users_code, name)
         self.tasks, self.protocol = self.order.protocol
-        checked = Settings(memory=own.pop("memory", self.order.context.asked.memory))
-        self.memory = DEFAULT_MEMORY if checked.memory is None else checked.memory
+        asked = self.order.context.asked
+        if self.kind.KEEPS_EXEMPLARS and "memory" in own:
+            asked = Settings(memory=own.pop("memory"))
+        self.memory = DEFAULT_MEMORY if asked.memory is None else asked.memory
         is_frozen = self.kind.FIRST_TASK == "frozen"
         network = {key: own.pop(key) for key in _NETWORK if is_frozen and key in own}
         check_settings(self.kind, name, own)
@@ -66,6 +68,11 @@ class LearnerRow:
     def _check_protocol(self) -> None:
         name, training = self.request.method, self.order.training
         classes = {label for task in self.tasks for label in task.classes}
+        if any(key.endswith("milestones") for key in self.request.grid):
+            raise UsageError(
+                "square brackets list the values to tune",
+                f"give the milestones in round ones, as in '{name}(milestones=(0.5,0.75))'",
+            )
         if self.request.grid:
             raise UsageError(
                 f"{name} cannot be tuned on the base task, as its settings act on the later ones",
@@ -154,6 +161,7 @@ class LearnerRow:
             ),
         }
         code = "" if name in LEARNERS else digest_of_source(self.kind)
+        fields["identity"] = {"images": dataset.digest} | ({"code": code} if code else {})
         weights = self.start.base.definition if self.start.base else None
         stamp = digest(dataset.digest, [vars(task) for task in self.tasks], weights, code)
         score = partial(self._score, row_name("compare", fields), stamp)

@@ -15,7 +15,7 @@ from fecam_cli.classifier.backend import Floats
 from fecam_cli.data.containers import reading_order
 from fecam_cli.data.leaks import copies_of_training_images
 from fecam_cli.data.samples import Indices, Samples
-from fecam_cli.errors import FecamError, counted
+from fecam_cli.errors import FecamError, RowError, counted
 from fecam_cli.evaluation import provenance
 from fecam_cli.evaluation.replay import Evaluation, Ranking, warn_of_unlearned_classes
 from fecam_cli.features.hardware import Hardware, choose_hardware
@@ -90,7 +90,7 @@ class LearnerScoring:
                 "have `scores` give one for each image and known class",
             )
         if np.isnan(scores).any():
-            raise FecamError(
+            raise RowError(
                 f"{name} gives scores that are NaN", "give its row a lower lr, or use --no-amp"
             )
         return -scores
@@ -141,7 +141,6 @@ class LearnerScoring:
             trains_network=True,
             seconds=training.seconds,
             copies=copies_of_training_images(train.samples, self._test.samples, self._tasks),
-            identity={"images": dataset.digest},
             versions=provenance.versions(
                 {"torch": str(torch.__version__), "timm": timm.__version__}
             ),

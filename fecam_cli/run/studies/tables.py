@@ -99,6 +99,7 @@ def choose(rows: Sequence[Result], wanted: Sequence[str]) -> list[Result]:
     if not wanted:
         return list(rows)
     labels, chosen, start = dict.fromkeys(row.label for row in rows), [], 0
+    picked: dict[str, str] = {}
     while start < len(wanted):
         # A label may hold a comma, at which the command line has cut it.
         readings = (
@@ -113,10 +114,31 @@ def choose(rows: Sequence[Result], wanted: Sequence[str]) -> list[Result]:
                 f"there is no row '{wanted[start]}'", f"choose from {some(labels, 30)}"
             )
         start, new, label = found
+        picked[label] = new or label
         chosen += [replace(row, label=new or label) for row in rows if row.label == label]
     if len({(name_of(row), row.protocol) for row in chosen}) < len(chosen):
         raise UsageError("two of the --rows have one name", "give each its own")
+    _check_no_protocol_is_lost(rows, chosen, picked)
     return chosen
+
+
+def _check_no_protocol_is_lost(
+    rows: Sequence[Result], chosen: Sequence[Result], picked: dict[str, str]
+) -> None:
+    """Refuse a label that another protocol has only with marks, as in "lwf, epochs 3".
+
+    `picked` has the new name of each label that was asked for.
+    """
+    filled = {(row.label, row.protocol) for row in chosen}
+    for label, name in picked.items():
+        marked = [row for row in rows if row.label.startswith(f"{label}, ")]
+        left_out = [row for row in marked if (name, row.protocol) not in filled]
+        if left_out and not any(row.label in picked for row in left_out):
+            raise UsageError(
+                f"'{label}' was run in several ways on {left_out[0].protocol}: "
+                f"{some(row.label for row in left_out)}",
+                f"add the one that you mean to --rows, as in '{name}={left_out[0].label}'",
+            )
 
 
 def _is_run(path: Path) -> bool:

@@ -21,7 +21,7 @@ from fecam_cli.run.studies.grid_search import (
     users_method,
     validation_of,
 )
-from fecam_cli.settings import Settings, flag
+from fecam_cli.settings import LEARNERS, Settings, flag
 from fecam_cli.wording import Wording, word_command
 
 DEFAULT_GRID = {"gamma1": (0.3, 1.0, 3.0, 10.0, 30.0, 100.0), "gamma2": (0.0, 1.0, 3.0)}
@@ -73,6 +73,11 @@ def _with_rows_settings(grid: Grid) -> Grid:
     if len(grid.get("method", ())) != 1:
         return grid
     request = parse_row(str(grid["method"][0]))
+    if request.method in LEARNERS:
+        raise UsageError(
+            f"{request.method} cannot be tuned on the base task, as its settings act on later ones",
+            "give `fecam compare` a row for each value",
+        )
     own = {key: [value] for key, value in request.own.items()}
     return {**grid, "method": [request.method], **own, **request.grid}
 

@@ -55,6 +55,7 @@ class FecamDrift(Learner):
     gamma1: float | None = None
     gamma2: float | None = None
     normalize: str | None = None
+    DERIVED = ("_scorer",)
 
     non_negative: Tensor  # whether the first task's features are
     counts: Tensor
