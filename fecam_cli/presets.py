@@ -41,14 +41,14 @@ _SUBSET = Settings(dataset="imagenet-subset", img_size=224, resize="256", augmen
 
 # Average accuracy with T = 5, 10 and 20 on CIFAR-100, TinyImageNet and ImageNet-Subset.
 _MANY_SHOT: dict[str, tuple[float | None, ...]] = {
-    "ewc": (24.5, 21.2, 15.9, 18.8, 15.8, 12.4, None, 20.4, None),
-    "lwf-mc": (45.9, 27.4, 20.1, 29.1, 23.1, 17.4, None, 31.2, None),
+    "EWC": (24.5, 21.2, 15.9, 18.8, 15.8, 12.4, None, 20.4, None),
+    "LwF-MC": (45.9, 27.4, 20.1, 29.1, 23.1, 17.4, None, 31.2, None),
     "deesil": (60.0, 50.6, 38.1, 49.8, 43.9, 34.1, 67.9, 60.1, 50.5),
-    "muc": (49.4, 30.2, 21.3, 32.6, 26.6, 21.9, None, 35.1, None),
-    "sdc": (56.8, 57.0, 58.9, None, None, None, None, 61.2, None),
-    "pass": (63.5, 61.8, 58.1, 49.6, 47.3, 42.1, 64.4, 61.8, 51.3),
-    "il2a": (66.0, 60.3, 57.9, 47.3, 44.7, 40.0, None, None, None),
-    "ssre": (65.9, 65.0, 61.7, 50.4, 48.9, 48.2, None, 67.7, None),
+    "MUC": (49.4, 30.2, 21.3, 32.6, 26.6, 21.9, None, 35.1, None),
+    "SDC": (56.8, 57.0, 58.9, None, None, None, None, 61.2, None),
+    "PASS": (63.5, 61.8, 58.1, 49.6, 47.3, 42.1, 64.4, 61.8, 51.3),
+    "IL2A": (66.0, 60.3, 57.9, 47.3, 44.7, 40.0, None, None, None),
+    "SSRE": (65.9, 65.0, 61.7, 50.4, 48.9, 48.2, None, 67.7, None),
     "fetril": (67.6, 66.6, 63.5, 55.4, 54.3, 53.0, 73.1, 71.9, 69.1),
     "ncm": (64.8, 64.6, 61.5, 54.1, 53.8, 53.6, 72.2, 72.0, 68.4),
     "fecam-common": (68.8, 68.6, 67.4, 56.0, 55.7, 55.5, 75.8, 75.6, 73.5),
@@ -56,14 +56,14 @@ _MANY_SHOT: dict[str, tuple[float | None, ...]] = {
 }
 # Average accuracy with T = 5 of methods that keep exemplars, on CIFAR-100 and ImageNet-Subset.
 _WITH_EXEMPLARS = {
-    "icarl": (65.4, 62.6),
-    "podnet": (67.8, 73.8),
-    "coil": (None, 59.8),
-    "wa": (69.9, 65.8),
-    "bic": (66.1, 66.4),
-    "foster": (67.9, 69.9),
-    "der": (73.2, 77.6),
-    "memo": (None, 76.7),
+    "iCaRL": (65.4, 62.6),
+    "PODNet": (67.8, 73.8),
+    "Coil": (None, 59.8),
+    "WA": (69.9, 65.8),
+    "BiC": (66.1, 66.4),
+    "FOSTER": (67.9, 69.9),
+    "DER": (73.2, 77.6),
+    "MEMO": (None, 76.7),
 }
 # Last and average accuracy with T = 5, on the same two.
 _ABLATION = (
@@ -80,19 +80,26 @@ _ABLATION = (
 # Last accuracy on CIFAR-100, ImageNet-R and CORe50.
 _WITH_VIT = {
     "finetune": (17.7, 39.5, None),
-    "finetune-network": (33.6, 28.9, None),
-    "ewc": (47.0, 35.0, 74.8),
-    "lwf": (60.7, 38.5, 75.5),
-    "l2p": (83.8, 61.6, 78.3),
+    "FT (whole network)": (33.6, 28.9, None),
+    "EWC": (47.0, 35.0, 74.8),
+    "LwF": (60.7, 38.5, 75.5),
+    "L2P": (83.8, 61.6, 78.3),
     "ncm": (83.7, 55.7, 85.4),
     "fecam": (85.7, 63.7, 89.9),
     "Joint (whole network)": (90.9, 79.1, None),
 }
 
 
-def _figures_in_column(table: dict[str, Any], index: int) -> Figures:
-    """Return each method's figure in one column of a table."""
-    return {method: row[index] for method, row in table.items()}
+def method_called(name: str) -> str:
+    """Return fecam's name for a method in these tables, such as "iCaRL (keeps exemplars)"."""
+    if name == "FT (whole network)":
+        return "finetune-network"
+    return name.removesuffix(" (keeps exemplars)").lower()
+
+
+def _figures_in_column(table: dict[str, Any], index: int, suffix: str = "") -> Figures:
+    """Return each method's figure in one column of a table, with `suffix` after its name."""
+    return {method + suffix: row[index] for method, row in table.items()}
 
 
 def _many_shot_presets() -> dict[str, Preset]:
@@ -118,7 +125,7 @@ def _many_shot_presets() -> dict[str, Preset]:
                 upper_bound=bound,
             )
     for index, name in enumerate(("cifar100-t5", "imagenet-subset-t5")):
-        exemplars = _figures_in_column(_WITH_EXEMPLARS, index)
+        exemplars = _figures_in_column(_WITH_EXEMPLARS, index, " (keeps exemplars)")
         presets[name] = replace(
             presets[name],
             published=presets[name].published | exemplars,

@@ -11,7 +11,7 @@ import numpy as np
 
 from fecam_cli.classifier.formula import Formula, resolve
 from fecam_cli.data.leaks import is_upper_bound
-from fecam_cli.presets import Preset, find_preset
+from fecam_cli.presets import Preset, find_preset, method_called
 from fecam_cli.records import Network, Source
 from fecam_cli.report.results import Published
 from fecam_cli.settings import Settings, flag, show
@@ -36,7 +36,7 @@ def _commands(source: Source, settings: Settings, last: str) -> list[str]:
             int8=network.is_int8 or None,
         )
         lines.append(f"fecam extract {extraction.as_flags()}")
-    lines.append(f"fecam {last} {settings.only('tasks', 'classifier').as_flags()}")
+    lines.append(f"fecam {last} {settings.only('protocol', 'classifier').as_flags()}")
     return lines
 
 
@@ -121,7 +121,8 @@ def published(
         return None
     preset = find_preset(name)
     differences = [*_departures(preset, source, settings), *notes]
-    figures: dict[str, Any] = {preset.figure: preset.published.get(method)}
+    papers_name = next((each for each in preset.published if method_called(each) == method), "")
+    figures: dict[str, Any] = {preset.figure: preset.published.get(papers_name)}
     if is_upper_bound(source.network):
         figures = {"last_accuracy": preset.upper_bound}
         differences.append("the paper's upper bound is the accuracy of a trained head")
@@ -133,7 +134,7 @@ def published(
         benchmark=f"{preset.benchmark}; {preset.figure.replace('_', ' ')}",
         comparable=not differences,
         differences=differences,
-        others={k: v for k, v in preset.published.items() if v is not None and k != method},
+        others={k: v for k, v in preset.published.items() if v is not None and k != papers_name},
         **figures,
     )
 

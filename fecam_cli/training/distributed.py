@@ -1,5 +1,6 @@
 """The processes that torchrun starts for one training. Alone, each function does the obvious."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -50,9 +51,11 @@ def data_parallel(model: nn.Module, hardware: Hardware) -> nn.Module:
     if machine.world_size() == 1:
         return model
     devices = [hardware.device.index] if hardware.is_cuda else None
-    return DistributedDataParallel(
-        model, device_ids=devices, gradient_as_bucket_view=True, broadcast_buffers=False
-    )
+    # Newer versions of torch rename `broadcast_buffers`, and older ones lack the new name.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return DistributedDataParallel(
+            model, device_ids=devices, gradient_as_bucket_view=True, broadcast_buffers=False
+        )
 
 
 def from_first(value: Value) -> Value:

@@ -74,11 +74,11 @@ def content(path, data):
 
 
 def finished_files():
-    """What the run holds, less unfinished work, leftovers, and the times in a comparison."""
+    """What the run holds, less leftovers, the times in a comparison, and what serves to resume."""
     return {
         path: content(path, data)
         for path, data in snapshot(RUN).items()
-        if "/." not in path and "training" not in path
+        if "/." not in path and "training" not in path and "compare-rows" not in path
     }
 
 
@@ -112,6 +112,9 @@ def test_a_failed_command_leaves_the_old_run_or_the_new(fecam, monkeypatch, scen
         fecam("status")
         found = finished_files()
         assert found in (old, new), f"call {at}"
+        if scene == "compare":  # its row is kept before its results, and must be whole or absent
+            table = fecam("table --json")
+            assert (len(table.json) in (2, 3), table.err.count("damaged")) == (True, 0)
         outcomes.append(found == new)
         if status == 0:
             assert found == new

@@ -22,7 +22,7 @@ def test_the_best_of_each_column_is_bold_and_least_forgetting_is_best():
 
 def test_bounds_and_unfinished_runs_do_not_compete():
     others = [result("joint", (99, 99), bound=True), result("c", (98, 98), pending_tasks=1)]
-    assert bold([result("a", (90, 80)), result("b", (50, 20)), *others]) == [
+    assert bold([result("a", (90, 80)), result("b", (70, 40)), *others]) == [
         "85.00",
         "80.00",
         "10.00",

@@ -317,7 +317,7 @@ def test_no_row_starts_from_a_base_that_was_trained_on_todays_test_images(fecam)
 @slow
 def test_a_frozen_row_has_the_base_that_a_learner_would_have(fecam, data):
     (trial,) = fecam(f"compare --methods fecam {TRAINING} --json").json
-    assert "with --epochs 1" in fecam("compare --methods replay").err
+    assert "base: --epochs 1" in fecam("compare --methods replay").err
     Path("fecam-run/fecam.toml").write_text("epochs = 2")
     (alone,) = fecam("compare --methods fecam --json").json
     assert alone["identity"]["weights"] != trial["identity"]["weights"]

@@ -82,8 +82,9 @@ def test_tasks_whose_later_classes_the_backbone_saw_are_refused(fecam, photos):
     assert "another split" in fecam("extract --split-seed 3", status=1).err
     fecam("extract")
     assert "'cat'" in fecam("fit --init-cls 2", status=1).err
-    assert "--seeds" in fecam("compare --seeds 1,2,3 --class-order shuffled", status=1).err
     fecam("fit --init-cls 4")
+    photos.rename("gone")  # with its images, `compare` would train a base for each seed
+    assert "would leak" in fecam("compare --seeds 1,2,3 --class-order shuffled", status=1).err
 
 
 def test_another_run_can_use_the_checkpoint(fecam, photos):

@@ -67,5 +67,6 @@ def test_learners_with_and_without_exemplars_run_under_torchrun(fecam, row_of):
     assert list(results) == ["fecam", *LEARNERS]
     assert (results["lwf"]["exemplars"], results["icarl"]["exemplars"]) == (0, 12)
     assert results["icarl"]["last_accuracy"] > 80
+    assert "Warning" not in errors
     assert errors.count("Training icarl on task 2") == 1
     assert fecam(line).json == list(results.values())  # one process finds the same rows

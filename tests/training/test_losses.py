@@ -225,9 +225,11 @@ def foster(s):
 
 
 def fecam_drift(s):
-    lost = np.mean([norm(row) ** 2 for row in linear(s.learner.projector, s.z) - s.old_z])
-    variance = np.mean([norm(row) ** 2 for row in s.old_z - s.old_z.mean(axis=0)])
-    return s.own_ce + s.kd + 2 * lost / (variance + 1e-8)
+    new, old = (z - z.mean(axis=0) for z in (s.z, s.old_z))
+    new, old = (z / sqrt(norm(z) ** 2 + 1e-8) for z in (new, old))
+    projector = array(s.learner.projector.weight)
+    lost = sum(norm(projector @ y - x) ** 2 for y, x in zip(new, old, strict=True))
+    return s.own_ce + s.kd + 2 * lost
 
 
 FORMULAS = {  # of each phase

@@ -108,7 +108,7 @@ def compare(
     def list_rows(order: ClassOrder) -> list[Callable[[], Row]]:
         if order is orders[0] and learners:
             if flags := order.schedule_of_runs_base.as_flags():
-                log.info("Training as the run's base was trained, with %s", flags)
+                log.info("Following the schedule of the run's base: %s", flags)
             for request in learners:  # so that a slip shows before any training
                 _learner_row(order, request, command)
         frozen = cache(partial(FrozenRows.of, order, command, unused))

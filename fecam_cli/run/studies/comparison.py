@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from fecam_cli.run.context import Context
 from fecam_cli.run.outputs import Drawing, publish, to_json
 from fecam_cli.run.studies.class_order import ClassOrder, agreed
 from fecam_cli.run.studies.kept_rows import KeptRows, row_name
-from fecam_cli.store.files import locked, remove
+from fecam_cli.store.files import explained_writing, locked, remove
 from fecam_cli.store.forgotten import read_forgotten
 from fecam_cli.store.transaction import sole_writer
 
@@ -69,7 +69,8 @@ def _result_of(context: Context, kept: KeptRows, row: Row, place: str) -> Result
     with locked(state.with_suffix(".lock")) if row.is_training and is_first else nullcontext():
         result = None if context.rebuild else kept.get(name, row.stamp)
         if context.rebuild and is_first:
-            remove(state)
+            with explained_writing(state):
+                remove(state)
         if agreed(result is not None):
             log.info("Keeping the finished %s (%s)", label, place)
         elif is_first or row.is_training:
@@ -81,7 +82,8 @@ def _result_of(context: Context, kept: KeptRows, row: Row, place: str) -> Result
         with sole_writer(context.directory.root):
             check_nothing_was_forgotten(context)
             kept.keep(name, row.stamp, result)
-        remove(state)
+        with suppress(OSError):  # the row is safe, and the next command tries again
+            remove(state)
     return result
 
 

@@ -1,9 +1,9 @@
 """`fecam-drift`: FeCAM on a network that keeps learning, with the old moments carried along.
 
 The network learns as in `lwf`, and must also keep all that a linear projector P needs to give back
-the old features x from the new ones y. v is the batch's variance of x, summed over the dimensions:
+the old features x from the new ones y. X̃ and Ỹ hold those of a batch, centred and at unit norm:
 
-    loss = CE among the task's own classes + weight · KD + feature_weight · mean ‖P(y) − x‖² / v
+    loss = CE among the task's own classes + weight · KD + feature_weight · ‖ỸPᵀ − X̃‖²
 
 The task's images then go through the old and the new network, and one ridge regression, drawn
 toward the identity, maps x to y:
@@ -42,6 +42,12 @@ def drift_map(before: Floats, after: Floats, ridge: float) -> tuple[Floats, Floa
     return matrix, after.mean(axis=0) - matrix @ before.mean(axis=0)
 
 
+def standardized(features: Tensor) -> Tensor:
+    """Return a batch centred and at unit norm, so that one learning rate suits any features."""
+    centred = features.float() - features.float().mean(dim=0)
+    return centred / (centred.square().sum() + 1e-8).sqrt()
+
+
 class FecamDrift(Learner):
     epochs = 200
     milestones = None
@@ -70,9 +76,8 @@ class FecamDrift(Learner):
     def grow(self) -> None:
         super().grow()
         if self.task.number:
-            self.projector = nn.Linear(self.feature_dim, self.feature_dim)
+            self.projector = nn.Linear(self.feature_dim, self.feature_dim, bias=False)
             nn.init.eye_(self.projector.weight)
-            nn.init.zeros_(self.projector.bias)
 
     def phases(self) -> Iterator[Phase]:
         yield Phase(learns=[self.network, self.projector])
@@ -81,8 +86,7 @@ class FecamDrift(Learner):
         features, old = self.network.features(batch.images), self.previous.features(batch.images)
         logits, old_logits = self.network.logits(features), self.previous.logits(old)
         kept = distillation(logits[:, : self.task.old], old_logits, self.temperature)
-        variance = old.float().var(dim=0, correction=0).sum() + 1e-8
-        lost = (self.projector(features) - old).float().square().sum(dim=1).mean() / variance
+        lost = (self.projector(standardized(features)) - standardized(old)).square().sum()
         return self.task_loss(logits, batch) + self.weight * kept + self.feature_weight * lost
 
     @property
