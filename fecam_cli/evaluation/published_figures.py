@@ -12,7 +12,7 @@ from fecam_cli.report.results import Result, Spread
 
 FIGURES = {"average": "average_accuracy", "last": "last_accuracy", "forgetting": "forgetting"}
 COLUMNS = ("method", "protocol", *FIGURES, "exemplars", "source")
-_OTHER_NAMES = {"avg": "average", "final": "last", "memory": "exemplars"}
+_OTHER_NAMES = {"avg": "average", "final": "last"}
 _LAYOUT = f"start it with a line such as {','.join(COLUMNS)}"
 _NUMBER = r"(-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)\s*%?"
 _CELL = re.compile(rf"{_NUMBER}(?:\s*(?:±|\+/?-)\s*{_NUMBER})?")
