@@ -171,6 +171,7 @@ def over_seeds(results: Sequence[Result]) -> Result:
         spread=spread,
         per_seed=list(results),
         sources=list(dict.fromkeys(source for result in results for source in result.sources)),
+        warnings=list(dict.fromkeys(line for result in results for line in result.warnings)),
         confusions=[],
         tuned={},
         tasks=[],

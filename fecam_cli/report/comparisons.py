@@ -89,6 +89,11 @@ def _best_rows(
     ]
 
 
+def winners(results: Sequence[Result], measure: Measure) -> list[int]:
+    """Return the rows that a comparison's table sets in bold for this figure."""
+    return list(_measure_column(results, measure, Layout().decimals).best)
+
+
 def _least_loss(
     results: Sequence[Result], losses: Sequence[float | None], decimals: int
 ) -> list[int]:

@@ -1,4 +1,4 @@
-"""A labelled folder's mistakes for the page: as pictures, and as a confusion matrix."""
+"""A labelled folder's wrong answers for the page: as pictures, and as a confusion matrix."""
 
 import io
 from base64 import b64encode
@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from fecam_cli.report.results import Result
+from fecam_cli.report.results import Mistake, Result
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-MOST_PICTURES, SIDE = 60, 160
+MOST_PICTURES = 60  # of each kind of wrong answer; the others are listed by name
+SIDE = 160  # pixels
 MOST_CLASSES = 20  # in the matrix
 
 
@@ -28,6 +29,16 @@ def thumbnail(image: "Image") -> str:
     file = io.BytesIO()
     image.save(file, "JPEG", quality=80)
     return "data:image/jpeg;base64," + b64encode(file.getvalue()).decode()
+
+
+def pictured_paths(result: Result) -> list[str]:
+    """Return the paths of the photos that the page shows as pictures."""
+    kinds: list[list[Mistake]] = [
+        result.mistakes,
+        result.untaught_answered,
+        result.right_but_unknown,
+    ]
+    return [each.path for answers in kinds for each in answers[:MOST_PICTURES]]
 
 
 def confusion_matrix(result: Result) -> Matrix:

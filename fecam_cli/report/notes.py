@@ -20,7 +20,8 @@ def _seeds_in_words(result: Result, spread: Spread) -> str:
     return over
 
 
-def _copies_note(result: Result) -> str:
+def copies_note(result: Result) -> str:
+    """Say how many test images are copies of training images."""
     tested = result.steps[-1].test_samples
     are = "is a copy of a training image" if result.copies == 1 else "are copies of training images"
     return f"{result.copies:,} of the {tested:,} test images {are}, which flatters the accuracy."
@@ -31,7 +32,7 @@ def notes_on(results: Sequence[Result], shown: str = "Mean ± standard deviation
     measured = [result for result in results if not result.quoted_from]
     seeds = dict.fromkeys(_seeds_in_words(each, each.spread) for each in measured if each.spread)
     notes = [f"{shown} over {' or '.join(seeds)}."] if seeds else []
-    notes += [_copies_note(result) for result in measured if result.copies]
+    notes += [copies_note(result) for result in measured if result.copies]
     if sources := dict.fromkeys(each.quoted_from for each in results if each.quoted_from):
         notes.append(f"{QUOTED} Published, and not measured here: {'; '.join(sources)}.")
     if any(result.bound for result in results):

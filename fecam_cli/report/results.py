@@ -49,7 +49,7 @@ class Confusion:
 
 @dataclass(frozen=True, kw_only=True)
 class Mistake:
-    """One labelled image that got a wrong answer."""
+    """One labelled image that got a wrong class, or was wrongly called known or unknown."""
 
     path: str
     label: str
@@ -108,6 +108,7 @@ class Result:
 
     method: str
     label: str  # its name in tables and legends: the method, or an ablation's row
+    summary: str = ""  # what the method is, in a comparison
     description: str = ""  # its settings in words, such as "recipe vit, Tukey off, γ 1, 0"
     average_accuracy: float | None
     last_accuracy: float | None
@@ -119,6 +120,8 @@ class Result:
     confusions: list[Confusion] = field(default_factory=list)  # after the last task, most first
     per_class: list[ClassScore] = field(default_factory=list)  # for a labelled folder
     mistakes: list[Mistake] = field(default_factory=list)  # on it, the most confident first
+    untaught_answered: list[Mistake] = field(default_factory=list)  # and not called unknown
+    right_but_unknown: list[Mistake] = field(default_factory=list)  # nearest to their own class
     unknowns: Unknowns | None = None
     min_confidence: float | None = None  # that those were counted at
     coverage: list[Coverage] = field(default_factory=list)
@@ -130,6 +133,7 @@ class Result:
     parameters: int | None = None  # of its network at the end, or of the frozen backbone
     tuned: dict[str, Any] = field(default_factory=dict)  # what the base task chose from the lists
     copies: int | None = None  # test images that have the very pixels of a training image
+    warnings: list[str] = field(default_factory=list)  # that were given as it was made
     protocol: str = ""  # in `table`, the name of its data and tasks
     quoted_from: str | None = None  # for figures that were published, and not measured
     seed: int | None = None

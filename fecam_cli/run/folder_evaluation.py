@@ -1,7 +1,8 @@
 """`evaluate FOLDER`: scoring the classifier on labelled photos."""
 
 import logging
-from collections.abc import Iterator
+import shlex
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from fecam_cli.data.images import open_image
 from fecam_cli.data.samples import Indices, Samples
 from fecam_cli.errors import some
 from fecam_cli.evaluation import provenance
+from fecam_cli.evaluation.caveats import collecting_warnings, with_warnings
 from fecam_cli.evaluation.metrics import per_class
 from fecam_cli.evaluation.replay import Evaluation
 from fecam_cli.features.embedding import embed_samples
@@ -32,11 +34,12 @@ from fecam_cli.run.networks import LoadedEncoders
 from fecam_cli.run.outputs import (
     Drawing,
     check_distances_file,
+    forgotten_in,
     publish_evaluation,
     saving_distances,
 )
 from fecam_cli.run.stages.evaluate import header_to_score
-from fecam_cli.settings import Settings
+from fecam_cli.settings import COLUMNS, Settings
 from fecam_cli.store.stats import StatsHeader
 
 log = logging.getLogger(__name__)
@@ -58,6 +61,18 @@ def evaluate_folder(
     drawing.check(files)
     if distances:
         check_distances_file(files, distances, context.force)
+    with collecting_warnings() as warnings:
+        result, thumbnails = _score(context, encoders, folder, distances)
+    result = with_warnings(result, warnings, forgotten_in(files))
+    publish_evaluation(context, result, drawing, thumbnails=thumbnails)
+    return result
+
+
+def _score(
+    context: Context, encoders: LoadedEncoders, folder: Path, distances: Path | None
+) -> tuple[Result, Iterator[tuple[str, str]]]:
+    """Return the result, and the pictures of its wrong answers."""
+    files = context.files
     header = header_to_score(context)
     classifier = files.require_stats().classifier.with_formula(header.formula)
     network = with_precision(header.source.network, context.asked)
@@ -80,11 +95,13 @@ def evaluate_folder(
     evaluation = Evaluation(tasks, photos, features.__getitem__, width, needs_known_images=False)
     backend = evaluation.backend(context.asked.device)
     fields = _provenance(header, network, folder, photos)
+    fields["commands"] = [_command(context, folder)]
     with saving_distances(distances, names, photos) as watchers:
         watchers.append(note_answers)
         result = evaluation.score_classifier(classifier, backend, watchers, **fields)
     answers, confidence, is_novel, unknown = map(np.concatenate, zip(*blocks, strict=True))
     result = _with_details(result, names, photos, evaluation.truth, answers, confidence, unknown)
+    result = _without_forgotten(result, forgotten_in(files))
     levels = sorted({*CONFIDENCE_LEVELS, judge.min_confidence})
     is_right, is_foreign = answers == evaluation.truth, evaluation.truth == len(names)
     coverage = [
@@ -92,8 +109,7 @@ def evaluate_folder(
         for level in levels
     ]
     result = replace(result, coverage=coverage, min_confidence=judge.min_confidence)
-    publish_evaluation(context, result, drawing, thumbnails=_thumbnails(result, photos, network))
-    return result
+    return result, _thumbnails(result, photos, network)
 
 
 def _coverage(
@@ -124,6 +140,14 @@ def _warn_of_what_skews_the_score(classifier: IncrementalClassifier, photos: Sam
             log.warning("if '%s' is the class '%s', give it that very name", name, taught)
 
 
+def _command(context: Context, folder: Path) -> str:
+    """Return the shell line that scores the same photos in the same way, with the same run."""
+    flags = context.flags.only("answers", "checkpoint", "int8", "amp", "skip_broken", *COLUMNS)
+    flags = flags.over(context.own_flags.only("classifier"))
+    line = f"fecam evaluate {shlex.quote(str(folder.resolve()))} {flags.as_flags()}".rstrip()
+    return f"{line} --report".encode(errors="backslashreplace").decode()
+
+
 def _provenance(header: StatsHeader, network: Network, folder: Path, photos: Samples) -> dict:
     """Return the fields of a result that say which classifier scored which photos."""
     used = replace(Settings.recorded(header.settings), int8=network.is_int8 or None)
@@ -132,7 +156,6 @@ def _provenance(header: StatsHeader, network: Network, folder: Path, photos: Sam
     images = digest(fingerprints, INT8) if network.is_int8 else digest(fingerprints)
     return provenance.shared_fields(source, used.given(), "fit", {}) | {
         "identity": provenance.identity(header.source, header.identity, images),
-        "commands": [],
         "dataset": class_name(folder.resolve().name),
         "folder": class_name(str(folder.resolve())),
     }
@@ -147,7 +170,7 @@ def _with_details(
     confidence: Floats,
     unknown: np.ndarray,
 ) -> Result:
-    """Return the result with each class's accuracy, the mistakes, and the counts of "unknown".
+    """Return the result with each class's accuracy, the wrong answers, and the counts of unknowns.
 
     `truth` and `answers` are positions in `names`; the truth of an untaught class lies beyond them.
     """
@@ -158,25 +181,41 @@ def _with_details(
         foreign_images=int((~is_taught).sum()),
         caught=int(unknown[~is_taught].sum()),
     )
-    wrong = np.flatnonzero(is_taught & (answers != truth))
-    mistakes = [
-        Mistake(
-            path=photos.ids[row].decode(),
-            label=photos.class_names[photos.labels[row]],
-            predicted=names[answers[row]],
-            confidence=float(confidence[row]),
-            unknown=bool(unknown[row]),
-        )
-        for row in wrong[np.argsort(-confidence[wrong], kind="stable")]
-    ]
-    scores = per_class(answers, truth, names)
-    return replace(result, per_class=scores, mistakes=mistakes, unknowns=unknowns)
+
+    def surest_first(is_chosen: np.ndarray) -> list[Mistake]:
+        rows = np.flatnonzero(is_chosen)
+        return [
+            Mistake(
+                path=photos.ids[row].decode(),
+                label=photos.class_names[photos.labels[row]],
+                predicted=names[answers[row]],
+                confidence=float(confidence[row]),
+                unknown=bool(unknown[row]),
+            )
+            for row in rows[np.argsort(-confidence[rows], kind="stable")]
+        ]
+
+    return replace(
+        result,
+        per_class=per_class(answers, truth, names),
+        mistakes=surest_first(is_taught & (answers != truth)),
+        untaught_answered=surest_first(~is_taught & ~unknown),
+        right_but_unknown=surest_first((answers == truth) & unknown),
+        unknowns=unknowns,
+    )
 
 
-def _thumbnails(result: Result, photos: Samples, network: Network) -> Iterator[str]:
-    """Yield pictures of the first mistakes. They are read only if a page is drawn."""
-    from fecam_cli.report.gallery import MOST_PICTURES, SIDE, thumbnail
+def _without_forgotten(result: Result, is_forgotten: Callable[[str], bool]) -> Result:
+    """Return the result with no photo of a forgotten class named. They still count as untaught."""
+    kept = [each for each in result.untaught_answered if not is_forgotten(each.label)]
+    return replace(result, untaught_answered=kept)
+
+
+def _thumbnails(result: Result, photos: Samples, network: Network) -> Iterator[tuple[str, str]]:
+    """Yield the path and picture of the first wrong answers. They are read only for a page."""
+    from fecam_cli.report.gallery import SIDE, pictured_paths, thumbnail
 
     images = dict(zip(photos.ids_of(), photos.images_of(), strict=True))
-    for image in fetched(images[each.path] for each in result.mistakes[:MOST_PICTURES]):
-        yield thumbnail(open_image(image, network.preprocessing.levels, side=SIDE))
+    paths = pictured_paths(result)
+    for path, image in zip(paths, fetched(images[path] for path in paths), strict=True):
+        yield path, thumbnail(open_image(image, network.preprocessing.levels, side=SIDE))

@@ -2,7 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from fecam_cli.classifier.transforms import tukey
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import UsageError
 from fecam_cli.evaluation.replay import Watcher
+from fecam_cli.records import name_digest
 from fecam_cli.report.results import Result
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
@@ -58,9 +60,14 @@ class Drawing:
         results: Sequence[Result],
         store: FeatureStore | None,
         power: float | None = None,
-        thumbnails: Iterable[str] = (),
+        thumbnails: Iterable[tuple[str, str]] = (),
+        run_dir: Path | None = None,
     ) -> bytes | None:
-        """Save the figures if they are asked for, and return the page if that is."""
+        """Save the figures if they are asked for, and return the page if that is.
+
+        `thumbnails` are pairs of a photo's path and its picture. `run_dir` is the run that the
+        page's commands need, where they do not make one.
+        """
         wants_page = self.report or (self.analyses and not self.figures)
         if not (wants_page or self.figures):
             return None
@@ -79,7 +86,14 @@ class Drawing:
                 path = self.figures / f"{name}.{suffix}"
                 write_file(path, figures.encode(figure, suffix))
                 log.info("Wrote %s", path)
-        return render_page(results, title, drawn, list(thumbnails)).encode() if wants_page else None
+        if not wants_page:
+            return None
+        flags = ["--report"]
+        if analyses:
+            flags.append("--analyses")
+        if run_dir:
+            flags.append(f"--run-dir {shlex.quote(str(run_dir))}")
+        return render_page(results, title, drawn, dict(thumbnails), flags).encode()
 
 
 def _analyse(store: FeatureStore, tasks: Sequence[list[str]], power: float | None) -> "Analyses":
@@ -96,6 +110,13 @@ def _analyse(store: FeatureStore, tasks: Sequence[list[str]], power: float | Non
     transformed = tukey(raw, power or 0.5) if store.header.source.non_negative else None
     log.info("Analysing the features of %d classes", len(rows))
     return analyse(raw, transformed, labels, labels < len(base), base + later)
+
+
+def forgotten_in(files: RunFiles) -> Callable[[str], bool]:
+    """Return a test of whether a name is that of a forgotten class, which no result may hold."""
+    erased = set(files.forgotten.erased)
+    taught_again = set(files.stats.planned_names if erased and files.stats else ())
+    return lambda name: name_digest(name) in erased and name not in taught_again
 
 
 def to_json(value: object) -> bytes:
@@ -144,7 +165,7 @@ def publish_evaluation(
     result: Result,
     drawing: Drawing,
     is_new: bool = True,
-    thumbnails: Iterable[str] = (),
+    thumbnails: Iterable[tuple[str, str]] = (),
 ) -> None:
     """Write `results.json` if the result `is_new`, and `report.html` if it is asked for or there.
 
@@ -159,7 +180,9 @@ def publish_evaluation(
     store = None if result.is_of_folder else files.store
     power = files.require_stats().header.formula.power
     subject = "Your classifier" if result.is_of_folder else result.method
-    page = drawing.draw(f"{subject} on {result.dataset}", [result], store, power, thumbnails)
+    title = f"{subject} on {result.dataset}"
+    run_dir = directory.root.resolve() if result.is_of_folder else None
+    page = drawing.draw(title, [result], store, power, thumbnails, run_dir)
     publish(context, {directory.results: content, directory.report: page})
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from fecam_cli import machine
 from fecam_cli.command_settings import NO_TRAINING, SCORING_THE_STORE
 from fecam_cli.errors import FecamError
+from fecam_cli.evaluation.caveats import collecting_warnings
 from fecam_cli.records import TRAINED
 from fecam_cli.report.results import Result
 from fecam_cli.run.config import FeatureSource
@@ -87,7 +88,7 @@ def run_evaluate(
         situation.refuse(context.own_flags)
     if not context.directory.stats.exists():
         context.files.require_stats()
-    with context.locked() as context:
+    with collecting_warnings() as warnings, context.locked() as context:
         drawing.check(context.files)
         if distances:
             check_distances_file(context.files, distances, context.force)
@@ -96,7 +97,7 @@ def run_evaluate(
         changes = choose_formula(context.config, header, header.source.non_negative).changes
         if changes:
             log.info("Evaluating as fitted, and not as the settings have it (%s)", changes[0])
-        return evaluate.build(context, drawing, distances, last_only)
+        return evaluate.build(context, drawing, warnings, distances, last_only)
 
 
 def _check_before_any_work(context: Context, drawing: Drawing) -> None:
@@ -138,7 +139,18 @@ def run_all(context: Context, drawing: Drawing) -> Result | None:
 
     Returns None where other shards are still at work: the last of them goes on.
     """
-    _check_before_any_work(context, drawing)
+    with collecting_warnings() as warnings:
+        _check_before_any_work(context, drawing)
+        stage = _run_up_to_fit(context)
+        if stage is None:
+            return None
+        with stage.locked() as scoring:
+            evaluate.state(scoring).check(scoring.force)
+            return evaluate.build(scoring, drawing, warnings, rescore=False)
+
+
+def _run_up_to_fit(context: Context) -> Context | None:
+    """Run the first three stages. Returns the context for the last, or None as `run_all` does."""
     context.close()
     flags = context.flags
     stage = replace(context, own_flags=Settings(), rebuild=False)
@@ -150,6 +162,4 @@ def run_all(context: Context, drawing: Drawing) -> Result | None:
         if not run_extract(extracting, keep_borrowed=True):
             return None
     run_fit(stage.reopened(), accept_other_features=True)
-    with stage.locked() as scoring:
-        evaluate.state(scoring).check(scoring.force)
-        return evaluate.build(scoring, drawing, rescore=False)
+    return stage

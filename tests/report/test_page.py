@@ -1,5 +1,7 @@
 import re
 
+from bs4 import BeautifulSoup
+
 from fecam_cli.report.figures import draw
 from fecam_cli.report.page import render_page
 from tests.report.samples import CONTEXT, PAPER, analyses, result
@@ -54,6 +56,28 @@ def test_the_page_says_what_repeats_the_run_and_tells_inputs_apart():
 def test_several_results_are_compared():
     words = words_of(result(), result("joint", accuracies=(95, 90, 85), bound=True))
     assert "fecam 70.00 50.00 30.00 joint (upper bound) 90.00 85.00 7.50" in words
+
+
+def marked_rows(*results):
+    page = BeautifulSoup(render_page(results, "Report", {}), "html.parser")
+    return {tag.parent.bdi.text: tag.text for tag in page.select("td .tag")}
+
+
+def test_the_best_row_is_marked_in_words_and_an_upper_bound_never_is():
+    joint = result("joint", accuracies=(99, 99, 99), bound=True)
+    assert marked_rows(result("ncm", (80, 60, 40)), result(), joint) == {"fecam": "best"}
+    assert marked_rows(result("a"), result("b"), joint) == {"a": "best", "b": "best"}
+    steady = result("steady", (60, 60, 60))
+    assert marked_rows(result(), steady) == {"fecam": "best average", "steady": "best last"}
+
+
+def test_a_warning_of_some_rows_names_them_and_one_of_all_rows_comes_once():
+    words = words_of(
+        result("ncm", warnings=["all leak"], copies=3),
+        result("tuned", warnings=["two settings tie", "all leak"], copies=3),
+    )
+    assert "tuned: Two settings tie." in words
+    assert words.count("All leak.") == words.count("are copies of training images") == 1
 
 
 def test_the_page_says_why_signed_features_have_one_map():

@@ -1,4 +1,4 @@
-"""`lda`: one within-class covariance: the batch form of streaming LDA."""
+"""`lda`: linear discriminant analysis, with one within-class covariance, as in streaming LDA."""
 
 import numpy as np
 

@@ -1,5 +1,6 @@
 """The stage `evaluate`: from the classifier and the test split to `results.json`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from fecam_cli.data.leaks import copies_of_training_images
 from fecam_cli.errors import FecamError, MissingInputError
 from fecam_cli.evaluation import provenance
+from fecam_cli.evaluation.caveats import skipped_images, with_warnings
 from fecam_cli.evaluation.replay import Evaluation, warn_of_unlearned_classes
 from fecam_cli.report.measures import percent
 from fecam_cli.report.results import Published, Result
@@ -14,6 +16,7 @@ from fecam_cli.run.context import Context
 from fecam_cli.run.files import no_classifier
 from fecam_cli.run.outputs import (
     Drawing,
+    forgotten_in,
     is_page_outdated,
     publish_evaluation,
     read_saved_result,
@@ -116,13 +119,15 @@ def _judge(context: Context, state: State) -> State:
 def build(
     context: Context,
     drawing: Drawing,
+    warnings: Sequence[str],
     distances: Path | None = None,
     last_only: bool = False,
     rescore: bool = True,
 ) -> Result:
     """Score the test split after each task, and write the result unless it is there already.
 
-    Without `rescore`, a result that is there is trusted, and no features are read.
+    `warnings` are those of the whole command, as they are being collected. Without `rescore`, a
+    result that is there is trusted, and no features are read.
     """
     header = header_to_score(context)
     saved = None if context.rebuild else _saved_result(context, header)
@@ -131,8 +136,12 @@ def build(
     scored = saved
     if scored is None or rescore:
         scored = _score(context, header, distances, last_only)
+    warnings = [*warnings, *skipped_images(context.files.require_store().header)]
+    is_forgotten = forgotten_in(context.files)
+    scored = with_warnings(scored, warnings, is_forgotten)
     # A saved result stays, though it may name other versions and paths than a new one would.
-    publish_evaluation(context, saved or scored, drawing, is_new=saved is None)
+    shown = with_warnings(saved, warnings, is_forgotten) if saved else scored
+    publish_evaluation(context, shown, drawing, is_new=saved is None)
     return scored if last_only else saved or scored
 
 
@@ -143,10 +152,12 @@ def _score(
     classifier = context.files.require_stats().classifier.with_formula(header.formula)
     test = store.test.samples
     warn_of_unlearned_classes(test, header.tasks + header.pending)
-    fields = provenance.shared_fields(header.source, header.settings, "fit", store.header.versions)
+    fit = f"fit --task {len(header.tasks) - 1}" if header.pending else "fit"
+    evaluate = "fecam evaluate --last --report" if last_only else "fecam evaluate --report"
+    fields = provenance.shared_fields(header.source, header.settings, fit, store.header.versions)
     fields |= {
         # After `add` or `forget`, the settings alone no longer say how the classifier was made.
-        "commands": [] if header.edited else [*fields["commands"], "fecam evaluate --report"],
+        "commands": [] if header.edited else [*fields["commands"], evaluate],
         "identity": _identity(header),
         "published": _published(context, header),
         "pending_tasks": len(header.pending),

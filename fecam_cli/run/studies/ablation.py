@@ -31,6 +31,11 @@ ABLATION = (
     ("full", True, True, True),
 )
 _METHOD_OF_COVARIANCE = {"identity": "ncm", "full": "fecam", "diagonal": "fecam-diagonal"}
+_SUMMARY_OF_COVARIANCE = {
+    "identity": "Euclidean distance.",
+    "full": "Each class's whole covariance.",
+    "diagonal": "Each class's variances alone.",
+}
 
 
 def ablate(context: Context, seeds: Sequence[int], drawing: Drawing) -> list[Result]:
@@ -74,4 +79,5 @@ def _row(frozen: FrozenRows, index: int) -> Row:
     is_the_papers = preset is None or full == resolve(find_preset(preset).settings, True)[0]
     source = frozen.store.header.source
     published = published_ablation(preset, source, frozen.settings, index, is_the_papers)
-    return replace(row, fields=row.fields | {"published": published})
+    summary = _SUMMARY_OF_COVARIANCE[covariance]
+    return replace(row, fields=row.fields | {"published": published, "summary": summary})

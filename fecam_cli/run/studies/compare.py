@@ -106,16 +106,20 @@ def compare(
     orders = ClassOrder.for_seeds(context, seeds, has_learners=bool(learners))
 
     def list_rows(order: ClassOrder) -> list[Callable[[], Row]]:
+        # A learner's line makes its own features, so it alone can repeat all the rows.
+        shared = order.config.classifier.values.without(*unused)
+        shared = shared.over(context.asked.only("features"))
+        whole_command = f"{command} {shared.as_flags()}".rstrip()
         if order is orders[0] and learners:
             if flags := order.schedule_of_runs_base.as_flags():
                 log.info("Following the schedule of the run's base: %s", flags)
             for request in learners:  # so that a slip shows before any training
-                _learner_row(order, request, command)
+                _learner_row(order, request, whole_command)
         frozen = cache(partial(FrozenRows.of, order, command, unused))
 
         def row(request: RowRequest) -> Row:
             if request in learners:
-                return _learner_row(order, request, command)
+                return _learner_row(order, request, whole_command)
             return frozen().row(request)
 
         return [partial(row, request) for request in _with_enough_classes(requests, order)]

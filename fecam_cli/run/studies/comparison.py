@@ -11,10 +11,11 @@ import msgspec
 from fecam_cli import machine
 from fecam_cli.command_settings import SEVERAL_SEEDS
 from fecam_cli.errors import FecamError, RowError
+from fecam_cli.evaluation.caveats import collecting_warnings, skipped_images, with_warnings
 from fecam_cli.evaluation.metrics import over_seeds
 from fecam_cli.report.results import Result
 from fecam_cli.run.context import Context
-from fecam_cli.run.outputs import Drawing, publish, to_json
+from fecam_cli.run.outputs import Drawing, forgotten_in, publish, to_json
 from fecam_cli.run.studies.class_order import ClassOrder, agreed
 from fecam_cli.run.studies.kept_rows import KeptRows, row_name
 from fecam_cli.store.files import explained_writing, locked, remove
@@ -75,7 +76,9 @@ def _result_of(context: Context, kept: KeptRows, row: Row, place: str) -> Result
             log.info("Keeping the finished %s (%s)", label, place)
         elif is_first or row.is_training:
             log.info("Scoring %s (%s)", label, place)
-            result = row.score()
+            with collecting_warnings() as warnings:  # kept with the row, which is not scored again
+                result = row.score()
+            result = with_warnings(result, warnings, forgotten_in(context.files))
         if result is None or not is_first:
             return None
         result = replace(result, **row.fields)
@@ -106,7 +109,7 @@ def run_comparison(
     check_nothing_was_forgotten(context)  # which also reads the record as it is at the start
     by_order: list[list[Result]] = []
     failures: list[RowError] = []
-    with ExitStack() as stack, _joined(context):
+    with collecting_warnings() as warnings, ExitStack() as stack, _joined(context):
         for index, order in enumerate(map(stack.enter_context, orders)):
             rows, results = list_rows(order), []
             for number, row in enumerate(rows, index * len(rows) + 1):
@@ -131,9 +134,13 @@ def run_comparison(
         if has_seeds:
             joined = [over_seeds(same_row) for same_row in zip(*by_order, strict=True)]
             _warn_of_seeds(orders, [results[0] for results in by_order])
+        store, is_forgotten = orders[0].open_store, forgotten_in(context.files)
+        if store:
+            warnings += skipped_images(store.header)
+        joined = [with_warnings(result, warnings, is_forgotten) for result in joined]
         json_file, page_file = directory.root / f"{study}.json", directory.root / f"{study}.html"
         drawing = replace(drawing, report=drawing.report or page_file.exists())
-        page = drawing.draw(f"fecam {study} on {joined[0].dataset}", joined, orders[0].open_store)
+        page = drawing.draw(f"fecam {study} on {joined[0].dataset}", joined, store)
     with sole_writer(directory.root):
         check_nothing_was_forgotten(context)
         publish(context, {json_file: to_json(joined), page_file: page})

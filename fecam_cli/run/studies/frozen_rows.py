@@ -12,11 +12,13 @@ import numpy as np
 from fecam_cli import machine, progress
 from fecam_cli.classifier import formula as formulas
 from fecam_cli.classifier.incremental import IncrementalClassifier
+from fecam_cli.classifier.method import method_named
 from fecam_cli.data.leaks import copies_of_training_images
 from fecam_cli.evaluation import provenance
 from fecam_cli.evaluation.baselines import Baseline, baseline_named
 from fecam_cli.evaluation.replay import Evaluation, Ranking, warn_of_unlearned_classes
 from fecam_cli.evaluation.sizes import stored_bytes
+from fecam_cli.evaluation.summaries import summary_of
 from fecam_cli.evaluation.user_classifier import UserClassifier, takes_classifier_settings
 from fecam_cli.records import digest
 from fecam_cli.report.results import Result
@@ -31,6 +33,15 @@ from fecam_cli.user_code import digest_of_source, load_class
 from fecam_cli.version import __version__
 
 log = logging.getLogger(__name__)
+
+
+def _summary(name: str) -> str:
+    """Return what the method of this name is, in a line."""
+    if name in METHODS:
+        return summary_of(method_named(name), is_built_in=True)
+    if name in BASELINES:
+        return summary_of(baseline_named(name), is_built_in=True)
+    return summary_of(load_class(name), is_built_in=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +126,7 @@ class FrozenRows:
         source = self.store.header.source
         published = provenance.published(self.preset, source, self.settings, name, formula, notes)
         row.fields["published"] = published
+        row.fields["summary"] = _summary(name)
         row.fields["bound"] |= name in BASELINES and baseline_named(name).bound
         return row
 

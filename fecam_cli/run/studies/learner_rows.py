@@ -9,6 +9,7 @@ import torch
 
 from fecam_cli.errors import UsageError, some
 from fecam_cli.evaluation import provenance
+from fecam_cli.evaluation.summaries import summary_of
 from fecam_cli.features import architectures
 from fecam_cli.records import PAPER_VIT_ALIAS, TRAINED, Network, Source, digest
 from fecam_cli.report.results import Result
@@ -150,6 +151,7 @@ class LearnerRow:
         )
         fields: dict[str, Any] = {
             "label": self.request.label,
+            "summary": summary_of(self.kind, is_built_in=name in LEARNERS),
             "dataset": dataset.name,
             "backbone": network.describe() if self._starts_from_base else self._architecture,
             "seed": settings.seed,
