@@ -73,6 +73,13 @@ class Inputs:
                     (target / split / folder.name / file.name).hardlink_to(file)
         return target
 
+    def new_run(self, name: str) -> Path:
+        """An empty run, which shares its cache of features with all others that this makes."""
+        run, cache = self.scratch(name), self.work / "feature-cache"
+        cache.mkdir(exist_ok=True)
+        (run / cache.name).symlink_to(cache)
+        return run
+
     def scratch(self, name: str) -> Path:
         folder = self.work / "scratch" / name
         shutil.rmtree(folder, ignore_errors=True)

@@ -10,14 +10,20 @@ from fecam_cli.settings import COLUMNS, FIELDS, GROUPS, Settings, flag, names_in
 
 _RUNNING_A_NETWORK = ("device", "batch_size", "workers", "amp", "compile")
 _READING_IMAGES = ("checkpoint", "skip_broken", *COLUMNS, *_RUNNING_A_NETWORK)
+_CHOOSING_A_NETWORK = ("network", "int8")
 _ADAPTING = ("adapt", "epochs", "lr", "weight_decay", "seed")
 _TRAINING = ("data", "protocol", "network", "training", *_RUNNING_A_NETWORK)
 _RECORDED_BY_ADD = ("min_confidence", "index")
 FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge")
 
 # Names of settings, and of their groups. They are the command's flags, and its method's keywords.
+# `embed` and `assign` are methods with no command.
 TAKES: dict[str, tuple[str, ...]] = {
     "add": ("network", *_ADAPTING, "classifier", *_RECORDED_BY_ADD, "int8", *_READING_IMAGES),
+    "sort": (*_CHOOSING_A_NETWORK, "answers", "index", "skip_broken", *_RUNNING_A_NETWORK),
+    "teach": (*_CHOOSING_A_NETWORK, "answers", *_RUNNING_A_NETWORK),
+    "embed": (*_CHOOSING_A_NETWORK, "index", *_READING_IMAGES),
+    "assign": (*_CHOOSING_A_NETWORK, *_READING_IMAGES),
     "improve": ("backbone", "img_size", "layers", "adapt", *_READING_IMAGES),
     "relabel": _READING_IMAGES,
     "remove": _READING_IMAGES,

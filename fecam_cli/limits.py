@@ -8,6 +8,7 @@ MAX_IMAGE_SIZE = 2048  # side of the network's input
 MAX_FEATURE_DIM = 8192  # one covariance of this width takes 0.5 GB
 MAX_CLASSES = 50_000  # ImageNet-21k has 21,843
 MAX_COUNTER_EXAMPLES = 5_000
+MAX_PAGE_PHOTOS = 50_000  # on the page of `teach`, which holds the features of all
 FEWEST_TO_ADAPT_ON = 100  # images
 
 
@@ -37,4 +38,13 @@ def check_counter_example_count(count: int) -> None:
             f"that would make {count:,} counter-examples, above the limit of "
             f"{MAX_COUNTER_EXAMPLES:,}",
             "give about ten photos of each kind",
+        )
+
+
+def check_page_photo_count(count: int, origin: object) -> None:
+    """Refuse more photos than the page of `teach` can keep up with."""
+    if count > MAX_PAGE_PHOTOS:
+        raise FecamError(
+            f"{origin} has {count:,} photos, above the page's limit of {MAX_PAGE_PHOTOS:,}",
+            "teach from a part of them, and then give all to `fecam sort`",
         )

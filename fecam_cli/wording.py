@@ -19,7 +19,7 @@ Wording = Callable[[str], str]
 _COMMAND = re.compile(r"`fecam ([^`]+)`")
 # A flag and the word after it. Within quotes or a path, two hyphens are a user's own text.
 _FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z0-9-]*)(?: ([\w.:]*\w))?")
-_SWITCHES = ("force", "report", "analyses", "last", "all_tasks", "none")
+_SWITCHES = ("force", "report", "analyses", "last", "all_tasks", "none", "link")
 _OPTIONS = (
     "label",
     "task",
@@ -32,6 +32,7 @@ _OPTIONS = (
     "distances",
     "check",
     "minutes",
+    "into",
 )
 _METHODS = {"import": "import_features"}  # where a command's name is a keyword of Python
 

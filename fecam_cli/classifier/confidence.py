@@ -155,6 +155,13 @@ class Judge:
         """Return how unlike all the classes each unit vector is. The limit is 1."""
         return self._as_novelty(self._excess(points))
 
+    def is_like_a_counter_example(self, points: Floats) -> Array:
+        """Return whether each unit vector is beyond the limit that the counter-examples set."""
+        if self.landmarks.points.shape[1] == self.landmarks.classes:
+            return np.zeros(len(points), bool)
+        found = scores(self.landmarks.distances(points), self.landmarks.classes)
+        return found.counter_ratio > self.calibration.counter_limit
+
     def verdicts(self, points: Array, distances: Array) -> Verdicts:
         """Judge samples by their unit vectors, and by their distances in the classifier."""
         xp, calibration = namespace(points), self.calibration

@@ -60,6 +60,11 @@ def command(name: str, *more_flags: Parameter) -> Callable[[Callable[..., None]]
     return lambda function: app.command(name, cls=Command)(with_flags(name, function, *more_flags))
 
 
+def _require_server(feature: str) -> None:
+    if not all(map(find_spec, ("starlette", "uvicorn", "python_multipart"))):
+        raise MissingExtraError(feature, "serve")
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"fecam {__version__}")
@@ -75,12 +80,36 @@ def fecam(
 ) -> None:
     """Teach an image classifier new classes, without retraining it or keeping old images.
 
-    For your own photos, start with `fecam add`. `fecam run --report` tries the four stages with no
-    data and no download.
+    For your own photos, start with `fecam teach`, or with `fecam add` if they are in folders by
+    class. `fecam run --report` tries the four stages with no data and no download.
     """
 
 
 # Teach it your photos
+
+
+@command("teach")
+def teach(
+    run: "Run",
+    folder: Annotated[
+        Path | None, argument("FOLDER", "Photos to sort. More can be dropped on the page.")
+    ] = None,
+    port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, metavar="N", help="Default: a free one.", show_default=False
+        ),
+    ] = 0,
+    open_page: Annotated[
+        bool, typer.Option("--open/--no-open", help="From a terminal, open it in the browser.")
+    ] = True,
+    **flags: Any,
+) -> None:
+    """Open a page on which to sort photos, teach their classes and take the classifier away."""
+    _require_server("The page")
+    from fecam_cli.web.teaching.app import teach
+
+    teach(run.path, folder, port, open_page and sys.stderr.isatty(), **flags)
 
 
 @command("add", force("Change the classifier's settings to those given."))
@@ -110,6 +139,25 @@ def add(
     photos look mislabelled.
     """
     printing_photos.addition(run, run.add(paths, label, none=none, **flags), style)
+
+
+@command("sort")
+def sort(
+    run: "Run",
+    style: Style,
+    paths: Annotated[list[Path], argument("FOLDER…", "The photos, at any depth.")],
+    into: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    link: Annotated[
+        bool, typer.Option("--link", help="Make symbolic links instead of copies.")
+    ] = False,
+    **flags: Any,
+) -> None:
+    """Copy unlabelled photos into folders: one for each class, unsure, and new-1, new-2 and so on.
+
+    A new-N folder has photos that are alike, and of no class that was taught. With no classifier
+    yet, it makes only those. No photo is moved or changed.
+    """
+    printing_photos.sorting(run.sort(paths, into, link=link, **flags), style)
 
 
 @command("improve", force("Go on without photos that are gone, even most of a class's."))
@@ -251,14 +299,17 @@ def serve(
     port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")
     ] = 8000,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A host name by which a proxy reaches it. Repeatable."),
+    ] = None,
     **flags: Any,
 ) -> None:
     """Answer POST /predict over HTTP, with a page to drop photos on."""
-    if not all(map(find_spec, ("starlette", "uvicorn", "python_multipart"))):
-        raise MissingExtraError("Serving", "serve")
+    _require_server("Serving")
     from fecam_cli.web.server import serve
 
-    serve(run, host, port, **flags)
+    serve(run, host, port, allow_host or [], **flags)
 
 
 @command("bundle")

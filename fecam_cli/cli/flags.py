@@ -107,7 +107,9 @@ def _opened_run(command: str, values: dict[str, Any]) -> Iterator["Run"]:
     NOTES.wording = for_command_line(directory.root)
     if values.pop("verbose"):
         logging.getLogger("fecam_cli").setLevel(logging.DEBUG)
-    reads_images = command == "serve" or "image_column" in names_in(*TAKES[command])
+    reads_images = command in ("serve", "sort", "teach") or "image_column" in names_in(
+        *TAKES[command]
+    )
     if reads_images and (command != "evaluate" or values["folder"]):
         from fecam_cli.data.images import set_pillows_limits
 

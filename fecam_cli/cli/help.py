@@ -12,7 +12,7 @@ from fecam_cli.settings import FIELDS
 log = logging.getLogger(__name__)
 
 JOBS = {
-    "Teach it your photos": ("add", "improve"),
+    "Teach it your photos": ("teach", "add", "sort", "improve"),
     "Mend it": ("relabel", "remove", "rename", "combine", "forget", "undo", "redo"),
     "Put it to work": ("predict", "serve", "bundle", "export"),
     "Run the four stages": ("train-base", "extract", "fit", "evaluate", "run"),
@@ -22,12 +22,14 @@ JOBS = {
 # The flags that most calls of a command need. Its other ones follow, under these headings.
 EVERYDAY = {
     "add": ("label", "none", "min_confidence", "skip_broken"),
+    "teach": ("port", "open_page"),
+    "sort": ("into", "link", "skip_broken", "json"),
     "improve": ("check", "minutes", "json"),
     "relabel": ("label",),
     "remove": ("label", "none"),
     "rename": ("force",),
     "predict": ("top", "min_confidence", "skip_broken", "json", "jsonl"),
-    "serve": ("host", "port", "min_confidence"),
+    "serve": ("host", "port", "allow_host", "min_confidence"),
     "export": ("force",),
     "train-base": ("dataset", "backbone", "epochs", "adapt", "init_cls", "force"),
     "extract": ("dataset", "backbone", "img_size", "force"),
@@ -67,6 +69,7 @@ _NOT_REPEATABLE = (
     "distances",
     "figures",
     "check",
+    "into",
 )
 
 
@@ -92,7 +95,7 @@ class Command(TyperCommand):
         for option, count in Counter(typed).items():
             if count > 1 and option.name in _NOT_REPEATABLE:
                 raise UsageError(f"{option.opts[0]} is given more than once, and takes one value")
-            if count > 1:
+            if count > 1 and not option.multiple:
                 log.warning("%s is given more than once: the last one counts", option.opts[0])
         return super().parse_args(ctx, args)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from fecam_cli.cli.flags import Style
 from fecam_cli.cli.printing import print_in_style
+from fecam_cli.data.sorted_folders import UNSURE
 from fecam_cli.errors import counted, some
 from fecam_cli.report.formats import Table
 from fecam_cli.report.measures import percent
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from fecam_cli.run.exporting import Export
     from fecam_cli.run.improvement.improving import Improvement
     from fecam_cli.run.run import Run
+    from fecam_cli.run.sorting import Sorting
 
 log = logging.getLogger(__name__)
 
@@ -182,6 +184,28 @@ def _suspects_table(classes: Sequence["Added"]) -> Table:
         numeric=[False] * 3,
         notes=notes,
     )
+
+
+def sorting(done: "Sorting", style: Style) -> None:
+    """Print how many photos each folder got, and what to do next."""
+    log.info("Wrote %s, and the list %s", done.contact_sheet, done.list_file)
+    rows = [[name, str(count), "a taught class"] for name, count in done.classes.items()]
+    rows += [[name, str(count), "perhaps a new class"] for name, count in done.new.items()]
+    if done.unsure:
+        rows.append([UNSURE, str(done.unsure), "for you to decide"])
+    renaming = ", and rename each new-N folder after its class" if done.new else ""
+    notes = [
+        f"Look at {done.contact_sheet}. Move any photo that is in a wrong folder{renaming}.",
+        f"Then `fecam add {shlex.quote(done.into)}` learns the folders that are named for a class.",
+    ]
+    table = Table(
+        title=f"{counted(len(done.photos), 'photo')} in {done.into}",
+        header=["folder", "photos", "holds"],
+        rows=rows,
+        numeric=[False, True, False],
+        notes=notes,
+    )
+    print_in_style(done, [table], style)
 
 
 def improvement(found: "Improvement", style: Style) -> None:

@@ -1,6 +1,6 @@
 """What is true of each command after a signal has stopped it."""
 
-_RESUMES = ("improve", "train-base", "extract", "run", "compare", "ablate")
+_RESUMES = ("sort", "improve", "train-base", "extract", "run", "compare", "ablate")
 _CHANGES_CLASSES = (
     "add",
     "improve",
@@ -19,6 +19,8 @@ def after_a_stop(command: str, has_changed_the_run: bool, is_adapting: bool) -> 
     """Return what a stopped command has left, and whether to run it again."""
     if command == "serve":
         return "The server no longer answers"
+    if command == "teach":
+        return "The page no longer answers. All that it has saved is in the run"
     if command in _ONLY_READS:
         return "Nothing was changed"
     if command == "forget" and has_changed_the_run:

@@ -19,7 +19,7 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp", ".tif", ".tiff", ".bmp"),
     *(".heic", ".heif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
-SIDECAR_SUFFIXES = (".txt", ".md", ".csv", ".json", ".jsonl", ".xml", ".xmp", ".aae")
+SIDECAR_SUFFIXES = (".txt", ".md", ".csv", ".json", ".jsonl", ".xml", ".xmp", ".aae", ".html")
 JUNK = {
     *("__macosx", ".ds_store", "thumbs.db", "desktop.ini", "$recycle.bin"),
     *(".ipynb_checkpoints", "lost+found", "@eadir"),
@@ -107,11 +107,11 @@ def images_below(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     folders = [found for _, found in walk(path)]
-    _note_passed_over([file for found in folders for file in found.others])
+    note_passed_over([file for found in folders for file in found.others])
     return [file for found in folders for file in found.images]
 
 
-def _note_passed_over(files: list[Path]) -> None:
+def note_passed_over(files: list[Path]) -> None:
     """Log the files that are left out, except notes and metadata, which nobody takes for images."""
     unexpected = [path for path in files if not path.name.lower().endswith(SIDECAR_SUFFIXES)]
     if unexpected:
@@ -137,7 +137,7 @@ def class_folders(root: Path) -> dict[str, list[Path]]:
     if empty and classes:
         log.warning("left out folders without images in %s: %s", root, some(empty))
     if classes:
-        _note_passed_over(passed_over)
+        note_passed_over(passed_over)
     check_class_count(len(classes), root)
     return classes
 
@@ -163,7 +163,8 @@ def walk(
 ) -> Iterator[tuple[tuple[str, ...], Entries]]:
     """Yield each folder from this one down: its path from the start as parts, and its entries.
 
-    Links are followed, for at most `depth` levels. `parts` and `above` serve the recursion.
+    Links are followed, for at most `depth` levels. A caller may take folders out of the entries,
+    which are then not visited. `parts` and `above` serve the recursion.
     """
     real = folder.resolve()
     if any(visited.is_relative_to(real) for visited in above):  # a link that leads back up

@@ -175,20 +175,25 @@ def embed(
     return machine.pipelined(begin(batch, index * size) for index, batch in batches)
 
 
-def embed_samples(
-    samples: Samples, encoder: Encodes, settings: Settings, wanted: Filter | None = None
-) -> tuple[Samples, Features]:
-    """Return the readable and `wanted` samples, with their fingerprints, and their features."""
-    batches, faults = [], []
-    with progress.track("Reading", len(samples), "images") as advance:
-        for features, hashes, reasons, kept in embed(
-            samples.images_of(), encoder, settings, wanted
-        ):
-            batches.append((features[kept], hashes, kept))
-            faults += reasons
-            advance(len(kept))
+def kept_samples(samples: Samples, batches: Sequence[Embedded]) -> tuple[Samples, Features]:
+    """Return the samples that the batches have kept, with their fingerprints and their features."""
+    faults = [fault for batch in batches for fault in batch.faults]
     list_skipped(faults)
     if all(faults):
         raise FecamError("none of the images can be read", "check the files")
-    features, hashes, kept = map(np.concatenate, zip(*batches, strict=True))
+    hashes = np.concatenate([batch.fingerprints for batch in batches])
+    kept = np.concatenate([batch.kept for batch in batches])
+    features = np.concatenate([batch.features[batch.kept] for batch in batches])
     return replace(samples, fingerprints=hashes).take(kept), features
+
+
+def embed_samples(
+    samples: Samples, encoder: Encodes, settings: Settings
+) -> tuple[Samples, Features]:
+    """Return the readable samples, with their fingerprints, and their features."""
+    batches = []
+    with progress.track("Reading", len(samples), "images") as advance:
+        for batch in embed(samples.images_of(), encoder, settings, None):
+            batches.append(batch)
+            advance(len(batch.kept))
+    return kept_samples(samples, batches)

@@ -8,13 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from fecam_cli.errors import counted
 from fecam_cli.report.comparisons import comparison_table, winners
 from fecam_cli.report.figures import encode
-from fecam_cli.report.formats import Table, printable
+from fecam_cli.report.formats import Table
 from fecam_cli.report.gallery import confusion_matrix
 from fecam_cli.report.measures import AVERAGE, LAST, Measure, measures_of, name_of, percent
 from fecam_cli.report.notes import copies_note
@@ -26,6 +25,7 @@ from fecam_cli.report.tables import (
     steps_table,
     summary_table,
 )
+from fecam_cli.report.templating import templates
 
 _HEADINGS = {
     "accuracy": "Accuracy over the steps",
@@ -177,12 +177,6 @@ def _as_typed(settings: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _visible(value: object) -> object:
-    """Return a value that the template prints, with escapes for any hidden characters."""
-    # A subclass of str is markup that the template made, and whose parts have been through here.
-    return printable(value) if type(value) is str else value
-
-
 def render_page(
     results: Sequence[Result],
     title: str,
@@ -195,16 +189,8 @@ def render_page(
     `thumbnails` has the pictures of some wrong answers, by path. `flags` are those that the
     results' last command needs in order to draw this page.
     """
-    environment = Environment(
-        loader=PackageLoader("fecam_cli.report"),
-        autoescape=True,
-        finalize=_visible,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(counted=counted, name_of=name_of, percent=percent, pieces=_pieces)
+    environment = templates()
+    environment.filters.update(name_of=name_of, percent=percent, pieces=_pieces)
     environment.tests.update(long_word=_has_long_word)
     first, best = results[0], _best(results)
     comparison = None

@@ -20,14 +20,13 @@ from fecam_cli.data.containers import fetched
 from fecam_cli.data.images import open_image
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
-from fecam_cli.features.embedding import Encodes, embed_samples
-from fecam_cli.features.encoders import new_encoder
-from fecam_cli.features.loading import require_network, stem_setting
+from fecam_cli.features.loading import require_network
 from fecam_cli.limits import FEWEST_TO_ADAPT_ON, check_counter_example_count
-from fecam_cli.records import ONNX, TRAINED, Network, Preprocessing, Source, digest
+from fecam_cli.records import ONNX, TRAINED, Network, Preprocessing, digest
 from fecam_cli.run.changes import Added, Change
 from fecam_cli.run.class_names import class_to_teach, warn_of_lookalikes
 from fecam_cli.run.context import Context
+from fecam_cli.run.embedder import Embedder
 from fecam_cli.run.files import RunFiles
 from fecam_cli.run.images import (
     paths_among,
@@ -40,24 +39,20 @@ from fecam_cli.run.indexing import classes_having, index_of
 from fecam_cli.run.learning import Addition, learn_and_save
 from fecam_cli.run.networks import (
     LoadedEncoders,
-    check_weights_exist,
-    chosen_backbone,
-    network_changes,
     reading_settings,
 )
 from fecam_cli.run.photo_defaults import (
-    DEFAULT_METHOD,
     LARGER_NETWORK,
     SMALL_NETWORK,
     with_photo_defaults,
 )
+from fecam_cli.run.photo_network import check_formula_early, encoder_to_learn_with, header_to_write
 from fecam_cli.run.pipeline import locked_for_training
-from fecam_cli.run.protocol import choose_formula, warn_of_class_sizes
+from fecam_cli.run.protocol import warn_of_class_sizes
 from fecam_cli.run.reviewing import review, whereabouts
 from fecam_cli.run.stages.train_base import adapt_on_photos
 from fecam_cli.run.writer import Writer
-from fecam_cli.settings import Settings, differences
-from fecam_cli.store.features import Features
+from fecam_cli.settings import differences
 from fecam_cli.store.stats import StatsHeader
 
 log = logging.getLogger(__name__)
@@ -107,27 +102,39 @@ def add(
     context: Context, encoders: LoadedEncoders, images: Sequence[Any], label: str | None
 ) -> Change:
     """Learn these images. Under torchrun, all processes adapt, and the first does the rest."""
-    samples = _gather(context, images, label)
+    return add_samples(context, encoders, _gather(context, images, label), label is None)
+
+
+def add_samples(
+    context: Context,
+    encoders: LoadedEncoders,
+    samples: Samples,
+    are_in_folders: bool = False,
+    description: str | None = None,
+) -> Change:
+    """Learn labelled samples, and begin the classifier if the run has none.
+
+    If their labels `are_in_folders` or lists, those yield to what `relabel` has decided.
+    A `description` replaces the usual one of the step.
+    """
     with with_photo_defaults(context, samples) as first:
         has_adapted = _adapt_if_asked(first, samples)
     if machine.rank() > 0:
         return Change(description=None, classes=[])
     # Another program may have begun the classifier meanwhile, and then it needs no defaults.
     with context.locked() as locked, with_photo_defaults(locked, samples) as context:
-        files, old = context.files, None
-        if files.has_stats_file:
-            old, encoder = files.require_stats().classifier, _own_encoder(context, encoders)
-        else:
-            encoder = _first_encoder(context)
-            encoders.keep(context, encoder)
-
-        tally = _Tally(old, samples, files.stats.relabelled if files.stats and not label else ())
-        new, features = embed_samples(samples, encoder, context.asked, tally.count)
+        files = context.files
+        old = files.require_stats().classifier if files.has_stats_file else None
+        encoder = encoder_to_learn_with(context, encoders)
+        settled = files.stats.relabelled if files.stats and are_in_folders else ()
+        tally = _Tally(old, samples, settled)
+        new, features = Embedder.of(context, encoder).samples(samples, tally.count)
         photos = index_of(new, features)
-        header = _header(context, encoder, features)
+        header = header_to_write(context, encoder, features)
         before = (old or header.empty_classifier()).with_formula(header.formula)
         before = before.with_trained_images(_just_trained_on(files, new, encoder.network))
         addition = Addition.of(before, files.index, new.by_class, photos)
+        addition = replace(addition, description=description or addition.description)
         findings = review(before, addition.classifier, files.index, new, photos)
         change = learn_and_save(context, header, addition, with_new_backbone=has_adapted)
 
@@ -170,8 +177,8 @@ def _add_counter_examples(
     if not samples:
         raise FecamError("there are no images to take as counter-examples")
     check_counter_example_count(len(samples))
-    encoder = _own_encoder(context, encoders)
-    found, features = embed_samples(Samples.of(samples), encoder, context.asked)
+    encoder = encoder_to_learn_with(context, encoders)
+    found, features = Embedder.of(context, encoder).samples(Samples.of(samples))
     photos = index_of(found, features)
     owners = classes_having(old, photos.fingerprints)
     if owners:
@@ -182,7 +189,7 @@ def _add_counter_examples(
             "leave those out, or first take them out with `fecam remove`",
         )
 
-    header = _header(context, encoder, features)
+    header = header_to_write(context, encoder, features)
     rows = photos.rows(photos.fingerprints)
     more = CounterExamples(features[rows], photos.fingerprints[rows])
     new = old.with_formula(header.formula).with_counter_examples(more)
@@ -192,13 +199,6 @@ def _add_counter_examples(
     addition = Addition(new, files.index.joined(photos), {}, description)
     change = learn_and_save(context, header, addition)
     return replace(change, added=[Added(None, count, len(found) - count, total)])
-
-
-def _own_encoder(context: Context, encoders: LoadedEncoders) -> Encodes:
-    """Return the encoder of the run's classifier, unless the settings name another."""
-    header = context.files.require_header()
-    _check_settings_fit(context, header)
-    return encoders.exact(context, header.source.network)
 
 
 def _just_trained_on(files: RunFiles, photos: Samples, network: Network) -> Fingerprints:
@@ -253,17 +253,12 @@ def _adapt_if_asked(context: Context, samples: Samples) -> bool:
             "the run has the features of a data set",
             "adapt on that with `fecam run --adapt`, or choose another --run-dir",
         )
-    _check_formula_early(context)
+    check_formula_early(context)
     context.close()
     # The training is kept even if the adding fails, so it has a writer of its own.
     with locked_for_training(context.reopened(writer=Writer(context.directory))) as training:
         adapt_on_photos(training, samples)
     return True
-
-
-def _check_formula_early(context: Context) -> None:
-    """Refuse wrong settings of a new classifier, before minutes of training or downloading."""
-    choose_formula(context.config, old=None, non_negative=True, default_method=DEFAULT_METHOD)
 
 
 def _check_training_flags(context: Context, network: Network) -> None:
@@ -281,72 +276,6 @@ def _check_training_flags(context: Context, network: Network) -> None:
             "the network stays frozen, as only a run's first `add` adapts it: "
             "to adapt it on all the photos so far, use `fecam improve`"
         )
-
-
-def _check_settings_fit(context: Context, old: StatsHeader) -> None:
-    """Refuse settings that name another network or another classifier than the run's."""
-    asked, choice = context.asked, chosen_backbone(context)
-    network = require_network(old.source.network)
-    is_same = not choice.has_other_weights(network) if choice.file else choice.name == network.name
-    if is_same or not asked.backbone:
-        choice = replace(choice, name=network.name)
-    if changes := network_changes(old.settings, network, asked, choice):
-        raise FecamError(
-            f"this classifier was made with another network ({'; '.join(changes)}), and one "
-            "classifier cannot use two",
-            "leave those settings out, or choose another --run-dir",
-        )
-    chosen = choose_formula(context.config, old, old.source.non_negative)
-    cause = f"this classifier was made with other settings ({'; '.join(chosen.changes)})"
-    if not chosen.formula.can_use(old.space):
-        raise FecamError(cause, "leave them out, or add all images anew in another --run-dir")
-    if chosen.changes and not context.force:
-        raise FecamError(cause, "add --force to change them, or choose another --run-dir")
-
-
-def _first_encoder(context: Context) -> Encodes:
-    """Load the network that the settings name, for a classifier that has no class yet."""
-    _check_formula_early(context)
-    choice = chosen_backbone(context)
-    check_weights_exist(context, choice)
-
-    from fecam_cli.features.backbones import load_backbone  # torch takes seconds to import
-
-    # In float32, a photo's features are the same on any machine, and in an export.
-    settings = context.config.extraction.values.over(Settings(amp=False))
-    return new_encoder(load_backbone(choice, settings), settings)
-
-
-def _header(context: Context, encoder: Encodes, features: Features) -> StatsHeader:
-    """Return the run's header with any change of method, or that of a classifier with no class."""
-    old, network = context.files.stats, encoder.network
-    if old:
-        proven = require_network(old.source.network).completed_by(network)
-        old = replace(old, source=replace(old.source, network=proven))
-        chosen = choose_formula(context.config, old, old.source.non_negative)
-        return _with_choices(chosen.applied_to(old), context)
-    non_negative = bool(features.min() >= 0)
-    chosen = choose_formula(context.config, None, non_negative, DEFAULT_METHOD)
-    name = chosen_backbone(context).name or network.name
-    settings = Settings(backbone=name, img_size=network.preprocessing.size)
-    settings = settings.over(stem_setting(network))
-    header = StatsHeader(
-        settings=settings.over(context.config.extraction.values.only("network", "int8")).given(),
-        formula=chosen.formula,
-        space=chosen.space,
-        source=Source(
-            dataset="photos", network=network, width=encoder.feature_dim, non_negative=non_negative
-        ),
-        unrecorded=False,
-    )
-    return _with_choices(chosen.applied_to(header), context)
-
-
-def _with_choices(header: StatsHeader, context: Context) -> StatsHeader:
-    """Return the header with any `--index` and `--min-confidence` that it is to record."""
-    index = context.asked.index
-    header = header.with_min_confidence(context.flags.min_confidence)
-    return header if index is None else replace(header, keeps_index=index)
 
 
 def _warn_of_unseen_differences(

@@ -23,6 +23,7 @@ from fecam_cli.run.context import Context
 from fecam_cli.run.files import no_classifier
 from fecam_cli.run.images import paths_among, refuse_idle_columns, unlabelled_samples
 from fecam_cli.run.networks import LoadedEncoders, reading_settings
+from fecam_cli.run.photo_network import heap_embedder
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
 from fecam_cli.store.stats import StatsFile, StatsHeader
@@ -53,6 +54,27 @@ class Unreadable:
     error: str
 
 
+def answers_of(
+    paths: Sequence[str],
+    features: Floats,
+    matrix: Floats,
+    classes: "IncrementalClassifier | Predictor",
+    judge: Judge,
+    top: int,
+) -> list[Prediction]:
+    """Return the answer for each row of features, given the `matrix` of its distances."""
+    names, answers = classes.names, []
+    verdicts = judge.verdicts(on_sphere(features, classes.space), matrix.astype(np.float64))
+    for path, distances, chances, novelty, unknown in zip(paths, matrix, *verdicts, strict=True):
+        nearest = [
+            Candidate(names[k], float(distances[k]), float(chances[k]))
+            for k in np.argsort(distances, kind="stable")[:top]
+        ]
+        label, confidence = nearest[0].label, nearest[0].confidence
+        answers.append(Prediction(path, label, confidence, bool(unknown), float(novelty), nearest))
+    return answers
+
+
 @dataclass(frozen=True)
 class Predictor:
     """One state of a run's classifier, with its network."""
@@ -66,20 +88,7 @@ class Predictor:
 
     def answers(self, paths: Sequence[str], features: Floats, top: int) -> list[Prediction]:
         """Return the answer for each row of features, with its `top` nearest classes."""
-        matrix, answers = self.distances(features), []
-        verdicts = self.judge.verdicts(on_sphere(features, self.space), matrix.astype(np.float64))
-        for path, distances, chances, novelty, unknown in zip(
-            paths, matrix, *verdicts, strict=True
-        ):
-            nearest = [
-                Candidate(self.names[k], float(distances[k]), float(chances[k]))
-                for k in np.argsort(distances, kind="stable")[:top]
-            ]
-            label, confidence = nearest[0].label, nearest[0].confidence
-            answers.append(
-                Prediction(path, label, confidence, bool(unknown), float(novelty), nearest)
-            )
-        return answers
+        return answers_of(paths, features, self.distances(features), self, self.judge, top)
 
     def predict(self, images: Samples, top: int) -> list[Prediction]:
         """Return the answer for each image that can be read."""
@@ -140,7 +149,7 @@ def streaming_predictor(context: Context, encoders: LoadedEncoders) -> Iterator[
         yield _predictor(context, encoders, stats, distances)
 
 
-def _file_version(path: Path) -> tuple[int, ...]:
+def file_version(path: Path) -> tuple[int, ...]:
     """Return numbers that change whenever the file does."""
     try:
         status = path.stat()
@@ -161,7 +170,7 @@ class ReloadingPredictor:
         """Return the predictor for the run as it is now."""
         with self._lock:
             files = context.writer.latest(context.directory.stats), context.directory.toml
-            version = (context.flags, *map(_file_version, files))
+            version = (context.flags, *map(file_version, files))
             if self._predictor is None or version != self._version:
                 with open_classifier(context) as stats:
                     scorer = stats.classifier.scorer()
@@ -190,11 +199,9 @@ def predict(
 
 def features_of(context: Context, encoders: LoadedEncoders, images: Sequence[Any]) -> Features:
     """Return the features of these images, from the network that the classifier learns with."""
-    with open_classifier(context) as stats:
-        header = stats.header
-    encoder = encoders.exact(context, header.source.network)
-    settings = reading_settings(context, header)
-    samples = unlabelled_samples(images, settings, lenient=bool(settings.skip_broken))
-    if not samples:
-        return np.empty((0, encoder.feature_dim), np.float32)
-    return embed_samples(Samples.of(samples), encoder, settings)[1]
+    settings = reading_settings(context, context.files.stats)
+    samples = Samples.of(unlabelled_samples(images, settings, lenient=bool(settings.skip_broken)))
+    embedder = heap_embedder(context, encoders, samples)
+    if not len(samples):
+        return np.empty((0, embedder.encoder.feature_dim), np.float32)
+    return embedder.samples(samples)[1]

@@ -20,6 +20,8 @@ class RunDirectory:
         self.features = root / "features"
         self.stats = root / "stats.h5"
         self.index = root / "photos.h5"
+        self.feature_cache = root / "feature-cache"
+        self.uploads = root / "uploaded-photos"  # that were dropped on the page, or taken there
         self.trials = root / ".improving"  # of an `improve` that has not ended yet
         self.forgotten = root / "forgotten.json"
         self.history = root / "undo-history"
@@ -59,6 +61,8 @@ class RunDirectory:
             self.rows,
             self.compare_work,
             self.trials,
+            self.feature_cache,
+            self.uploads,
         )
         if any(real.is_relative_to(folder.resolve()) for folder in folders):
             return True

@@ -1,7 +1,6 @@
 """Mending a classifier: `remove`, `relabel` and `rename`, each a step for `undo`."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from fecam_cli.classifier.incremental import (
-    NO_IMAGES,
     Fingerprints,
     IncrementalClassifier,
 )
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, counted, some
-from fecam_cli.features.embedding import embed_samples
 from fecam_cli.features.loading import require_network
 from fecam_cli.records import digest, name_digest
 from fecam_cli.run.changes import Change
 from fecam_cli.run.class_names import class_to_teach, existing_class, warn_of_lookalikes
 from fecam_cli.run.context import Context
+from fecam_cli.run.embedder import Embedder
 from fecam_cli.run.images import paths_among, refuse_idle_columns, samples_of_class
 from fecam_cli.run.indexing import all_fingerprints, classes_having, index_of, made_exact
 from fecam_cli.run.joining import joinable_from_index, joined, overlapping
+from fecam_cli.run.moving import Moves, moved, without_photos
 from fecam_cli.run.networks import LoadedEncoders, reading_settings
 from fecam_cli.run.writer import Undoable
 from fecam_cli.store.photo_index import PhotoIndex
@@ -40,23 +39,19 @@ def _read(
     header = context.files.require_stats().header
     encoder = encoders.exact(context, header.source.network)
     samples = samples_of_class(images, label, reading_settings(context, header))
-    found, features = embed_samples(samples, encoder, context.asked)
+    found, features = Embedder.of(context, encoder).samples(samples)
     return found, index_of(found, features)
 
 
-def _without_photos(
-    header: StatsHeader, classifier: IncrementalClassifier, name: str, photos: PhotoIndex
-) -> tuple[StatsHeader, IncrementalClassifier]:
-    """Return the header and the classifier once a class has lost those of `photos` that it has."""
-    learned = classifier.summary(name).fingerprints
-    rows = photos.rows(learned)
-    times_learned = Counter(learned.tolist())  # a data set may have held an image twice
-    rows = np.repeat(rows, [times_learned[each] for each in photos.fingerprints[rows].tolist()])
-    classifier = classifier.unlearn(name, photos.features[rows], photos.fingerprints[rows])
-    if name not in classifier.appearances:
-        log.info("'%s' has no image left, so it goes", name)
-        header = replace(header, former_names={name: []} | header.former_names)
-    return header, classifier
+def _noting_emptied(
+    header: StatsHeader, new: IncrementalClassifier, changed: Collection[str]
+) -> StatsHeader:
+    """Return the header with an entry for each `changed` class that has lost all its photos."""
+    for name in changed:
+        if name not in new.appearances:
+            log.info("'%s' has no image left, so it goes", name)
+            header = replace(header, former_names={name: []} | header.former_names)
+    return header
 
 
 def _warn_of_rounding(header: StatsHeader, changed: Collection[str]) -> None:
@@ -79,8 +74,8 @@ def remove(context: Context, encoders: LoadedEncoders, images: Sequence[Any], la
     _refuse_foreign_images(old, name, found, photos.fingerprints)
     if len(old.names) == 1 and photos.has_all(np.unique(old.summary(name).fingerprints)):
         raise FecamError("those are all the images of the only class", "use `fecam forget`")
-    header, new = _without_photos(stats.header, old, name, photos)
-    new, exact = made_exact(new, context.files.index, [name])
+    new, exact = made_exact(without_photos(old, name, photos), context.files.index, [name])
+    header = _noting_emptied(stats.header, new, [name])
     inexact = [name] if name in new.appearances and not exact else []
     warn_if_inexact(header, inexact, any(map(old.is_truncated, inexact)))
     _warn_of_rounding(header, inexact)
@@ -114,8 +109,7 @@ def relabel(
     context: Context, encoders: LoadedEncoders, images: Sequence[Any], label: str
 ) -> Change:
     """Move these taught images to one class, new or known, from whichever classes have them."""
-    stats = context.files.require_stats()
-    header, old = stats.header, stats.classifier
+    old = context.files.require_stats().classifier
     name = class_to_teach(label, old.names)
     found, photos = _read(context, encoders, images, name)
     is_foreign = ~np.isin(photos.fingerprints, all_fingerprints(old))
@@ -124,28 +118,28 @@ def relabel(
             f"no class has {some(found.ids_of(np.flatnonzero(is_foreign)))}, so nothing was moved",
             "leave that out, or teach it with `fecam add`",
         )
-    owners = classes_having(old, photos.fingerprints)
-    rows = photos.rows(np.setdiff1d(photos.fingerprints, owners.pop(name, NO_IMAGES)))
-    if not (owners or len(rows)):
-        return Change(description=None, classes=old.names)
+    moves = moved(old, context.files.index, photos, {name: photos.fingerprints})
+    count = moves.counts.get(name, 0)
+    if count:
+        log.info("No file is moved. A later `fecam add` of their folders leaves them in '%s'", name)
+    return save_moves(context, moves, f"the moving of {counted(count, 'image')} to '{name}'")
 
-    new = old.without_counter_examples(photos.fingerprints)
-    if len(rows):
-        new = new.add_features({name: (photos.features[rows], photos.fingerprints[rows])})
-    for owner in owners:
-        header, new = _without_photos(header, new, owner, photos)
-    changed, index = [*owners, name], context.files.index.joined(photos)
-    new, exact = made_exact(new, index, changed)
-    inexact = [
-        n for n in changed if n in new.appearances and n in old.appearances and n not in exact
+
+def save_moves(context: Context, moves: Moves, description: str) -> Change:
+    """Write the classifier that these moves have made, unless no photo has moved."""
+    stats = context.files.require_stats()
+    old, new, exact = stats.classifier, moves.classifier, moves.exact
+    if not moves.counts:
+        return Change(description=None, classes=old.names)
+    header = _noting_emptied(stats.header, new, moves.changed)
+    lasting = [
+        name for name in moves.changed if name in old.appearances and name in new.appearances
     ]
+    inexact = [name for name in lasting if name not in exact]
     warn_if_inexact(header, inexact, any(map(old.is_truncated, inexact)))
     _warn_of_rounding(header, inexact)
-    moved = np.unique(np.concatenate([photos.fingerprints[rows], *owners.values()]))
-    header = replace(header, relabelled=sorted({*header.relabelled, *moved.tolist()}))
-    log.info("No file is moved. A later `fecam add` of their folders leaves them in '%s'", name)
-    description = f"the moving of {counted(len(moved), 'image')} to '{name}'"
-    return save_edit(context, header, new, description, changed, exact, index)
+    header = replace(header, relabelled=sorted({*header.relabelled, *moves.relabelled.tolist()}))
+    return save_edit(context, header, new, description, moves.changed, exact, moves.index)
 
 
 def _refuse_foreign_images(

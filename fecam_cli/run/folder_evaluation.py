@@ -17,18 +17,19 @@ from fecam_cli.data.containers import fetched
 from fecam_cli.data.folders import class_name
 from fecam_cli.data.images import open_image
 from fecam_cli.data.samples import Indices, Samples
+from fecam_cli.data.sorted_folders import was_written_by_sort
 from fecam_cli.errors import some
 from fecam_cli.evaluation import provenance
 from fecam_cli.evaluation.caveats import collecting_warnings, with_warnings
 from fecam_cli.evaluation.metrics import per_class
 from fecam_cli.evaluation.replay import Evaluation
-from fecam_cli.features.embedding import embed_samples
 from fecam_cli.features.encoders import with_precision
 from fecam_cli.records import INT8, Network, Task, digest
 from fecam_cli.report.results import Coverage, Mistake, Result, Unknowns
 from fecam_cli.run.answers import judge_for
 from fecam_cli.run.class_names import tidy_name
 from fecam_cli.run.context import Context
+from fecam_cli.run.embedder import Embedder
 from fecam_cli.run.images import refuse_idle_columns
 from fecam_cli.run.networks import LoadedEncoders
 from fecam_cli.run.outputs import (
@@ -77,8 +78,11 @@ def _score(
     classifier = files.require_stats().classifier.with_formula(header.formula)
     network = with_precision(header.source.network, context.asked)
     listed = Samples.of(labelled_images(folder, "test", context.asked))
-    photos, features = embed_samples(listed, encoders.exact(context, network), context.asked)
+    embedder = Embedder.of(context, encoders.exact(context, network), fills_cache=True)
+    photos, features = embedder.samples(listed)
     _warn_of_what_skews_the_score(classifier, photos)
+    if was_written_by_sort(folder):
+        log.warning("these labels began as the classifier's own surest answers")
 
     judge, blocks = judge_for(context, header, classifier), list[tuple[np.ndarray, ...]]()
 

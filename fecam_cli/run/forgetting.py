@@ -10,16 +10,20 @@ import numpy as np
 
 from fecam_cli.classifier.backend import fitting_backend
 from fecam_cli.classifier.incremental import NO_IMAGES
+from fecam_cli.data.folders import images_below
 from fecam_cli.data.samples import Samples
-from fecam_cli.errors import FecamError, some
+from fecam_cli.errors import FecamError, counted, some
+from fecam_cli.features.embedding import decode
 from fecam_cli.records import name_digest
 from fecam_cli.run.changes import Change
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import RunFiles
 from fecam_cli.run.improvement import readapting
+from fecam_cli.run.moving import owners_of
 from fecam_cli.run.networks import LoadedEncoders
 from fecam_cli.run.protocol import calibration_rows
 from fecam_cli.run.traces import Traces
+from fecam_cli.settings import Settings
 from fecam_cli.store.checkpoint import encode_checkpoint, read_checkpoint
 from fecam_cli.store.features import (
     PARTS,
@@ -111,6 +115,18 @@ def _purge_classifier(
     context.writer.write_classifier(files, header, classifier, backend, samples=samples)
 
 
+def _uploads_of(context: Context, classes: set[str]) -> list[Path]:
+    """Return the folder of each photo of these classes that was given to the page of `teach`."""
+    stats, folder = context.files.stats_file, context.directory.uploads
+    if not (stats and stats.header.source.network and folder.is_dir()):
+        return []
+    owners, files = owners_of(stats.classifier), images_below(folder)
+    how, lenient = stats.header.source.network.preprocessing, Settings(skip_broken=True)
+    found = [each for b in decode(files, how, 64, lenient) for each in b.fingerprints.tolist()]
+    doomed = [file for file, each in zip(files, found, strict=True) if owners.get(each) in classes]
+    return [file if file.parent == folder else file.parent for file in doomed]
+
+
 def _warn_of_places_left_alone(traces: Traces) -> None:
     """Name the places that may hold the classes too, but are not the run's own."""
     files, run = traces.files, traces.files.directory
@@ -197,6 +213,7 @@ def forget(context: Context, encoders: LoadedEncoders, typed_names: Sequence[str
     classifier = files.stats_file.classifier if files.stats_file else None
     lost = {name: -classifier.image_count(name) if classifier else 0 for name in sorted(classes)}
     results = [path for path in run.all_results if path.exists()]
+    uploads = _uploads_of(context, classes)
     had_history = run.history.exists()
     learned = _classes_that_the_network_learned(traces, classes, erased_digests)
     remembers = bool(learned) or files.network_remembers
@@ -206,7 +223,7 @@ def forget(context: Context, encoders: LoadedEncoders, typed_names: Sequence[str
         for folder in traces.folders.stores:
             locks.enter_context(sole_writer(folder))
         with context.writer.changing(files) as change:
-            for path in (*results, run.history, run.trials):
+            for path in (*results, *uploads, run.history, run.trials, run.feature_cache):
                 change.remove(path)
             store_identities: dict[str, str] = {}
             for folder in traces.folders.stores:
@@ -219,6 +236,8 @@ def forget(context: Context, encoders: LoadedEncoders, typed_names: Sequence[str
         log.info("No class is left, so the classifier and its settings are removed")
     for path in results:
         log.info("Removed %s, which was made with the class", path)
+    if uploads:
+        log.info("Removed its %s in %s", counted(len(uploads), "photo"), run.uploads)
     if had_history:
         log.info("Removed %s, so no earlier step can be undone", run.history)
     _make_the_network_forget(context, encoders, learned)

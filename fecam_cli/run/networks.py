@@ -9,7 +9,7 @@ from typing import Any
 from fecam_cli.errors import MissingInputError, UsageError
 from fecam_cli.features.choice import Choice, choose_backbone
 from fecam_cli.features.embedding import Encodes
-from fecam_cli.features.encoders import exact_encoder, fastest_encoder, with_precision
+from fecam_cli.features.encoders import exact_encoder, fastest_encoder, new_encoder, with_precision
 from fecam_cli.features.loading import Places, network_differences, require_network
 from fecam_cli.records import Network
 from fecam_cli.run.context import Context
@@ -76,6 +76,7 @@ class _Loaded:
     settings: Settings
     is_exact: bool
     encoder: Encodes
+    first_for: object = None  # the choice and the settings, if it was to begin a classifier
 
     def serves(self, network: Network, settings: Settings, exact: bool) -> bool:
         mine = self.network
@@ -100,11 +101,21 @@ class LoadedEncoders:
         """Return an encoder for answers: one that is loaded already, or the quickest to load."""
         return self._get(context, with_precision(network, context.asked), False, fastest_encoder)
 
-    def keep(self, context: Context, encoder: Encodes) -> None:
-        """Keep the encoder that a new classifier was begun with."""
+    def first(self, context: Context) -> Encodes:
+        """Return the encoder that the settings name, for a classifier that has no class yet."""
+        choice = chosen_backbone(context)
+        check_weights_exist(context, choice)
+        # In float32, a photo's features are the same on any machine, and in an export.
+        settings = context.config.extraction.values.over(Settings(amp=False))
+        wanted = choice.name, choice.files, settings.only("network", "int8", *_HOW_IT_RUNS)
         with self._lock:
-            settings = context.asked.only(*_HOW_IT_RUNS)
-            self._loaded = [_Loaded(encoder.network, settings, True, encoder)]
+            if not any(each.first_for == wanted for each in self._loaded):
+                from fecam_cli.features.backbones import load_backbone  # torch is slow to import
+
+                encoder = new_encoder(load_backbone(choice, settings), settings)
+                how = context.asked.only(*_HOW_IT_RUNS)
+                self._loaded = [_Loaded(encoder.network, how, True, encoder, wanted)]
+            return next(each.encoder for each in self._loaded if each.first_for == wanted)
 
     def _get(
         self,

@@ -27,7 +27,7 @@ MEASURED = 9  # of the photos, to know their size
 
 def usual_side(photos: Samples) -> float:
     """Return the median shorter side of a few of these photos. Large ones may count as smaller."""
-    rows = np.unique(np.linspace(0, len(photos) - 1, MEASURED).astype(int))
+    rows = np.unique(np.linspace(0, len(photos) - 1, min(MEASURED, len(photos))).astype(int))
     sides = []
     for image in fetched(photos.images_of(rows)):
         with suppress(BrokenImageError):  # it is reported when all are read

@@ -5,16 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from fecam_cli.classifier.held_out import ClassSamples
 from fecam_cli.classifier.incremental import IncrementalClassifier
-from fecam_cli.data.samples import Samples
+from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.errors import CannotFitError
 from fecam_cli.evaluation.cross_validation import HeldOutAnswers, cross_validate, far_classes
 from fecam_cli.run.changes import Added, Suspect
-from fecam_cli.run.indexing import samples_of
+from fecam_cli.run.indexing import MOST_HELD_OUT, samples_of
 from fecam_cli.store.photo_index import PhotoIndex
 
 log = logging.getLogger(__name__)
@@ -149,3 +150,16 @@ def review(
         log.info("Cannot estimate the accuracy, as with some photos held out, %s", error)
         answers = {}
     return Review(photos, answers, _near_earlier_classes(rivals, earlier), earlier)
+
+
+def review_classes(classifier: IncrementalClassifier, index: PhotoIndex) -> list[Added]:
+    """Return what `add` would say of each class, had it just learned all that the index has."""
+    rows = {name: index.rows(classifier.summary(name).fingerprints) for name in classifier.names}
+    rows = {name: own[:MOST_HELD_OUT] for name, own in rows.items()}
+    files = [(name, index.file(row) or Path()) for name, own in rows.items() for row in own]
+    photos = Samples.of([Sample("", file, name) for name, file in files])
+    nothing = classifier.forget(classifier.names)
+    taken = index.take(np.concatenate(list(rows.values())))
+    findings = review(nothing, classifier, PhotoIndex(), photos, taken)
+    sizes = zip(classifier.names, classifier.centres.counts, strict=True)
+    return [findings.completed(Added(name, 0, 0, int(size))) for name, size in sizes]

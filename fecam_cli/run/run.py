@@ -26,21 +26,36 @@ from fecam_cli.store.transaction import settle, sole_writer
 from fecam_cli.wording import Wording, errors_worded, for_python
 
 if TYPE_CHECKING:
+    from fecam_cli.data.samples import Samples
     from fecam_cli.report.results import Result
     from fecam_cli.run.answers import Prediction, Predictor, ReloadingPredictor, Unreadable
+    from fecam_cli.run.embedder import Embedder
     from fecam_cli.run.exporting import Export
     from fecam_cli.run.images import Images
     from fecam_cli.run.improvement.improving import Improvement
     from fecam_cli.run.networks import LoadedEncoders
     from fecam_cli.run.outputs import Drawing
     from fecam_cli.run.preparing import Inspection
+    from fecam_cli.run.sorting import Sorting
     from fecam_cli.run.status import Status
     from fecam_cli.run.studies.tuning import Tuning
+    from fecam_cli.run.taught import Taught
     from fecam_cli.store.checkpoint import CheckpointHeader
     from fecam_cli.store.features import Features
 
 STREAMED_TOGETHER = 64  # the most images that `predict_each` answers at once
-_WITHIN_AN_EDIT = ("add", "remove", "relabel", "rename", "combine", "predict", "status", "inspect")
+_WITHIN_AN_EDIT = (
+    "add",
+    "remove",
+    "relabel",
+    "rename",
+    "combine",
+    "predict",
+    "status",
+    "inspect",
+    "assign",
+    "embed",
+)
 _DRAWING = ("report", "analyses", "figures", "figure_format")
 # The writer of each open `edit` block, by its thread and its run directory. Any `Run` on that
 # directory joins it, or the block's end would overwrite what the other one wrote.
@@ -142,6 +157,32 @@ class Run:
 
         with self._locked_call("relabel", settings) as context:
             return editing.relabel(context, self._encoders, as_list(images), label)
+
+    def assign(
+        self,
+        classes: Mapping[str, Images] | None = None,
+        *,
+        none: Images = (),
+        remove: Images = (),
+        **settings: Any,
+    ) -> Change:
+        """Give each class these images, be they new or taught as something else, in one step.
+
+        Those in `none` become counter-examples, and those in `remove` are unlearned.
+        """
+        from fecam_cli.run import assigning
+        from fecam_cli.run.images import as_list
+        from fecam_cli.run.moving import Outside
+
+        with self._call("assign", settings) as call, call.locked() as context:
+            check_type("classes", classes, Mapping | None, "a dictionary from names to images")
+            wishes = [
+                *(classes or {}).items(),
+                (Outside.NO_CLASS, none),
+                (Outside.UNTAUGHT, remove),
+            ]
+            images: dict[Any, list[Any]] = {target: as_list(own) for target, own in wishes}
+            return assigning.assign(context, self._encoders, images)
 
     def improve(
         self,
@@ -272,8 +313,38 @@ class Run:
         from fecam_cli.run import answers
         from fecam_cli.run.images import as_list
 
-        with self._call("predict", settings) as context:
+        with self._call("embed", settings) as context:
             return answers.features_of(context, self._encoders, as_list(images))
+
+    def sort(
+        self,
+        photos: PathLike | Iterable[PathLike],
+        into: PathLike,
+        *,
+        link: bool = False,
+        **settings: Any,
+    ) -> Sorting:
+        """Copy or `link` unlabelled photos into a folder for each class, new group or doubt."""
+        from fecam_cli.run import sorting
+
+        with self._call("sort", settings) as context:
+            check_type("link", link, bool, "True or False")
+            heaps = [as_path("photos", each) for each in one_or_many("photos", photos)]
+            return sorting.sort(context, self._encoders, heaps, as_path("into", into), link)
+
+    def embedder(self, photos: Samples, **settings: Any) -> Embedder:
+        """Return what `embed` would use for these photos, for a page that reads them in turn."""
+        from fecam_cli.run.photo_network import heap_embedder
+
+        with self._call("teach", settings) as context:
+            return heap_embedder(context, self._encoders, photos)
+
+    def taught(self, **settings: Any) -> Taught:
+        """Return the classifier and its photos as they are now, in memory, as a page needs them."""
+        from fecam_cli.run.taught import read_taught
+
+        with self._call("teach", settings) as context:
+            return read_taught(context)
 
     def bundle(self, folder: PathLike, **settings: Any) -> Run:
         """Copy the classifier into a folder that needs no torch or download, and return that."""

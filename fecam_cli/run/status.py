@@ -81,7 +81,7 @@ def status(context: Context, wording: Wording) -> Status:
             state.condition, detail, command and word_command(command, wording)
         )
     ready = [stages[name].command for name, state in states.items() if not state.is_waiting]
-    redo = _top_description(context, files.history.undone)
+    redo = top_description(context, files.history.undone)
     if redo and files.is_blank:  # its first `add` was undone, so the stages would use the digits
         ready = [word_command("fecam redo", wording)]
     network = files.stats.source.network if files.stats else None
@@ -92,7 +92,7 @@ def status(context: Context, wording: Wording) -> Status:
         classes=files.stats.class_names if files.stats else [],
         images=files.image_counts(),
         next=next(filter(None, ready), None),
-        undo=_top_description(context, files.history.done),
+        undo=top_description(context, files.history.done),
         redo=redo,
         from_photos=from_photos,
         network=network.describe() if network else None,
@@ -167,11 +167,11 @@ def _with_network_checked(context: Context, state: State) -> State:
 def _can_undo_restore_classifier(files: RunFiles) -> bool:
     try:
         return can_undo_restore_classifier(files)
-    except DamagedFileError:  # `_top_description` reports it
+    except DamagedFileError:  # `top_description` reports it
         return False
 
 
-def _top_description(context: Context, stack: Stack) -> str | None:
+def top_description(context: Context, stack: Stack) -> str | None:
     """Return the description of a history's newest step. Damage to it is only a warning."""
     try:
         step = stack.top()

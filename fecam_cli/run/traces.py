@@ -87,6 +87,7 @@ def _names_in_results(run: RunDirectory) -> set[str]:
             found = msgspec.json.decode(path.read_bytes(), type=Result | list[Result])
             for result in found if isinstance(found, list) else [found]:
                 names.update(*result.tasks, (each.label for each in result.per_class))
+                names.update(each.label for each in result.untaught_answered)
     return names
 
 

@@ -1,1 +1,1 @@
-"""The HTTP server and its page."""
+"""The servers of `serve` and `teach`, and their pages."""

@@ -90,7 +90,7 @@ def _class_covariance(moments: Moments, prior: Prior) -> Floats:
     return own
 
 
-def _pooled_scatter(classifier: IncrementalClassifier) -> tuple[Floats, Floats, int]:
+def pooled_scatter(classifier: IncrementalClassifier) -> tuple[Floats, Floats, int]:
     """Return the sum of the classes' scatters of z, their means of z, and their total count."""
 
     def project(moments: Moments) -> tuple[Moments, Floats, tuple[Floats, Floats, Floats]]:
@@ -124,7 +124,7 @@ def _pooled_scatter(classifier: IncrementalClassifier) -> tuple[Floats, Floats, 
 
 def learn_prior(classifier: IncrementalClassifier) -> Prior:
     """Return the centre and the covariance that all of a classifier's classes share."""
-    pooled, means, samples = _pooled_scatter(classifier)
+    pooled, means, samples = pooled_scatter(classifier)
     feature_dim = classifier.feature_dim
     degrees_of_freedom = max(samples - 1, 1)
     between = means - means.mean(axis=0)

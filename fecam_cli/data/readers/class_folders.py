@@ -13,8 +13,9 @@ from fecam_cli.data.folders import (
     subfolders,
 )
 from fecam_cli.data.samples import Sample
+from fecam_cli.data.sorted_folders import awaits_a_name, class_of_folder, was_written_by_sort
 from fecam_cli.data.splits import split_folders, split_named
-from fecam_cli.errors import some
+from fecam_cli.errors import FecamError, some
 from fecam_cli.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -31,15 +32,21 @@ def matches(path: Path) -> bool:
 
 def read(path: Path, settings: Settings) -> list[Sample]:
     """Return the samples in a folder's class folders, split by any train/, test/ and val/."""
-    splits = split_folders(path)
+    is_sorted = was_written_by_sort(path)  # so even a folder called train is a class
+    splits = {} if is_sorted else split_folders(path)
     folder = splits.get("train", path)
     train = samples_below(folder, path, "train")
     check_no_loose_images(folder)
     if not train:
         raise LayoutError(f"found no images in {folder}", "check the path")
+    if not splits:
+        train = _without_unnamed(path, train)
+    if is_sorted:
+        log.info("fecam has sorted %s itself, so an accuracy on those photos flatters it", path)
+        train = [sample._replace(label=class_of_folder(sample.label)) for sample in train]
     if settings.scenario == "domain":
         train = with_domains(train)
-    else:
+    elif not is_sorted:
         _warn_of_hidden_splits(folder, {sample.label for sample in train})
     used = {each.relative_to(path).parts[0] for each in splits.values()}
     others = [each.name for each in subfolders(path) if each.name not in used]
@@ -47,6 +54,20 @@ def read(path: Path, settings: Settings) -> list[Sample]:
         log.info("reading %s in %s, and leaving out %s", some(sorted(used)), path, some(others))
     candidates = [splits[role] for role in ("test", "val") if role in splits]
     return train + _test_samples(candidates, path, train)
+
+
+def _without_unnamed(root: Path, samples: list[Sample]) -> list[Sample]:
+    """Return the samples, less those in the folders to which `sort` could give no class."""
+    unnamed = dict.fromkeys(each.label for each in samples if awaits_a_name(each.label))
+    named = [each for each in samples if each.label not in unnamed]
+    if not named:
+        raise FecamError(
+            f"no folder in {root} has the name of a class yet ({some(unnamed)})",
+            "rename each new-N folder after what it shows",
+        )
+    if unnamed:
+        log.info("leaving out %s in %s, as those are no names of classes", some(unnamed), root)
+    return named
 
 
 def samples_below(folder: Path, root: Path, split: str) -> list[Sample]:
