@@ -13,7 +13,7 @@ CHOICES, UNTAUGHT, PHOTOS, PURE = 5, 3, 20, 0.8
 
 
 def _one_choice(inputs: Inputs, seed: int) -> tuple[float, float, float]:
-    """The percent right in the class folders, of known photos rightly there, and of classes found."""
+    """In percent: what is right in the class folders, known photos there, and classes found."""
     images = inputs.images("clothing")
     names = sorted(each.name for each in (images / "train").iterdir())
     untaught = sorted(np.random.default_rng(seed).permutation(names)[:UNTAUGHT].tolist())

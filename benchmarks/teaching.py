@@ -1,4 +1,4 @@
-"""The page of `teach`: how much work it takes to label a heap, and how quick it is on a large one."""
+"""The page of `teach`: the work of labelling a heap, and the speed on a large one."""
 
 import re
 import shutil
@@ -19,7 +19,7 @@ from benchmarks.measuring import check, note
 from fecam_cli import Run
 from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.web.teaching.actions import Actions
-from fecam_cli.web.teaching.board import Group, Tile
+from fecam_cli.web.teaching.board import Board, Group, Tile
 from fecam_cli.web.teaching.workbench import Workbench
 
 SHOWN = 36  # photos of a group, in a window that is 1,440 pixels wide
@@ -44,40 +44,45 @@ def _wait_until(holds: Callable[[], object]) -> None:
         time.sleep(0.005)
 
 
-def _moves(group: Group) -> Iterator[tuple[dict[str, list[str]], int]]:
-    """Each way to teach some shown photos of a group rightly, with its cost in actions.
-
-    Selecting or unselecting a photo is an action, as is a button, and typing a name with its Enter.
-    """
-    shown = group.photos[:SHOWN]
-    by_truth: dict[str, list[str]] = {}
+def _wrong_ones(group: Group) -> tuple[list[Tile], dict[str, list[str]]]:
+    """The shown photos of a group that are wrong in it, and the others by their class."""
+    shown, right = group.photos[:SHOWN], dict[str, list[str]]()
+    usual = Counter(map(_truth, shown)).most_common(1)[0][0]
+    wrong = [t for t in shown if _truth(t) != (usual if group.kind == "new" else t.guess)]
     for tile in shown:
-        by_truth.setdefault(_truth(tile), []).append(tile.id)
-    for name, ids in by_truth.items():
-        yield {name: ids}, len(ids) + 1  # select them, and type their class
-        if group.kind == "new" or name == group.name:  # select the others, and name or accept these
-            yield {name: ids}, len(shown) - len(ids) + 1
-    if group.kind == "unsure":  # select all, unselect the wrong guesses, and accept
-        guessed = {n: [t.id for t in shown if t.guess == _truth(t) == n] for n in by_truth}
-        right = sum(map(len, guessed.values()))
-        if right:
-            yield guessed, len(shown) - right + 2
+        if tile not in wrong:
+            right.setdefault(_truth(tile), []).append(tile.id)
+    return wrong, right
+
+
+def _next_step(board: Board) -> tuple[str, dict[str, list[str]], int]:
+    """What the user does next, the photos that it teaches, and the number of actions that it takes.
+
+    The user turns to the group that shows the most photos for each wrong one. Its wrong photos are
+    corrected one by one, and once it has none, it is accepted or named.
+    """
+    group = max(board.groups, key=lambda g: len(g.photos[:SHOWN]) / (1 + len(_wrong_ones(g)[0])))
+    wrong, right = _wrong_ones(group)
+    if wrong:  # drag it to its class; or select it, and type the name of a new one
+        is_known = _truth(wrong[0]) in [each.name for each in board.classes]
+        return "correcting", {_truth(wrong[0]): [wrong[0].id]}, 1 if is_known else 2
+    if group.kind == "new":
+        return "naming", right, 1
+    return "accepting", right, 2 if group.kind == "unsure" else 1  # those are first selected
 
 
 def label_a_heap(run: Path, heap: Path, share: float = 0.95) -> Counter[str]:
-    """The actions of a user who makes no mistake, and always takes the move that teaches most for
-    its cost, until that `share` of the heap is taught."""
+    """The actions of a user who makes no mistake, until that `share` of the heap is taught."""
     size, taught, spent = len(list(heap.iterdir())), 0, Counter[str]()
     with Workbench(run, heap) as bench:
         _wait_until(lambda: bench.board.groups and bench.board.groups[-1].kind != "unread")
         while taught < share * size:
-            moves = [move for group in bench.board.groups for move in _moves(group)]
-            classes, cost = max(moves, key=lambda m: sum(map(len, m[0].values())) / m[1])
+            kind, classes, actions = _next_step(bench.board)
             Actions(bench).assign(classes, [], [])
             _wait_until(lambda: not bench.jobs.open)
             assert bench.jobs.outcomes[-1].is_done, bench.jobs.outcomes[-1]
             taught += sum(map(len, classes.values()))
-            spent.update(steps=1, clicks=cost - 1)
+            spent[kind] += actions
     return spent
 
 
@@ -86,7 +91,7 @@ def a_scripted_user(inputs: Inputs) -> None:
     files = [file for split in ("test", "val") for file in sorted(images.glob(f"{split}/*/*"))]
     files += sorted(images.glob("train/*/*"))[::83][: 1000 - len(files)]
     spent = label_a_heap(inputs.new_run("teach-run"), _heap_of(inputs, files))
-    note(f"{spent['steps']} times it accepts or names photos, and {spent['clicks']} times selects")
+    note(", ".join(f"{count} for {kind}" for kind, count in spent.items()))
     check(f"actions to label 95% of {len(files):,} photos", spent.total(), most=150)
 
 

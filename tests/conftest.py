@@ -20,8 +20,8 @@ from tests.material import SHARED, blobs, unavailable, write_npz
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
-# Real data and cached graphs make any test slow. Other tests say so with `pytest.mark.slow`.
-SLOW_FIXTURES = {"shared", "graphs"}
+# Real data, cached graphs and a browser make any test slow. Others have the mark `slow`.
+SLOW_FIXTURES = {"shared", "graphs", "browser"}
 LIBRARY_HANDLERS = tuple(log.handlers)
 
 
@@ -113,6 +113,28 @@ def tiny_weights(tmp_path_factory):
 def tiny(tiny_weights):
     """The flags for a small frozen network."""
     return f"--backbone test_resnet --checkpoint {tiny_weights} --img-size 32 --no-amp"
+
+
+@pytest.fixture
+def network(tiny_weights):
+    """The same as keywords."""
+    return {"backbone": "test_resnet", "checkpoint": str(tiny_weights), "img_size": 32}
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """Has the fingerprint of each image that goes through a network in torch."""
+    from fecam_cli.data.images import fingerprint
+    from fecam_cli.features.encoder import Encoder
+
+    seen, begin = [], Encoder.begin
+
+    def noting(encoder, pixels):
+        seen.extend(map(fingerprint, pixels))
+        return begin(encoder, pixels)
+
+    monkeypatch.setattr(Encoder, "begin", noting)
+    return seen
 
 
 @pytest.fixture

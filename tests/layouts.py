@@ -36,6 +36,14 @@ def write_class_folders(root: Path, names: Iterable[str], count: int, size=32, s
     return root
 
 
+def write_heap(root: Path, names: Iterable[str | None], count: int, seed=1) -> Path:
+    """Write root/<name>_0.png and so on, in the colours of `write_class_folders`."""
+    rng = np.random.default_rng(seed)
+    for label, name in enumerate(names):
+        write_images((root / f"{name}_{k}.png" for k in range(count) if name), label, rng)
+    return root
+
+
 def write_stripes(root: Path, count: int = 40, seed: int = 0) -> Path:
     """Write six classes of stripes under random colours, which distract an untrained network."""
     rng, (down, across) = np.random.default_rng(seed), np.mgrid[:32, :32]

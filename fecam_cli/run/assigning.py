@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fecam_cli.classifier.incremental import Fingerprints
 from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.errors import FecamError, UsageError, counted, some
 from fecam_cli.run.adding import add_samples
@@ -18,7 +19,8 @@ from fecam_cli.run.images import unlabelled_samples
 from fecam_cli.run.indexing import index_of
 from fecam_cli.run.moving import Outside, Target, moved
 from fecam_cli.run.networks import LoadedEncoders, reading_settings
-from fecam_cli.run.photo_network import encoder_to_learn_with
+from fecam_cli.run.photo_network import encoder_to_learn_with, heap_embedder
+from fecam_cli.store.photo_index import PhotoIndex
 
 
 def describe(counts: Mapping[Target, int]) -> str:
@@ -53,15 +55,25 @@ def assign(
     rows = [s._replace(label=str(k)) for k, own in enumerate(by_target.values()) for s in own]
     samples = Samples.of(rows)
 
-    if not files.has_stats_file:
-        classes = [each for each in targets if isinstance(each, str)]
-        if classes != targets:
-            raise FecamError("the run has no class yet", "first give some photos a class")
-        description = describe({target: len(own) for target, own in by_target.items()})
-        named = replace(samples, class_names=classes)
-        return replace(add_samples(context, encoders, named, description=description), added=[])
+    if files.has_stats_file:
+        embedder = Embedder.of(context, encoder_to_learn_with(context, encoders))
+        photos, wishes = _read(embedder, samples, targets)
+        moves = moved(files.require_stats().classifier, files.index, photos, wishes)
+        return save_moves(context, moves, describe(moves.counts))
 
-    embedder = Embedder.of(context, encoder_to_learn_with(context, encoders))
+    classes = [each for each in targets if isinstance(each, str)]
+    if classes != targets:
+        raise FecamError("the run has no class yet", "first give some photos a class")
+    _, wishes = _read(heap_embedder(context, encoders, samples), samples, targets)
+    description = describe({target: len(own) for target, own in wishes.items()})
+    named = replace(samples, class_names=classes)
+    return replace(add_samples(context, encoders, named, description=description), added=[])
+
+
+def _read(
+    embedder: Embedder, samples: Samples, targets: Sequence[Target]
+) -> tuple[PhotoIndex, dict[Target, Fingerprints]]:
+    """Return the photos, and those of each target. A sample's label is its target's position."""
     found, features = embedder.samples(samples)
     photos = index_of(found, features)
     wishes = {targets[int(k)]: np.unique(photos.fingerprints[r]) for k, r in found.by_class.items()}
@@ -69,5 +81,4 @@ def assign(
     if times.max() > 1:
         twice = found.ids_of(np.flatnonzero(np.isin(photos.fingerprints, given[times > 1])))
         raise UsageError(f"{some(twice)} would go to two places", "give each photo once")
-    moves = moved(files.require_stats().classifier, files.index, photos, wishes)
-    return save_moves(context, moves, describe(moves.counts))
+    return photos, wishes

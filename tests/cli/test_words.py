@@ -30,6 +30,7 @@ def test_the_commands_for_photos_print_no_word_of_the_method(fecam, photos, tiny
         "remove --label cat photos/cat/wrong.png",
         "rename cat lion",
         "predict other-day",
+        "sort other-day --into sorted",
         "evaluate other-day",
         "undo",
         "redo",

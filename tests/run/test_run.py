@@ -20,11 +20,6 @@ CLASSES = ["ant", "bee", "cat", "dog", "eel", "fox"]
 
 
 @pytest.fixture
-def network(tiny_weights):
-    return {"backbone": "test_resnet", "checkpoint": tiny_weights, "img_size": 32}
-
-
-@pytest.fixture
 def run(fecam, photos, network):
     """A run that has learned the photos."""
     run = Run(**network)
@@ -40,9 +35,9 @@ def loads(monkeypatch):
     return calls
 
 
-def test_every_command_but_serve_has_its_method():
+def test_every_command_but_the_two_servers_has_its_method():
     names = {"import": "import_features", "train-base": "train_base"}
-    assert [c for c in TAKES if not hasattr(Run, names.get(c, c))] == ["serve"]
+    assert {c for c in TAKES if not hasattr(Run, names.get(c, c))} == {"serve", "teach"}
 
 
 def test_each_edit_returns_what_it_did_and_prints_nothing(run, photos, network, capsys):

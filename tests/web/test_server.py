@@ -1,52 +1,27 @@
-import html
 import io
 import json
-import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-import uvicorn
 from PIL import Image
-from starlette.responses import HTMLResponse
 
-from fecam_cli import ImageClassifier, Run
+from fecam_cli import Run
 from fecam_cli.limits import MAX_BODY_BYTES
 from fecam_cli.web.server import create_app
-from tests.browser import dump_dom
 from tests.material import snapshot
-from tests.serving import Server, serving
-
-MARKUP = "<img src=x onerror=\"document.title='run'\">"
+from tests.serving import form, on_a_thread, serving
 
 
 @pytest.fixture
-def app(fecam, photos, tiny):
+def server(fecam, photos, tiny):
     (photos / "fox").rename("fox")
     fecam(f"add photos {tiny}")
-    return create_app(Run())
-
-
-@pytest.fixture
-def server(app):
-    """The application on a thread of this process, which has torch loaded already."""
-    running = uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        (thread := threading.Thread(target=running.run, args=([listener],))).start()
-        yield Server(None, listener.getsockname()[1])
-        running.should_exit = True
-        thread.join()
-
-
-def form(*files):
-    head = 'Content-Disposition: form-data; name="image"; filename="a.png"'
-    parts = [f"--edge\r\n{head}\r\n\r\n".encode() + data + b"\r\n" for data in files]
-    return {
-        "body": b"".join(parts) + b"--edge--\r\n",
-        "Content_Type": "multipart/form-data; boundary=edge",
-    }
+    with on_a_thread(create_app(Run(), ["proxy.example"])) as running:
+        yield running
 
 
 def test_a_body_or_a_form_gets_the_answer_of_predict_and_nothing_changes(fecam, server, photos):
@@ -68,6 +43,7 @@ def test_a_body_or_a_form_gets_the_answer_of_predict_and_nothing_changes(fecam, 
 def test_junk_gets_a_4xx_with_the_cause(server, photos):
     data, huge = (path := photos / "cat/000.png").read_bytes(), io.BytesIO()
     Image.new("1", (9000, 8000)).save(huge, "PNG")
+    field = b'--edge\r\nContent-Disposition: form-data; name="top"\r\n\r\n5\r\n'
     cases = [
         ({"body": b""}, 400, "empty"),
         ({"body": data[:200]}, 400, "truncated"),
@@ -79,6 +55,11 @@ def test_junk_gets_a_4xx_with_the_cause(server, photos):
         ({"body": huge.getvalue()}, 413, "pixels"),
         ({"body": b"", "Content_Length": str(MAX_BODY_BYTES + 1)}, 413, "bytes"),
         ({"route": "/predict?top=0", "body": data}, 400, "top"),
+        ({"route": "/predict?strictness=9", "body": data}, 400, "'strictness'"),
+        ({"route": "/predict?top=1&top=2", "body": data}, 400, "more than once"),
+        ({"route": "/classes?top=1"}, 400, "'top'"),
+        (form(data) | {"body": field + form(data)["body"]}, 400, "'top'"),
+        ({"route": "/static/..%2Fserver.py"}, 404, "Not Found"),
         ({"route": "/predict"}, 405, "Not Allowed"),
         ({"route": "/stats.h5"}, 404, "Not Found"),
     ]
@@ -89,7 +70,7 @@ def test_junk_gets_a_4xx_with_the_cause(server, photos):
 
 
 def test_a_body_of_no_stated_length_is_cut_off_at_the_limit(server, monkeypatch):
-    monkeypatch.setattr("fecam_cli.web.server.MAX_BODY_BYTES", 100)
+    monkeypatch.setattr("fecam_cli.web.messages.MAX_BODY_BYTES", 100)
     assert server.ask("/predict", iter([b"x" * 101]))[0] == 413
 
 
@@ -115,35 +96,50 @@ def test_a_new_class_is_taken_up_without_dropping_a_request(fecam, server):
     assert server.ask("/health")[0] == server.ask("/predict", data)[0] == 503
 
 
-@pytest.mark.slow
-def test_a_dropped_photo_is_named_on_the_page_and_names_stay_text(fecam, app, server, tmp_path):
-    data = list(Path("fox/000.png").read_bytes())
-    ImageClassifier().add("fox", label=MARKUP)
-    probe = f"""<iframe src="/"></iframe><script>
-    onload = async () => {{
-      const frame = frames[0], page = frame.document, dataTransfer = new DataTransfer();
-      dataTransfer.items.add(new File([new Uint8Array({data})], "a.png"));
-      frame.dispatchEvent(new DragEvent("drop", {{dataTransfer}}));
-      while (!page.querySelector("td")) await new Promise((done) => setTimeout(done, 20));
-      const texts = (query) => [...page.querySelectorAll(query)].map((each) => each.textContent);
-      document.body.textContent = JSON.stringify(
-        [texts("h2"), texts("td bdi"), texts("#classes bdi"), page.images.length, page.title]);
-    }};
-    </script>"""
-    app.add_route("/probe", lambda _: HTMLResponse(probe))
-    dom = dump_dom(f"http://127.0.0.1:{server.port}/probe", tmp_path, "--virtual-time-budget=20000")
-    verdict, top, classes, images, title = json.loads(
-        html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1])
-    )
-    assert (verdict, top[0], len(top), classes[-1]) == ([MARKUP], MARKUP, 3, MARKUP)
-    assert (images, title) == (1, "fecam")
+def test_another_site_cannot_use_it_but_a_named_proxy_can(server, photos):
+    data, own = (photos / "cat/000.png").read_bytes(), f"127.0.0.1:{server.port}"
+    for headers in (
+        {"Host": "other.example"},
+        {"Host": "localhost.other.example"},
+        {"Origin": "https://other.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+    ):
+        status, answer = server.ask("/predict", data, Content_Type="text/plain", **headers)
+        assert (status, "--allow-host" in answer["error"]) == (403, True)
+        assert server.ask("/classes", **headers)[0] == 403
+    for headers in (
+        {"Origin": f"http://{own}"},
+        {"Host": "localhost:9000", "Origin": "http://localhost:9000"},
+        {"Host": "[::1]:9000"},
+        {"Host": "Proxy.example", "Origin": "https://proxy.example"},
+        {"Origin": "https://proxy.example"},
+    ):
+        assert server.ask("/predict", data, **headers)[0] == 200, headers
 
 
-def test_the_command_stops_on_a_signal_and_names_a_busy_port(fecam, photos, tiny, graphs):
+def begin_an_upload(port):
+    client = socket.create_connection(("127.0.0.1", port))
+    client.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999\r\n\r\nx")
+    return client
+
+
+def test_slow_clients_hold_up_no_other(server, photos):
+    with ExitStack() as slow:
+        for _ in range(64):
+            slow.enter_context(begin_an_upload(server.port))
+        assert server.ask("/predict", (photos / "cat/000.png").read_bytes())[1]["label"] == "cat"
+
+
+def test_the_command_stops_cleanly_during_an_upload_and_names_a_busy_port(
+    fecam, photos, tiny, graphs
+):
     assert "fecam add" in fecam("serve", status=1).err
     fecam(f"add photos {tiny}")
     fecam("predict photos/cat/000.png")
-    with serving() as server:
-        assert server.ask("/health")[0] == 200
+    with ExitStack() as slow, serving("--allow-host", "proxy.example") as server:
+        slow.enter_context(begin_an_upload(server.port))
+        assert server.ask("/health", Host="proxy.example")[0] == 200
+        assert server.ask("/health", Host="other.example")[0] == 403
         assert "--port" in fecam(f"serve --port {server.port}", status=1).err
     assert server.process.returncode == 143

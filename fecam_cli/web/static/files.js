@@ -42,6 +42,7 @@ export function onFiles(inputs, take) {
     event.preventDefault();
     showTarget(false);
     const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
+    if (!items.length) return;
     const found = items.map((item) => {
       const entry = item.webkitGetAsEntry();
       return entry ? filesIn(entry) : [item.getAsFile()];
@@ -63,7 +64,7 @@ export async function send(address, file) {
   } catch (error) {
     if (error instanceof NoAnswer) throw error;
     const reason = error.message.replace(`cannot read the image ${file.name}: `, "");
-    const remedy = error.status === 400 ? " Choose a photo, such as a JPEG, a PNG or a TIFF." : "";
+    const remedy = reason !== error.message ? " Choose a photo, such as a JPEG, a PNG or a TIFF." : "";
     throw new Error(sentence(reason) + remedy);
   }
 }

@@ -1,41 +1,50 @@
 // What stands around the photos: the list of classes, the bar and the banners.
 
 import {change} from "./changes.js";
-import {button, counted, fill, find, make, name, sentence, setText} from "./dom.js";
+import {arrange, button, counted, fill, find, make, name, sentence, setText} from "./dom.js";
 import {NoAnswer, ask} from "./http.js";
 import {address, hurry} from "./session.js";
 import {leftToSort, suspectsOf} from "./views.js";
 
 const GOOD_ACCURACY = 90; // percent, as in reviewing.py
 
+const links = new Map();
+
 export const placeOfClass = (className) => `#class/${encodeURIComponent(className)}`;
 
 function link(place, current, label, count, ...tags) {
-  return make("a", {href: place, "aria-current": place === current && "page"},
-    label, tags, make("span", {class: "count"}, count.toLocaleString("en")));
+  // A link stays the same element, so that it keeps the focus, and a click or a drop that is under way.
+  const element = links.get(place) ?? make("a", {href: place});
+  links.set(place, element);
+  element.ariaCurrent = place === current ? "page" : null;
+  fill(element, label, tags, make("span", {class: "count"}, count.toLocaleString("en")));
+  return element;
 }
 
 function classLink(taught, current) {
   const suspects = suspectsOf(taught).length, {accuracy} = taught;
-  return link(placeOfClass(taught.name), current, name(taught.name), taught.size,
-    suspects > 0 && make("span", {class: "tag bad", title: counted(suspects, "suspect")}, `${suspects}?`),
-    taught.needs_more && make("span", {class: "tag doubt", title: "More photos would help"}, "few"),
-    accuracy != null && make("span", {class: `tag ${accuracy < GOOD_ACCURACY ? "doubt" : ""}`,
-      title: "Expected accuracy"}, `${Math.round(accuracy)}%`));
+  const element = link(placeOfClass(taught.name), current, name(taught.name), taught.size,
+    suspects > 0 && make("span", {class: "tag bad"}, `${suspects}?`),
+    taught.needs_more && make("span", {class: "tag doubt"}, "few"),
+    accuracy != null && make("span", {class: `tag ${accuracy < GOOD_ACCURACY ? "doubt" : ""}`}, `${Math.round(accuracy)}%`));
+  element.title = [
+    counted(taught.size, "photo"), suspects > 0 && counted(suspects, "suspect"), taught.needs_more && "more would help",
+    accuracy != null && `expected accuracy ${Math.round(accuracy)}%`,
+  ].filter(Boolean).join(", ");
+  return element;
 }
 
 export function showClasses(board, current) {
-  const nav = find("#side nav"), focused = nav.contains(document.activeElement) && document.activeElement.hash;
   const leftOut = board.left_out.length + board.copies, none = board.counter_examples.size;
-  fill(nav,
+  arrange(find("#side nav"), [
     link("#sort", current, make("span", {}, "To sort"), leftToSort(board)),
     make("h2", {}, "Classes"),
     board.classes.map((each) => classLink(each, current)),
     !board.classes.length && make("p", {class: "note"}, "None yet."),
     (none > 0 || leftOut > 0) && make("h2", {}, "Others"),
     none > 0 && link("#none", current, make("span", {}, "No class"), none),
-    leftOut > 0 && link("#left-out", current, make("span", {}, "Left out"), leftOut));
-  [...nav.querySelectorAll("a")].find(({hash}) => hash === focused)?.focus();
+    leftOut > 0 && link("#left-out", current, make("span", {}, "Left out"), leftOut),
+  ].flat().filter(Boolean));
   fill(find("#names"), board.classes.map((each) => make("option", {value: each.name})));
 
   const tested = board.classes.reduce((sum, each) => sum + each.tested, 0);

@@ -11,6 +11,7 @@ const GAP = 8, LEAST_SIDE = {narrow: 96, wide: 108}; // pixels
 
 export class Grid {
   selected = new Set(); // of ids
+  dragged = []; // the photos that are being dragged to a class
   #root; #listeners; #groups = []; #sections = new Map(); #tiles = new Map(); #photos = new Map();
   #rows = new Map(); #columns = 0; #anchor = null; #focused = null;
 
@@ -19,6 +20,13 @@ export class Grid {
     this.#listeners = listeners;
     root.onclick = (event) => this.#click(event);
     root.ondblclick = (event) => this.#open(event.target.closest(".tile"));
+    root.ondragstart = ({target, dataTransfer}) => {
+      const photo = this.#photos.get(target.dataset?.id);
+      if (!photo) return;
+      this.dragged = this.selected.has(photo.id) ? this.selection : [photo];
+      dataTransfer.setData("application/x-fecam-photos", "");
+    };
+    root.ondragend = () => { this.dragged = []; };
     root.onkeydown = (event) => this.#key(event);
     root.addEventListener("focusin", ({target}) => target.matches(".tile") && this.#makeTabStop(target));
     this.#measure();
@@ -124,7 +132,7 @@ export class Grid {
 
   #renew({heading, list, more, group, shown}) {
     const hidden = group.photos.length - shown.length;
-    fill(heading, group.title, make("small", {}, counted(group.photos.length, "photo"), group.remark));
+    fill(heading, group.title, " ", make("small", {}, counted(group.photos.length, "photo"), group.remark));
     list.setAttribute("aria-label", heading.textContent);
     list.style.setProperty("--rows", Math.ceil(shown.length / this.#columns));
     const tiles = shown.map(({id}) => this.#tiles.get(id));
@@ -136,7 +144,8 @@ export class Grid {
 
   #tileFor(photo) {
     const tile = this.#tiles.get(photo.id) ?? make("div",
-      {class: "tile", role: "option", tabindex: -1, "aria-selected": "false", "data-id": photo.id, title: photo.name},
+      {class: "tile", role: "option", tabindex: -1, draggable: "true", "aria-selected": "false",
+        "data-id": photo.id, title: photo.name},
       make("img", {loading: "lazy", decoding: "async", alt: "", draggable: "false", src: pictureOf(photo.id),
         onerror: ({target}) => { target.hidden = true; }}),
       make("bdi", {class: "caption"}),

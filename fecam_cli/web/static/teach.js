@@ -105,7 +105,7 @@ function showNewerIfCalm() {
   const now = performance.now(), isTyping = main.contains(document.activeElement) && document.activeElement.value;
   const isPointing = now - lastMove < 1000 * STILL_SECONDS && now > expectsPhotosUntil;
   const layout = ({groups}) => groups.map(({photos}) => photos.map(([id]) => id)).join(" ");
-  const isCalm = !(grid.selected.size || isTyping || isPointing) || shownPlace !== "#sort";
+  const isCalm = !(grid.selected.size || grid.dragged.length || isTyping || isPointing) || shownPlace !== "#sort";
   if (isCalm || !grid.photos.length || newer.edits !== board.edits || layout(newer) === layout(board)) showNewer();
   else find("#refresh").hidden = false;
 }
@@ -130,6 +130,23 @@ function onKey(event) {
   actions[key]();
 }
 
+/** Return the link of the class under photos that are being dragged, and that class. */
+function dropTarget(event) {
+  const link = grid.dragged.length ? event.target.closest("a") : null;
+  const target = link?.hash === "#none" ? NO_CLASS : names().find((each) => placeOfClass(each) === link?.hash);
+  return target === undefined ? [] : [link, target];
+}
+
+find("#side").ondragover = (event) => {
+  const [link] = dropTarget(event);
+  link?.classList.add("target");
+};
+find("#side").ondragleave = ({target}) => target.closest("a")?.classList.remove("target");
+find("#side").ondrop = (event) => {
+  const [link, target] = dropTarget(event);
+  link?.classList.remove("target");
+  if (link) move(grid.dragged, () => target);
+};
 bar.onsubmit = (event) => {
   event.preventDefault();
   grid.focusSelection();

@@ -113,7 +113,8 @@ export function sortingView(page, board) {
   const jump = (kind, colour, text) =>
     of(kind).length > 0 && button(text, () => page.scrollToKind(kind), {class: `tag ${colour}`});
   const advice = board.classes.length
-    ? "Select any photos that are wrong, accept the others, and then give those their class."
+    ? "Select the photos that are wrong in a group, and accept the others. Give those their class " +
+      "by typing it, or by dragging them to it."
     : "Name a group to teach your first class. First select any photos that do not belong in it.";
   return {
     intro: [
