@@ -107,7 +107,7 @@ def _page(run: Path, heap: Path) -> Iterator[Any]:
             ]
             with sync_playwright() as playwright:
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-                page = browser.new_page(viewport=WINDOW)
+                page = browser.new_page(viewport=WINDOW, bypass_csp=True)  # for its own scripts
                 page.set_default_timeout(900_000)
                 page.goto(address)
                 yield page

@@ -5,6 +5,7 @@ photos of an untaught class lie together, and all a little off the class that th
 The constants were chosen on validation images: see docs/method.md.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,21 +98,22 @@ def group_only(heap: HeapMap, labels: Indices) -> Proposals:
 
 def propose(
     heap: HeapMap,
-    features: Floats,
+    distances_of: Callable[[Indices], Floats],
     labels: Indices,
     classifier: IncrementalClassifier,
     judge: Judge,
 ) -> Proposals:
     """Return a proposal for each photo whose label is `UNLABELLED`.
 
-    The other labels are columns of the classifier, or `NO_CLASS`.
+    The other labels are columns of the classifier, or `NO_CLASS`. `distances_of` gives the
+    classifier's distances for some rows.
     """
     size, unlabelled = len(labels), np.flatnonzero(labels == UNLABELLED)
     columns, best, doubt = labels.clip(min=0), np.zeros(size), np.zeros(size)
     is_novel, is_unknown, is_of_no_class = np.zeros((3, size), bool)
-    for block in row_blocks(len(unlabelled), len(classifier.names), features.shape[1]):
+    for block in row_blocks(len(unlabelled), len(classifier.names), classifier.feature_dim):
         rows = unlabelled[block]
-        points, distances = heap.points[rows], classifier.distances(features[rows])
+        points, distances = heap.points[rows], distances_of(rows)
         verdicts = judge.verdicts(points, distances.astype(np.float64))
         columns[rows] = distances.argmin(axis=1)
         best[rows] = softmax(distances, judge.calibration.sharpness).max(axis=1)

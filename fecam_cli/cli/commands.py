@@ -60,9 +60,9 @@ def command(name: str, *more_flags: Parameter) -> Callable[[Callable[..., None]]
     return lambda function: app.command(name, cls=Command)(with_flags(name, function, *more_flags))
 
 
-def _require_server(feature: str) -> None:
+def _require_server(feature: str, extra: str) -> None:
     if not all(map(find_spec, ("starlette", "uvicorn", "python_multipart"))):
-        raise MissingExtraError(feature, "serve")
+        raise MissingExtraError(feature, extra)
 
 
 def _print_version(asked: bool) -> None:
@@ -106,7 +106,7 @@ def teach(
     **flags: Any,
 ) -> None:
     """Open a page on which to sort photos, teach their classes and take the classifier away."""
-    _require_server("The page")
+    _require_server("The page", "teach")
     from fecam_cli.web.teaching.app import teach
 
     teach(run.path, folder, port, open_page and sys.stderr.isatty(), **flags)
@@ -306,7 +306,7 @@ def serve(
     **flags: Any,
 ) -> None:
     """Answer POST /predict over HTTP, with a page to drop photos on."""
-    _require_server("Serving")
+    _require_server("Serving", "serve")
     from fecam_cli.web.server import serve
 
     serve(run, host, port, allow_host or [], **flags)

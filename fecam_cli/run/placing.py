@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.confidence import Judge
-from fecam_cli.classifier.heap_map import HeapMap
+from fecam_cli.classifier.heap_map import HeapMap, Indices
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.proposals import NO_CLASS, NO_GROUP, UNLABELLED, group_only, propose
 from fecam_cli.data.folders import class_name
@@ -57,10 +58,12 @@ def verdicts_on(
     owners: Mapping[int, Target],
     classifier: IncrementalClassifier | None,
     judge: Judge | None,
+    distances: Floats | None = None,
 ) -> dict[int, Verdict]:
     """Return the verdict on each photo of a heap by its fingerprint, the best fitting first.
 
-    `owners` has the places of those that are taught.
+    `owners` has the places of those that are taught. The classifier's `distances` to the photos are
+    measured here, in blocks, unless they are given.
     """
     names = classifier.names if classifier else []
     column_of: dict[Target, int] = {name: column for column, name in enumerate(names)}
@@ -69,7 +72,12 @@ def verdicts_on(
     places = [owners.get(each, Outside.UNTAUGHT) for each in fingerprints]
     labels = np.array([column_of.get(place, NO_CLASS) for place in places])
     if classifier and judge:
-        found = propose(heap, photos.features, labels, classifier, judge)
+
+        def measured(rows: Indices) -> Floats:
+            return classifier.distances(photos.features[rows])
+
+        distances_of = measured if distances is None else distances.__getitem__
+        found = propose(heap, distances_of, labels, classifier, judge)
     else:
         found = group_only(heap, labels)
 

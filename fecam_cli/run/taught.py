@@ -39,7 +39,7 @@ class Taught:
     def after(self, moves: Moves) -> Self:
         """Return the state that these moves will lead to. It keeps the present calibration."""
         assert self.judge is not None
-        classifier = moves.classifier.in_memory()
+        classifier = moves.classifier
         judge = judge_of(classifier, self.judge.strictness, self.judge.min_confidence)
         return replace(self, classifier=classifier, judge=judge, index=moves.index)
 

@@ -1,17 +1,21 @@
 """The map of a heap, and the proposals that are made on it."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.cluster.hierarchy import linkage, to_tree
 
 from fecam_cli import FeCAM
 from fecam_cli.classifier import heap_map
 from fecam_cli.classifier.calibrating import judge_of
+from fecam_cli.classifier.following import FollowedDistances
 from fecam_cli.classifier.heap_map import HeapMap
 from fecam_cli.classifier.proposals import NO_GROUP, UNLABELLED, group_only, propose
+from fecam_cli.settings import METHODS
 from fecam_cli.store.stats import StatsFile
 
 
@@ -34,8 +38,8 @@ def classifier(tmp_path_factory):
 
 def proposals_for(features, classifier):
     labels = np.full(len(features), UNLABELLED)
-    heap = HeapMap.of(features, classifier)
-    return propose(heap, features, labels, classifier, judge_of(classifier))
+    heap, matrix = HeapMap.of(features, classifier), classifier.distances(features)
+    return propose(heap, lambda rows: matrix[rows], labels, classifier, judge_of(classifier))
 
 
 @pytest.mark.parametrize("most_landmarks", [5000, 150])
@@ -81,3 +85,14 @@ def test_the_clusters_are_the_best_of_all_cuts_of_the_tree(seed):
     found = heap_map._clusters(places, sparse.csr_array(weights))
     ours = modularity([np.flatnonzero(found == each) for each in set(found)])
     assert ours == pytest.approx(max(map(modularity, cuts(to_tree(linkage(places, "ward"))))))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_followed_distances_are_exact_at_first_and_close_after_a_change(classifier, method):
+    first = classifier.with_formula(replace(classifier.formula, method=method))
+    features, _ = samples([10] * 6, seed=2)
+    followed = FollowedDistances(features, first)
+    assert_allclose(followed.to(first), first.distances(features), rtol=1e-3)
+    more = {"0": (features[:2], np.array([1, 2], np.uint64))}
+    later = first.add_features(more | {"new": (features[50:55], np.arange(3, 8, dtype=np.uint64))})
+    assert (followed.to(later).argmin(axis=1) == later.distances(features).argmin(axis=1)).all()

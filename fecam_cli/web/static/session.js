@@ -4,7 +4,7 @@ import {ask} from "./http.js";
 
 const token = new URLSearchParams(location.search).get("token");
 const SECONDS_TO_ANSWER = 8;
-const PAUSES = {waiting: 80, saving: 250, idle: 1000}; // milliseconds between two looks
+const PAUSES = {waiting: 40, saving: 250, idle: 1000}; // milliseconds between two looks
 
 export const address = (route) => `api/${route}?token=${encodeURIComponent(token)}`;
 export const pictureOf = (id, size = "small") => address(`photos/${id}/${size}`);

@@ -40,12 +40,17 @@ class Job:
     id: int = 0
     began: float | None = None
     progress: Progress | None = None
+    is_released: bool = False
     is_to_stop: bool = False
     outcome: Outcome | None = None
 
 
 class Jobs:
-    """A job stays among the `open` ones until the board shows its result and it is `retire`d."""
+    """The queue. The board's thread has to `release` a job, and in the end to `retire` it.
+
+    So new proposals need not share the cores with the saving that they run ahead of, and a job
+    stays among the `open` ones until the board shows its result.
+    """
 
     def __init__(self, on_change: Callable[[], None], when_idle: Callable[[], None]) -> None:
         self.open: list[Job] = []  # both lists are replaced, and never changed
@@ -63,6 +68,7 @@ class Jobs:
         """Return once every job that was asked for has ended."""
         with self._changed:
             self._is_closed = True
+            self.release(self.open)
             self._changed.notify()
         self._thread.join()
 
@@ -73,6 +79,13 @@ class Jobs:
             self._changed.notify()
         self._on_change()
         return job.id
+
+    def release(self, jobs: list[Job]) -> None:
+        with self._changed:
+            if not all(job.is_released for job in jobs):
+                for job in jobs:
+                    job.is_released = True
+                self._changed.notify()
 
     def retire(self, ended: list[Job]) -> None:
         with self._changed:
@@ -89,7 +102,7 @@ class Jobs:
                 raise _Stopped
 
     def _next(self) -> Job | None:
-        return next((job for job in self.open if job.outcome is None), None)
+        return next((job for job in self.open if job.is_released and not job.outcome), None)
 
     def _keep_working(self) -> None:
         while True:
@@ -102,7 +115,7 @@ class Jobs:
                 self._on_change()
             elif self._is_closed:
                 return
-            else:
+            elif not self.open:
                 self._when_idle()
 
 

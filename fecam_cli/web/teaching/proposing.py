@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fecam_cli.classifier.following import FollowedDistances
 from fecam_cli.classifier.heap_map import HeapMap
 from fecam_cli.errors import FecamError
 from fecam_cli.run.moving import Outside, Target, moved
@@ -13,9 +14,9 @@ from fecam_cli.run.taught import Taught
 from fecam_cli.store.photo_index import PhotoIndex
 from fecam_cli.web.teaching.heap import Origin, Reading, Snapshot
 
-# The map takes longer than the proposals, so it is drawn again only once the number of taught
-# photos has changed by this factor.
-GROWTH = 1.25
+# The map, and what the classes share, take far longer than the rest. So they are made again only
+# once the number of taught photos or of classes has changed by this share.
+GROWTH = 0.2
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -55,7 +56,8 @@ class Proposer:
         self._heap: Snapshot | None = None
         self._photos = PhotoIndex()
         self._map: HeapMap | None = None
-        self._map_inputs, self._taught_for_map = object(), 0
+        self._distances: FollowedDistances | None = None
+        self._map_inputs, self._sizes_for_map = object(), np.zeros(2)
 
     def propose(
         self, heap: Snapshot, saved: Taught, epoch: int, wishes: Mapping[str, Target]
@@ -93,9 +95,16 @@ class Proposer:
         self._heap = heap
 
     def _verdicts(self, state: Taught, owners: dict[int, Target], epoch: int) -> dict[int, Verdict]:
-        taught, inputs = len(state.owners), (self._photos, epoch)
-        is_alike = self._taught_for_map / GROWTH <= taught <= self._taught_for_map * GROWTH
+        classifier, features, inputs = (
+            state.classifier,
+            self._photos.features,
+            (self._photos, epoch),
+        )
+        sizes = np.array([classifier.centres.counts.sum() if classifier else 0, len(state.names)])
+        is_alike = np.allclose(sizes, self._sizes_for_map, rtol=GROWTH)
         if self._map is None or inputs != self._map_inputs or not is_alike:
-            self._map = HeapMap.of(self._photos.features, state.classifier)
-            self._map_inputs, self._taught_for_map = inputs, taught
-        return verdicts_on(self._photos, self._map, owners, state.classifier, state.judge)
+            self._map = HeapMap.of(features, classifier)
+            self._distances = FollowedDistances(features, classifier) if classifier else None
+            self._map_inputs, self._sizes_for_map = inputs, sizes
+        distances = self._distances.to(classifier) if self._distances and classifier else None
+        return verdicts_on(self._photos, self._map, owners, classifier, state.judge, distances)

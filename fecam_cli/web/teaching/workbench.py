@@ -63,7 +63,7 @@ class Shown(NamedTuple):
     """What the board was made of."""
 
     heap: Snapshot
-    state: Taught  # with any changes that are still being saved
+    saved: Taught
     proposed: Proposed
 
 
@@ -182,6 +182,7 @@ class Workbench:
                 self._lay_out(old, wishes)
         finally:
             self.jobs.retire(ended)
+            self.jobs.release(jobs)
 
     def _read_run(self, is_saving: bool) -> bool:
         """Read the run again if its files have changed, and return whether they have."""
@@ -199,11 +200,11 @@ class Workbench:
     def _lay_out(self, heap: Snapshot, wishes: Mapping[str, Target]) -> None:
         review, before = self._review, self.shown.proposed
         now = self._proposer.propose(heap, self.saved, self._epoch, wishes)
-        self.shown = Shown(heap, now.state if wishes else self.saved, now)
+        self.shown = Shown(heap, self.saved, now)
         is_reviewed = review.of is self.saved and not wishes
         inputs = (heap, now, wishes, review, is_reviewed)
         if inputs != self._laid_out:
-            board = lay_out(heap, now.verdicts, self.shown.state, now.owners, wishes, review)
+            board = lay_out(heap, now.verdicts, now.state, now.owners, wishes, review)
             self._laid_out = inputs
             self.board = replace(
                 board,
