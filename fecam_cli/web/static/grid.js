@@ -114,7 +114,8 @@ export class Grid {
   #shownOf(group) {
     const last = group.photos.findLastIndex(({id}) => this.selected.has(id));
     const rows = Math.max(this.#rows.get(group.key) ?? group.rows ?? ROWS, Math.ceil((last + 1) / this.#columns));
-    return group.photos.slice(0, rows * this.#columns);
+    const isNearlyAll = group.photos.length <= (rows + 1) * this.#columns;
+    return isNearlyAll ? group.photos : group.photos.slice(0, rows * this.#columns);
   }
 
   #newSection(group) {

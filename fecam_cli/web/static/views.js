@@ -64,7 +64,7 @@ function selecting(page) {
 /** For each kind of group: its title, a remark, its controls, and what is proposed for a photo. */
 const KINDS = {
   new: {title: (number) => `New group ${number}`, controls: naming, proposal: () => null},
-  unsure: {title: () => "Unsure", remark: " that need your eye", controls: selecting, proposal: (guess) => guess},
+  unsure: {title: () => "Unsure", remark: ", for you to decide", controls: selecting, proposal: (guess) => guess},
   class: {title: name, remark: " proposed, the surest first", controls: accepting, proposal: (guess) => guess},
   none: {title: () => "No class", remark: " like those that you marked so", controls: accepting, proposal: () => NO_CLASS},
   unread: {title: () => "Still being read", controls: selecting, proposal: () => null},
@@ -135,7 +135,7 @@ function taughtGroups(page, taught) {
   const group = (kind, title, remark, tiles) =>
     ({key: kind, kind, title, remark, rows: ROWS_OF_A_CLASS, photos: tiles.map(photo), controls: () => selecting(page)});
   return [
-    group("suspects", "Suspects", " that look more like another class", suspectsOf(taught)),
+    group("suspects", "Suspects", ", more like another class", suspectsOf(taught)),
     group("taught", "Taught", "", taught.photos.filter(([, , looksLike]) => looksLike == null)),
   ].filter(({photos}) => photos.length);
 }
