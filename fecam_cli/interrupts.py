@@ -1,6 +1,10 @@
-"""Stop signals become an exception, so that a stage can save its work on the way out."""
+"""Stop signals become an exception, so that a stage can save its work on the way out.
+
+Only the main thread gets it. That one decides whether other threads may finish their work.
+"""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -42,9 +46,13 @@ def received() -> int | None:
     return _received
 
 
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 def check() -> None:
     """Raise if a signal has come. Loops call this, as other code may swallow the first raise."""
-    if _received is not None:
+    if _received is not None and _is_main_thread():
         raise Interrupted(_received)
 
 
@@ -52,6 +60,9 @@ def check() -> None:
 def deferred() -> Iterator[None]:
     """Hold signals back until the block ends."""
     global _deferred
+    if not _is_main_thread():
+        yield
+        return
     outer, _deferred = _deferred, True
     try:
         yield

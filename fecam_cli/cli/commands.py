@@ -100,7 +100,7 @@ def teach(
             min=0, max=65535, metavar="N", help="Default: a free one.", show_default=False
         ),
     ] = 0,
-    open_page: Annotated[
+    open: Annotated[
         bool, typer.Option("--open/--no-open", help="From a terminal, open it in the browser.")
     ] = True,
     **flags: Any,
@@ -109,7 +109,7 @@ def teach(
     _require_server("The page", "teach")
     from fecam_cli.web.teaching.app import teach
 
-    teach(run.path, folder, port, open_page and sys.stderr.isatty(), **flags)
+    teach(run.path, folder, port, open and sys.stderr.isatty(), **flags)
 
 
 @command("add", force("Change the classifier's settings to those given."))

@@ -22,7 +22,7 @@ JOBS = {
 # The flags that most calls of a command need. Its other ones follow, under these headings.
 EVERYDAY = {
     "add": ("label", "none", "min_confidence", "skip_broken"),
-    "teach": ("port", "open_page"),
+    "teach": ("port", "open"),
     "sort": ("into", "link", "skip_broken", "json"),
     "improve": ("check", "minutes", "json"),
     "relabel": ("label",),

@@ -6,9 +6,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fecam_cli.data.folders import JUNK, Entries, walk
+from fecam_cli.errors import FecamError
 
 LIST, SHEET = "fecam-sort.csv", "fecam-sort.html"
 UNSURE = "unsure"
+LONGEST_NAME = 255  # bytes, of a file or a folder
 
 # What some file system refuses or drops, what would hide a folder, and what reads as an escape.
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$|%(?=[0-9A-Fa-f]{2})')
@@ -21,7 +23,7 @@ def new_group_folder(number: int) -> str:
 
 def awaits_a_name(folder: str) -> bool:
     """Return whether a folder is one in which `sort` puts photos of no known class."""
-    return bool(re.fullmatch(rf"({UNSURE}|new-\d+)(/.*)?", folder, re.DOTALL))
+    return bool(re.fullmatch(rf"({UNSURE}|new-[1-9]\d?\d?)(/.*)?", folder, re.DOTALL))
 
 
 def was_written_by_sort(folder: Path) -> bool:
@@ -50,6 +52,8 @@ def folders_of_classes(names: Iterable[str]) -> dict[str, str]:
         folder = "/".join(map(_folder_part, parts if all(parts) else [name]))
         if folder.casefold() in taken:  # macOS and Windows would make one folder of the two
             folder = _escaped(name)
+        if any(len(part.encode()) > LONGEST_NAME for part in folder.split("/")):
+            raise FecamError(f"the class '{name}' has too long a name for a folder", "rename it")
         folders[name] = folder
         taken.add(folder.casefold())
     return folders

@@ -19,6 +19,7 @@ from fecam_cli.command_settings import NOT_ADAPTING, NOTHING_TO_TRAIN, TOO_LATE_
 from fecam_cli.data.containers import fetched
 from fecam_cli.data.images import open_image
 from fecam_cli.data.samples import Samples
+from fecam_cli.data.sorted_folders import was_written_by_sort
 from fecam_cli.errors import FecamError, UsageError, counted, some
 from fecam_cli.features.loading import require_network
 from fecam_cli.limits import FEWEST_TO_ADAPT_ON, check_counter_example_count
@@ -26,6 +27,7 @@ from fecam_cli.records import ONNX, TRAINED, Network, Preprocessing, digest
 from fecam_cli.run.changes import Added, Change
 from fecam_cli.run.class_names import class_to_teach, warn_of_lookalikes
 from fecam_cli.run.context import Context
+from fecam_cli.run.editing import save_moves
 from fecam_cli.run.embedder import Embedder
 from fecam_cli.run.files import RunFiles
 from fecam_cli.run.images import (
@@ -37,6 +39,7 @@ from fecam_cli.run.images import (
 )
 from fecam_cli.run.indexing import classes_having, index_of
 from fecam_cli.run.learning import Addition, learn_and_save
+from fecam_cli.run.moving import Target, moved, owners_of
 from fecam_cli.run.networks import (
     LoadedEncoders,
     reading_settings,
@@ -102,7 +105,39 @@ def add(
     context: Context, encoders: LoadedEncoders, images: Sequence[Any], label: str | None
 ) -> Change:
     """Learn these images. Under torchrun, all processes adapt, and the first does the rest."""
-    return add_samples(context, encoders, _gather(context, images, label), label is None)
+    samples = _gather(context, images, label)
+    is_sorted = label is None and all(map(was_written_by_sort, paths_among(images)))
+    if not (is_sorted and context.files.stats) or machine.rank() > 0:
+        return add_samples(context, encoders, samples, label is None)
+    with context.locked() as locked, context.writer.grouping():
+        moves = _follow_the_folders(locked, encoders, samples)
+        with locked.reopened() as now:
+            change = add_samples(now, encoders, samples, are_in_folders=True)
+    return replace(
+        change, description=context.writer.step or change.description or moves.description
+    )
+
+
+def _follow_the_folders(context: Context, encoders: LoadedEncoders, samples: Samples) -> Change:
+    """Move the taught photos that a person has put into another of the folders of `sort`."""
+    stats, encoder = context.files.require_stats(), encoder_to_learn_with(context, encoders)
+    found, features = Embedder.of(context, encoder, fills_cache=True).samples(samples)
+    photos, owners = index_of(found, features), owners_of(stats.classifier)
+    in_folders = defaultdict(set)
+    for name, rows in found.by_class.items():
+        for fingerprint in photos.fingerprints[rows].tolist():
+            in_folders[fingerprint].add(name)
+    wishes = defaultdict[Target, list[int]](list)
+    for fingerprint in (in_folders.keys() & owners.keys()).difference(stats.header.relabelled):
+        name, *others = in_folders[fingerprint]
+        if not others and owners[fingerprint] != name:
+            wishes[name].append(fingerprint)
+    arrays = {name: np.array(own, np.uint64) for name, own in wishes.items()}
+    moves = moved(stats.classifier, context.files.index, photos, arrays)
+    count = counted(sum(moves.counts.values()), "taught photo")
+    if wishes:
+        log.info("Moving %s to %s, as the folders now have it", count, some(wishes))
+    return save_moves(context, moves, f"the moving of {count}")
 
 
 def add_samples(

@@ -86,6 +86,17 @@ def remove(context: Context, encoders: LoadedEncoders, images: Sequence[Any], la
     return save_edit(context, header, new, description, [name], exact)
 
 
+def remove_class(context: Context, label: str) -> Change:
+    """Unlearn all of a class's images, which need not be at hand."""
+    stats = context.files.require_stats()
+    name = existing_class(label, stats.classifier.names)
+    new = stats.classifier.forget([name])
+    if not new.names:
+        raise FecamError("that is the only class", "use `fecam forget`")
+    header = _noting_emptied(stats.header, new, [name])
+    return save_edit(context, header, new, f"the removing of '{name}'", [name])
+
+
 def remove_counter_examples(
     context: Context, encoders: LoadedEncoders, images: Sequence[Any]
 ) -> Change:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -50,58 +51,78 @@ class Embedder:
 
     def images(self, images: Sequence[ImageSource], wanted: Filter | None = None) -> Embedded:
         """Return a row for each image. A file that the cache knows is not even decoded."""
-        count = len(images)
-        fingerprints, faults, kept = np.zeros(count, np.uint64), [""] * count, np.zeros(count, bool)
         stamps = [file_stamp(each) if isinstance(each, Path) else None for each in images]
-        found: dict[int, Features | None] = {}  # None while the photo is on its way to the network
-        cache = FeatureCache(self.cache_folder, self.encoder.network)
-
-        def is_known(fingerprint: int) -> bool:
-            if fingerprint not in found:
-                rows = self.index.rows(np.array([fingerprint], np.uint64))
-                known = self.index.features[rows[0]] if len(rows) else None
-                known = cache.features_of(fingerprint) if known is None else known
-                if known is None:
-                    return False
-                found[fingerprint] = known
-            return True
-
-        def needs_the_network(row: int, fingerprint: int) -> bool:
-            fingerprints[row], kept[row] = fingerprint, not wanted or wanted(row, fingerprint)
-            if not kept[row] or is_known(fingerprint):
-                return False
-            found[fingerprint] = None
-            return True
-
-        with closing(cache):
-            to_decode = []
+        with closing(FeatureCache(self.cache_folder, self.encoder.network)) as cache:
+            table, to_decode = _Table(len(images), self.index, cache, wanted), []
             for row, stamp in enumerate(stamps):
                 fingerprint = cache.fingerprint_of(stamp) if stamp else None
-                if fingerprint is not None and is_known(fingerprint):
-                    needs_the_network(row, fingerprint)
+                if fingerprint is not None and table.knows(fingerprint):
+                    table.enter(row, fingerprint)
                 else:
                     to_decode.append(row)
-            batches = embed(
-                [images[row] for row in to_decode],
-                self.encoder,
-                self.settings,
-                lambda place, fingerprint: needs_the_network(to_decode[place], fingerprint),
-            )
-            rows = iter(to_decode)
-            with progress.track("Reading", count, "images", count - len(to_decode)) as advance:
-                for batch in batches:
-                    hashes, stamped = batch.fingerprints[batch.kept].tolist(), {}
-                    new = dict(zip(hashes, batch.features[batch.kept], strict=True))
-                    found |= new
-                    for fault, row in zip(batch.faults, rows, strict=False):
-                        faults[row], stamp = fault, stamps[row]
-                        if stamp and not fault:
-                            stamped[stamp] = int(fingerprints[row])
-                    if self.fills_cache:
-                        cache.keep(new, stamped)
-                    advance(len(batch.faults))
 
-        features = np.zeros((count, self.encoder.feature_dim), np.float32)
-        for row in np.flatnonzero(kept).tolist():
-            features[row] = found[int(fingerprints[row])]
-        return Embedded(features, fingerprints, faults, kept)
+            def is_needed(place: int, fingerprint: int) -> bool:
+                return table.enter(to_decode[place], fingerprint) and table.claims(fingerprint)
+
+            batches = embed([images[r] for r in to_decode], self.encoder, self.settings, is_needed)
+            waiting, done = iter(to_decode), len(images) - len(to_decode)
+            with progress.track("Reading", len(images), "images", done) as advance:
+                for batch in batches:
+                    rows = list(islice(waiting, len(batch.faults)))
+                    new = table.take(rows, batch)
+                    if self.fills_cache:
+                        read = (row for row in rows if not table.faults[row])
+                        files = {stamps[row]: int(table.fingerprints[row]) for row in read}
+                        cache.keep(new, {stamp: each for stamp, each in files.items() if stamp})
+                    advance(len(rows))
+        return table.finished(self.encoder.feature_dim)
+
+
+class _Table:
+    """The rows of one call as they are filled in, and the features of their distinct photos."""
+
+    def __init__(
+        self, size: int, index: PhotoIndex, cache: FeatureCache, wanted: Filter | None
+    ) -> None:
+        self.fingerprints, self.faults = np.zeros(size, np.uint64), [""] * size
+        self._index, self._cache, self._wanted = index, cache, wanted
+        self._kept = np.zeros(size, bool)
+        self._features: dict[int, Features] = {}
+        self._claimed: set[int] = set()
+
+    def enter(self, row: int, fingerprint: int) -> bool:
+        """Note which photo a row has, and return whether it is wanted."""
+        self.fingerprints[row] = fingerprint
+        self._kept[row] = not self._wanted or self._wanted(row, fingerprint)
+        return bool(self._kept[row])
+
+    def knows(self, fingerprint: int) -> bool:
+        """Return whether a photo's features can be had without the network."""
+        if fingerprint not in self._features:
+            rows = self._index.rows(np.array([fingerprint], np.uint64))
+            known = self._index.features[rows[0]] if len(rows) else None
+            known = self._cache.features_of(fingerprint) if known is None else known
+            if known is not None:
+                self._features[fingerprint] = known
+        return fingerprint in self._features
+
+    def claims(self, fingerprint: int) -> bool:
+        """Return whether a photo must go through the network. For a copy of it, that is False."""
+        is_first = fingerprint not in self._claimed
+        self._claimed.add(fingerprint)
+        return is_first and not self.knows(fingerprint)
+
+    def take(self, rows: list[int], batch: Embedded) -> dict[int, Features]:
+        """Take in what became of these rows, and return the features that are new."""
+        for row, fault in zip(rows, batch.faults, strict=True):
+            self.faults[row] = fault
+        fingerprints = batch.fingerprints[batch.kept].tolist()
+        new = dict(zip(fingerprints, batch.features[batch.kept], strict=True))
+        self._features |= new
+        return new
+
+    def finished(self, feature_dim: int) -> Embedded:
+        features = np.zeros((len(self._kept), feature_dim), np.float32)
+        for row in np.flatnonzero(self._kept):
+            features[row] = self._features[int(self.fingerprints[row])]
+        return Embedded(features, self.fingerprints, self.faults, self._kept)

@@ -124,6 +124,12 @@ def _uploads_of(context: Context, classes: set[str]) -> list[Path]:
     how, lenient = stats.header.source.network.preprocessing, Settings(skip_broken=True)
     found = [each for b in decode(files, how, 64, lenient) for each in b.fingerprints.tolist()]
     doomed = [file for file, each in zip(files, found, strict=True) if owners.get(each) in classes]
+    if untaught := sum(each not in owners for each in found):
+        log.warning(
+            "%s keeps %s in no class, which `fecam teach` can show and delete",
+            folder,
+            counted(untaught, "uploaded photo"),
+        )
     return [file if file.parent == folder else file.parent for file in doomed]
 
 
@@ -138,6 +144,8 @@ def _warn_of_places_left_alone(traces: Traces) -> None:
     for path in (run.features, run.stats, run.index, run.backbone, run.history, *run.all_results):
         if path.exists() and not run.owns(path):
             log.warning("%s links to %s, which is left as it is", path, path.resolve())
+    for folder in traces.folders.sorted:
+        log.warning("%s has sorted photos, and is left as it is", folder)
     for folder in traces.folders.other_runs:
         log.warning(
             "%s is a bundle or another run, and is left as it is: forget the class there too",

@@ -15,7 +15,7 @@ from fecam_cli.classifier.heap_map import HeapMap, Indices
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.proposals import NO_CLASS, NO_GROUP, UNLABELLED, group_only, propose
 from fecam_cli.data.folders import class_name
-from fecam_cli.data.sorted_folders import UNSURE, folders_of_classes, new_group_folder
+from fecam_cli.data.sorted_folders import LONGEST_NAME, UNSURE, folders_of_classes, new_group_folder
 from fecam_cli.report.formats import Table, to_csv
 from fecam_cli.run.moving import Outside, Target
 from fecam_cli.store.photo_index import PhotoIndex
@@ -62,15 +62,15 @@ def verdicts_on(
 ) -> dict[int, Verdict]:
     """Return the verdict on each photo of a heap by its fingerprint, the best fitting first.
 
-    `owners` has the places of those that are taught. The classifier's `distances` to the photos are
+    `owners` says what those that are taught are of. The classifier's `distances` to the photos are
     measured here, in blocks, unless they are given.
     """
     names = classifier.names if classifier else []
     column_of: dict[Target, int] = {name: column for column, name in enumerate(names)}
     column_of[Outside.UNTAUGHT] = UNLABELLED
     fingerprints = photos.fingerprints.tolist()
-    places = [owners.get(each, Outside.UNTAUGHT) for each in fingerprints]
-    labels = np.array([column_of.get(place, NO_CLASS) for place in places])
+    targets = [owners.get(each, Outside.UNTAUGHT) for each in fingerprints]
+    labels = np.array([column_of.get(target, NO_CLASS) for target in targets])
     if classifier and judge:
 
         def measured(rows: Indices) -> Floats:
@@ -82,10 +82,10 @@ def verdicts_on(
         found = group_only(heap, labels)
 
     def verdict(row: int) -> Verdict:
-        place = places[row]
-        if isinstance(place, str):
-            return Verdict(Reason.TAUGHT, place, rank=2.0)
-        if place is Outside.NO_CLASS:
+        target = targets[row]
+        if isinstance(target, str):
+            return Verdict(Reason.TAUGHT, target, rank=2.0)
+        if target is Outside.NO_CLASS:
             return Verdict(Reason.COUNTER_EXAMPLE, rank=-1.0)
         label = names[found.columns[row]] if names else None
         confidence = float(found.confidence[row]) if names else None
@@ -103,6 +103,7 @@ def verdicts_on(
 def _free_name(path: Path, folder: str, numbers: dict[str, Iterator[int]], taken: set[str]) -> str:
     """Return the place of a file in a folder, with a number if its name is taken in any case."""
     stem = class_name(path.stem).replace("\\", "_")  # which Windows would take for a folder
+    stem = stem.encode()[: LONGEST_NAME - len(" (1234567).jpeg")].decode(errors="ignore")
     plain = f"{folder}/{stem}{path.suffix}"
     name, unused = plain, numbers.setdefault(plain.casefold(), count(2))
     while name.casefold() in taken:

@@ -150,6 +150,13 @@ class Run:
                 raise UsageError("the photos' class is not named", "give --label, or --none")
             return editing.remove(context, self._encoders, as_list(images), label)
 
+    def remove_class(self, label: str) -> Change:
+        """Unlearn a whole class. Unlike `forget` it erases nothing, so `undo` takes it back."""
+        from fecam_cli.run import editing
+
+        with self._locked_call("remove") as context:
+            return editing.remove_class(context, label)
+
     def relabel(self, images: Images, label: str, **settings: Any) -> Change:
         """Move taught images to this class, from whichever classes have them."""
         from fecam_cli.run import editing

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from fecam_cli.classifier.incremental import IncrementalClassifier
+from fecam_cli.data.sorted_folders import was_written_by_sort
 from fecam_cli.errors import FecamError
 from fecam_cli.records import name_digest
 from fecam_cli.report.results import Result
@@ -29,6 +30,7 @@ class Folders(NamedTuple):
 
     stores: set[Path]  # its feature stores, finished or not
     other_runs: list[Path]  # such as a bundle
+    sorted: list[Path]  # that `sort` has written
 
 
 def find_folders(files: RunFiles) -> Folders:
@@ -36,7 +38,7 @@ def find_folders(files: RunFiles) -> Folders:
     run = files.directory
     in_use = (run.features, files.store_folder)
     stores = {each.resolve() for each in in_use if each.exists() and run.owns(each)}
-    other_runs = []
+    other_runs, sorted_folders = [], []
     for name, subfolders, _ in os.walk(run.root):
         folder = Path(name)
         if folder in (run.history, run.compare_work):
@@ -46,8 +48,10 @@ def find_folders(files: RunFiles) -> Folders:
         elif folder != run.root and folder.resolve() not in stores and _is_a_run(folder):
             other_runs.append(folder)
             subfolders.clear()
+        elif was_written_by_sort(folder):
+            sorted_folders.append(folder)
         subfolders[:] = [each for each in subfolders if not each.startswith(".")]
-    return Folders(stores, other_runs)
+    return Folders(stores, other_runs, sorted_folders)
 
 
 def _is_a_run(folder: Path) -> bool:

@@ -72,7 +72,13 @@ class Writer:
 
     @contextmanager
     def grouping(self, description: str | None = None) -> Iterator[None]:
-        """Make all changes of the block one transaction, which an error in the block discards."""
+        """Make all changes of the block one transaction, which an error in the block discards.
+
+        A block inside another is only a part of the outer one.
+        """
+        if self._is_grouping:
+            yield
+            return
         self._is_grouping = True
         try:
             yield

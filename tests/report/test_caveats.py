@@ -9,7 +9,8 @@ from tests.report.samples import result
 log = logging.getLogger("fecam_cli.any_module")
 
 
-def test_warnings_of_the_machine_and_plain_notes_are_not_of_the_result():
+def test_warnings_of_the_machine_and_plain_notes_are_not_of_the_result(monkeypatch):
+    monkeypatch.setattr(log.parent, "propagate", False)  # xdist cannot pass on a stray byte
     with collecting_warnings() as warnings:
         logging.getLogger("fecam_cli.gpus").warning("running on the CPU")
         log.info("Reading")

@@ -111,7 +111,8 @@ def test_forget_and_no_index_leave_no_features_of_a_heap(fecam, taught, heap, ti
     fecam("sort heap --into sorted")
     trace = Run().embed(heap / "cat_0.png")[0, :8].tobytes()
     assert files_with("fecam-run", trace)
-    fecam("forget cat")
+    fecam("sort heap --into fecam-run/sorted")
+    assert "fecam-run/sorted" in fecam("forget cat").err
     assert not files_with("fecam-run", trace)
     fecam(f"add photos {tiny} --no-index --run-dir plain")
     fecam("sort heap --into again --run-dir plain")
@@ -124,6 +125,34 @@ def test_taught_photos_keep_their_class_and_counter_examples_make_no_group(fecam
     placed = {Path(each.path).name: each for each in Run().sort(heap, "sorted").photos}
     assert (placed["ant_0.png"].folder, placed["ant_0.png"].reason) == ("bee", "taught")
     assert {each.folder for name, each in placed.items() if "fox" in name} == {"unsure"}
+
+
+def test_a_taught_photo_that_is_moved_to_another_folder_changes_its_class(fecam, taught, heap):
+    fecam("add heap/ant_0.png --label bee")
+    before = Run().status().images
+    done = Run().sort(heap, "sorted")
+    Path("sorted/bee/ant_0.png").rename("sorted/ant/ant_0.png")
+    fecam("add sorted")
+    images = Run().status().images
+    assert (images["ant"], images["bee"]) == (11 + done.classes["ant"], 9 + done.classes["bee"])
+    fecam("undo")
+    assert Run().status().images == before
+
+
+def test_long_names_are_cut_or_blamed(fecam, taught):
+    for folder in "ab":
+        file = write_heap(Path("heap", folder), ["ant"], 1, seed=ord(folder)) / "ant_0.png"
+        file.rename(file.with_stem("é" * 125))
+    assert Run().sort("heap", "sorted").classes == {"ant": 2}
+    fecam(f"rename ant {'é' * 200}")
+    assert "too long a name" in fecam("sort heap --into again", status=1).err
+
+
+def test_only_the_names_that_sort_gives_are_no_classes(fecam, tiny):
+    write_class_folders(Path("own"), ["new-1", "new-2024", "unsure", "unsure of it"], 2)
+    outcome = fecam(f"add own {tiny} --json")
+    assert [each["label"] for each in outcome.json] == ["new-2024", "unsure of it"]
+    assert "warning: leaving out 'new-1', 'unsure'" in outcome.err
 
 
 def test_a_least_confidence_holds_for_filing(fecam, taught, heap):

@@ -12,8 +12,10 @@ from playwright.sync_api import expect
 
 from fecam_cli import Run, progress
 from fecam_cli.run.improvement import improving
+from fecam_cli.store.transaction import sole_writer
 from tests.browser import drop
 from tests.layouts import write_heap
+from tests.processes import wait_for
 from tests.serving import serving
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
@@ -182,13 +184,46 @@ def test_new_photos_do_not_move_those_among_which_one_is_choosing(page):
     expect(tiles(page)).to_have_count(21)
 
 
+def test_a_typed_name_stays_with_its_photos(page):
+    def is_final(board):
+        first = board["groups"][0]["photos"][0][1]
+        return first.startswith("dog") and board["classes"][0]["size"] == 11
+
+    group_of(page, "cat").locator("input").fill("cat")
+    with page.expect_response(lambda each: "board" in each.url and is_final(each.json())):
+        write_heap(Path("heap"), [None, None, None, "dog"], 12)  # which become the first group
+        Run().add("heap/ant_0.png", label="ant")
+    expect(page.locator("#refresh")).to_be_visible()
+    expect(group_of(page, "cat").locator("input")).to_have_value("cat")
+    press(page, "Show the new proposals")
+    expect(group_of(page, "dog").first.locator("input")).to_have_value("")
+
+
+def test_a_button_takes_no_click_just_after_its_photos_have_changed(page):
+    button = group_of(page, "bee").get_by_role("button")
+    expect(button).to_have_css("pointer-events", "auto")
+    page.evaluate("""() => {
+        const groups = document.querySelector("#groups");
+        const style = () => getComputedStyle(groups.querySelector("button"));
+        const look = () => { window.seen ||= style().pointerEvents; };
+        new MutationObserver(look).observe(groups, {childList: true});
+    }""")
+    group_of(page, "ant").get_by_text("Accept these 6").click()
+    expect_classes(page, ant=16, bee=10)
+    assert page.evaluate("window.seen") == "none"
+
+
 def test_files_that_are_no_photos_are_named_and_the_others_are_taken(page, photos):
     Path("notes.txt").write_text("no photo")
     shutil.copy("notes.txt", "heap/<b>.jpg")
     shutil.copy("heap/ant_0.png", "heap/copy.png")
     drop(page, Path("notes.txt"), photos / "dog/000.png")
     expect(page.locator(".toast")).to_contain_text(re.compile(r"notes\.txt: .*Choose a photo"))
-    expect(tiles(page, "000")).to_have_count(1)
+    expect(page.locator(".group:not([data-kind=unread]) .tile[title^='000']")).to_have_count(1)
+    tiles(page, "000").click()
+    for _ in range(2):  # it asks first
+        press(page, "Delete")
+    expect(tiles(page, "000")).to_have_count(0)
     page.get_by_text("Left out").click()
     expect(page.locator(".files li")).to_contain_text(["<b>.jpg"])
     expect(page.locator("#intro .notice")).to_contain_text("1 file with the same picture")
@@ -245,7 +280,12 @@ def test_a_hung_a_stopped_and_a_restarted_server_are_named(taught, open_page):
         finally:
             server.process.send_signal(signal.SIGCONT)
         expect(page.locator(banner)).to_be_empty()
-    assert server.process.returncode == 143
+        with sole_writer(Path("fecam-run")):  # so the change is still waiting as the stop comes
+            group_of(page, "ant").get_by_text("Accept these 6").click()
+            expect(page.locator("#activity")).to_have_text("Saving…")
+            server.process.send_signal(signal.SIGINT)
+            wait_for(server.process, "Finishing the last changes")
+        assert (server.process.wait(60), Run().status().images["ant"]) == (130, 16)
     expect(page.locator(banner)).to_contain_text("start it again")
     press(page, "Accept these 6")
     expect(page.locator(".toast")).to_contain_text("may not have been saved")

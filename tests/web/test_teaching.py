@@ -177,8 +177,10 @@ def test_it_follows_the_command_line_and_the_folder(fecam, client, heap, photos,
         file.unlink()
     (heap / os.fsdecode(b"caf\xe9.jpg")).write_text("no photo")
     (heap / "notes.pdf").touch()
-    board = client.until("board", lambda board: len(board["left_out"]) == 2)
-    assert [name for name, _ in board["left_out"]] == ["caf\\udce9.jpg", "notes.pdf"]
+    (heap / "earlier").mkdir()
+    (heap / "earlier/fecam-sort.csv").touch()
+    board = client.until("board", lambda board: len(board["left_out"]) == 3)
+    assert [name for name, _ in board["left_out"]] == ["caf\\udce9.jpg", "notes.pdf", "earlier"]
     assert not client.ids("cat")
 
     fecam("forget emmet bee dog")
@@ -240,3 +242,35 @@ def test_the_command_refuses_what_is_no_folder_or_too_large(fecam, heap, monkeyp
     assert "not a folder" in fecam("teach heap/ant_0.png", status=1).err
     monkeypatch.setattr(limits, "MAX_PAGE_PHOTOS", 35)
     assert "fecam sort" in fecam("teach heap", status=1).err
+
+
+def test_an_undo_after_a_failed_change_takes_back_no_earlier_one(client, gate):
+    everything = client.ids("ant") + client.ids("bee")
+    gate.clear()
+    client.begin("assign", classes={"cat": client.ids("cat")[:1]}, none=[], remove=[])
+    cats = [
+        photo[0]
+        for photo in client.until("board", lambda b: b["classes"][2:])["classes"][2]["photos"]
+    ]
+    failing = client.begin("assign", classes={}, none=[], remove=everything + cats)
+    undoing = client.begin("undo")
+    gate.set()
+    assert [client.outcome(job)["is_done"] for job in (failing, undoing)] == [False, True]
+    assert Run().classes == CLASSES
+
+
+def test_a_class_whose_photos_are_gone_can_be_removed_and_brought_back(client, heap):
+    for file in heap.glob("bee_*"):
+        file.unlink()
+    for action, values, names in [
+        ("remove", {"name": "bee"}, ["ant"]),
+        ("undo", {}, ["ant", "bee"]),
+    ]:
+        assert client.outcome(client.begin(action, **values))["is_done"]
+        assert Run().classes == names
+
+
+def test_a_packed_bundle_is_not_given_once_a_class_is_forgotten(fecam, client, graphs):
+    assert client.outcome(client.begin("bundle"))["is_done"]
+    fecam("forget bee")
+    assert client.ask("classifier.zip")[0] == 422

@@ -66,7 +66,8 @@ def _without_unnamed(root: Path, samples: list[Sample]) -> list[Sample]:
             "rename each new-N folder after what it shows",
         )
     if unnamed:
-        log.info("leaving out %s in %s, as those are no names of classes", some(unnamed), root)
+        level = logging.INFO if was_written_by_sort(root) else logging.WARNING
+        log.log(level, "leaving out %s in %s: rename any that is a class", some(unnamed), root)
     return named
 
 

@@ -1,7 +1,7 @@
 // Taking photos with the camera. Each is added at once, and taught if a class is typed.
 
 import {openDialog} from "./dialogs.js";
-import {button, counted, fill, make} from "./dom.js";
+import {button, classInput, counted, fill, make} from "./dom.js";
 
 const REASONS = {
   NotAllowedError: "The browser may not use the camera. Allow that beside the address, and try again.",
@@ -18,8 +18,7 @@ function frameOf(video) {
 export async function openCamera(page) {
   const video = make("video", {autoplay: true, playsinline: true});
   const view = make("div", {}, make("p", {class: "note"}, "Waiting for the camera…"));
-  const label = make("input", {type: "text", list: "names", autocomplete: "off", autocapitalize: "none",
-    placeholder: "Leave empty to sort them later"});
+  const label = classInput({required: false, placeholder: "Leave empty to sort them later"});
   const count = make("p", {class: "note", role: "status"});
   let taken = 0;
 

@@ -3,10 +3,9 @@
 import {nearestClasses, verdict} from "./answer.js";
 import {NO_CLASS} from "./changes.js";
 import {openDialog} from "./dialogs.js";
-import {button, fill, make, name, sentence} from "./dom.js";
+import {button, classInput, fill, make, name, sentence} from "./dom.js";
 import {ask} from "./http.js";
-import {address, hurry, pictureOf} from "./session.js";
-import {toast} from "./toasts.js";
+import {address, pictureOf} from "./session.js";
 
 const heading = (text) => make("h3", {}, text);
 
@@ -24,8 +23,7 @@ export function openCloseup(page, photos, first) {
 
   function teaching(photo, answer) {
     const guess = photo.taughtAs == null && answer && !answer.unknown ? answer.label : "";
-    const input = make("input", {type: "text", list: "names", value: guess, required: true,
-      autocomplete: "off", autocapitalize: "none", "aria-label": "Class", placeholder: "Class"});
+    const input = classInput({value: guess, "aria-label": "Class", placeholder: "Class"});
     return make("form", {class: "naming", onsubmit(event) {
       event.preventDefault();
       closeDialog();
@@ -33,15 +31,7 @@ export function openCloseup(page, photos, first) {
     }}, input, make("button", {class: "primary"}, "Teach"));
   }
 
-  async function remove(photo) {
-    if (!confirm(`Delete ${photo.name}? fecam has no other copy of it.`)) return;
-    closeDialog();
-    await ask(address(`photos/${photo.id}/delete`), {body: ""})
-      .then(page.expectPhotos, (error) => toast("bad", sentence(error.message)));
-    hurry();
-  }
-
-  function facts(photo, {is_read: isRead, is_deletable: isDeletable, answer, nearest}) {
+  function facts(photo, {is_read: isRead, answer, nearest}) {
     const {taughtAs} = photo;
     return [
       taughtAs != null && [heading("Taught as"), make("p", {}, taughtAs === NO_CLASS ? "No class" : name(taughtAs))],
@@ -52,7 +42,6 @@ export function openCloseup(page, photos, first) {
       isRead && [heading("What the network saw"),
         make("img", {class: "crop", src: pictureOf(photo.id, "crop"), alt: "The part of the photo that counts"})],
       nearest.length > 0 && [heading("The nearest taught photos"), neighbours(nearest)],
-      isDeletable && make("p", {class: "note"}, button("Delete this photo", () => remove(photo), {class: "quiet"})),
     ];
   }
 

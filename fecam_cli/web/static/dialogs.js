@@ -1,9 +1,11 @@
 // The dialogs that ask before a change, and those of `improve`, the downloads and the keys.
 
-import {UNTAUGHT, assign, change, classMeant} from "./changes.js";
-import {button, counted, make, name, setText} from "./dom.js";
+import {change, classMeant} from "./changes.js";
+import {button, classInput, counted, make, name, sentence, setText} from "./dom.js";
 import {placeOfClass} from "./frame.js";
+import {ask} from "./http.js";
 import {address} from "./session.js";
+import {toast} from "./toasts.js";
 
 /** Open a modal dialog. `build` gets the function that closes it, and returns its content. */
 export function openDialog(label, build, className) {
@@ -26,8 +28,7 @@ function choice(heading, text, action) {
 
 export function askToRename(taught, names) {
   const others = names.filter((each) => each !== taught.name);
-  const input = make("input", {type: "text", list: "names", value: taught.name, required: true,
-    autocomplete: "off", autocapitalize: "none"});
+  const input = classInput({value: taught.name});
   const submit = make("button", {class: "primary"}, "Rename");
   const meant = () => classMeant(input.value, others);
   input.oninput = () => setText(submit, others.includes(meant()) ? "Merge" : "Rename");
@@ -45,16 +46,32 @@ export function askToRename(taught, names) {
 }
 
 export function askToRemove(taught) {
-  const photos = taught.photos.map(([id]) => ({id}));
   openDialog("Remove a class", (close) => [
     title("Remove ", name(taught.name)),
-    choice("Take its photos out", `${counted(photos.length, "photo")} will be unlearned. You can undo that.`,
-      button("Take out", closing(close, () => assign(photos, () => UNTAUGHT)), {disabled: !photos.length})),
+    choice("Take its photos out", `${counted(taught.size, "photo")} will be unlearned. You can undo that.`,
+      button("Take out", closing(close, () => change("remove", {name: taught.name})))),
     choice("Forget it for good",
       "fecam erases the class from all its files, and deletes those of its photos that were dropped " +
       "on this page or taken with the camera. Neither this nor any earlier step can then be undone.",
       button("Forget", closing(close, () => change("forget", {name: taught.name})), {class: "danger"})),
     footer(button("Cancel", close, {autofocus: true})),
+  ]);
+}
+
+export function askToDelete(photos, onDeleted) {
+  async function remove() {
+    try {
+      for (const {id} of photos) await ask(address(`photos/${id}/delete`), {body: ""});
+    } catch (error) {
+      toast("bad", sentence(error.message));
+    }
+    onDeleted();
+  }
+  openDialog("Delete photos", (close) => [
+    title(`Delete ${counted(photos.length, "photo")}?`),
+    make("p", {}, "This deletes the copies that fecam has kept, and cannot be undone. ",
+      "Of a photo from the camera there is no other."),
+    footer(button("Cancel", close), button("Delete", closing(close, remove), {class: "danger"})),
   ]);
 }
 

@@ -40,6 +40,10 @@ export const name = (text) => make("bdi", {}, text);
 export const button = (label, onclick, attributes = {}) =>
   make("button", {type: "button", onclick, ...attributes}, label);
 
+/** A field for the name of a class, which suggests the known ones. */
+export const classInput = (attributes) => make("input", {type: "text", list: "names", required: true,
+  pattern: ".*\\S.*", autocomplete: "off", autocapitalize: "none", ...attributes});
+
 export const percent = (share) => `${Math.round(100 * share)}%`;
 
 export const counted = (count, noun) =>

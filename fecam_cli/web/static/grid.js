@@ -89,9 +89,9 @@ export class Grid {
     for (const {id} of photos) this.#tiles.get(id)?.setAttribute("aria-busy", isBusy);
   }
 
-  /** Give the keyboard back to the selected photos, whose neighbour gets it once they are gone. */
-  focusSelection() {
-    this.#tiles.get(this.selection[0]?.id)?.focus({preventScroll: true});
+  /** Give the keyboard to these photos, whose neighbour gets it once they are gone. */
+  focusOn(photos) {
+    this.#tiles.get(photos[0]?.id)?.focus({preventScroll: true});
   }
 
   scrollToKind(kind) {

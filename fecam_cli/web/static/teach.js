@@ -3,7 +3,7 @@
 import {openCamera} from "./camera.js";
 import {NO_CLASS, UNTAUGHT, assign, classMeant} from "./changes.js";
 import {openCloseup} from "./closeup.js";
-import {askToImprove, askToRemove, askToRename, offerDownloads, showKeys} from "./dialogs.js";
+import {askToDelete, askToImprove, askToRemove, askToRename, offerDownloads, showKeys} from "./dialogs.js";
 import {fill, find, setText} from "./dom.js";
 import {onFiles} from "./files.js";
 import {placeOfClass, setUpFrame, showClasses, showSilence, showStatus} from "./frame.js";
@@ -14,6 +14,7 @@ import {upload, uploads} from "./uploads.js";
 import {classView, leftOutView, noClassView, sortingView} from "./views.js";
 
 const STILL_SECONDS = 2; // after the pointer's last move, until photos may move by themselves
+const SETTLING_SECONDS = 0.5; // after photos have moved, until their groups' buttons take clicks
 
 let board, status;
 let newer = null; // a board that waits, so that no photo moves while a person is choosing
@@ -41,6 +42,7 @@ const page = {
   accept: (photos) => move(photos.filter(({proposal}) => proposal != null), ({proposal}) => proposal),
   teach: (photos, typed, onTaken) => move(photos, () => classMeant(typed, names()), onTaken),
   selectToo: (photos) => grid.select([...grid.selected, ...photos.map(({id}) => id)]),
+  focusOn: (photos) => grid.focusOn(photos),
   scrollToKind: (kind) => grid.scrollToKind(kind),
   rename: (taught) => askToRename(taught, names()),
   removeClass: askToRemove,
@@ -89,11 +91,20 @@ function showSelection() {
   setText(find("#selected"), `${photos.length.toLocaleString("en")} selected`);
   find("#accept").hidden = photos.some(({proposal}) => proposal == null);
   find("#remove").hidden = photos.some(({taughtAs}) => taughtAs == null);
+  find("#delete").hidden = photos.some(({isDeletable}) => !isDeletable);
   find("#none").hidden = photos.some(({taughtAs}) => taughtAs === NO_CLASS);
   if (board) sessionStorage.setItem("selected", JSON.stringify([...grid.selected]));
 }
 
+const layoutOf = (some) => some?.groups.map(({photos}) => photos.map(([id]) => id)).join(" ");
+let settling;
+
 function showNewer() {
+  if (newer && layoutOf(newer) !== layoutOf(board)) { // the second of two clicks would hit other photos
+    main.classList.add("settling");
+    clearTimeout(settling);
+    settling = setTimeout(() => main.classList.remove("settling"), 1000 * SETTLING_SECONDS);
+  }
   [board, newer] = [newer ?? board, null];
   find("#refresh").hidden = true;
   draw();
@@ -102,12 +113,12 @@ function showNewer() {
 /** Draw the waiting board, unless it would move photos among which a person is choosing. */
 function showNewerIfCalm() {
   if (!newer) return;
-  const now = performance.now(), isTyping = main.contains(document.activeElement) && document.activeElement.value;
+  const now = performance.now(), isNaming = document.activeElement.matches("main input");
   const isPointing = now - lastMove < 1000 * STILL_SECONDS && now > expectsPhotosUntil;
-  const layout = ({groups}) => groups.map(({photos}) => photos.map(([id]) => id)).join(" ");
-  const isCalm = !(grid.selected.size || grid.dragged.length || isTyping || isPointing) || shownPlace !== "#sort";
-  if (isCalm || !grid.photos.length || newer.edits !== board.edits || layout(newer) === layout(board)) showNewer();
-  else find("#refresh").hidden = false;
+  const isChoosing = grid.selected.size || grid.dragged.length || isPointing;
+  const wouldMove = shownPlace === "#sort" && grid.photos.length && layoutOf(newer) !== layoutOf(board);
+  if (wouldMove && (isNaming || (isChoosing && newer.edits === board.edits))) find("#refresh").hidden = false;
+  else showNewer();
 }
 
 function onKey(event) {
@@ -149,12 +160,16 @@ find("#side").ondrop = (event) => {
 };
 bar.onsubmit = (event) => {
   event.preventDefault();
-  grid.focusSelection();
+  grid.focusOn(grid.selection);
   page.teach(grid.selection, typedClass.value, () => (typedClass.value = ""));
 };
 find("#accept").onclick = () => page.accept(grid.selection);
 find("#none").onclick = () => move(grid.selection, () => NO_CLASS);
 find("#remove").onclick = () => move(grid.selection, () => UNTAUGHT);
+find("#delete").onclick = () => askToDelete(grid.selection, () => {
+  grid.select([]);
+  page.expectPhotos();
+});
 find("#clear").onclick = () => grid.select([]);
 find("#refresh").onclick = showNewer;
 find("#add").onclick = page.pickFiles;

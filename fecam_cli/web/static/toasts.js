@@ -1,19 +1,19 @@
-// Short messages at the foot of the page. A failure stays until it is closed.
+// Short messages at the foot of the page. A failure stays until it is closed, or is old as another comes.
 
 import {button, find, make, sentence} from "./dom.js";
 
 const SECONDS_SHOWN = 5, MOST_SHOWN = 3;
 
-/** Show a message of the kind "good", "doubt" or "bad", and return it. */
-export function toast(kind, content, ...buttons) {
+/** Show a message of the kind "good", "doubt" or "bad". */
+export function toast(kind, content) {
   const list = find("#toasts");
-  const element = make("div", {class: `toast notice ${kind}`}, make("span", {}, content), buttons);
-  for (const earlier of list.querySelectorAll(".good")) earlier.remove();
-  if (kind === "good") setTimeout(() => element.remove(), 1000 * SECONDS_SHOWN);
-  else element.append(button("Close", () => element.remove(), {class: "quiet"}));
+  const element = make("div", {class: `toast notice ${kind}`}, make("span", {}, content));
+  for (const earlier of list.querySelectorAll(".good, .read")) earlier.remove();
+  const expire = () => (kind === "good" ? element.remove() : element.classList.add("read"));
+  setTimeout(expire, 1000 * SECONDS_SHOWN * (kind === "good" ? 1 : 3));
+  if (kind !== "good") element.append(button("Close", () => element.remove(), {class: "quiet"}));
   list.append(element);
   if (list.children.length > MOST_SHOWN) list.firstElementChild.remove();
-  return element;
 }
 
 /** Say how a job has ended. */

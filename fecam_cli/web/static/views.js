@@ -3,7 +3,7 @@
 // A view is {intro, groups}. `page` has the functions of teach.js that its buttons call.
 
 import {NO_CLASS} from "./changes.js";
-import {button, counted, make, name, setText} from "./dom.js";
+import {button, classInput, counted, make, name, setText} from "./dom.js";
 
 const MOST_FILES_LISTED = 500, ROWS_OF_A_CLASS = 12, FEWEST_DOUBTS = 3;
 
@@ -30,19 +30,22 @@ function accepting(page) {
 
 /** The controls of a group that needs a name. */
 function naming(page) {
-  let photos;
-  const input = make("input", {type: "text", list: "names", required: true, autocomplete: "off",
-    autocapitalize: "none", placeholder: "What are these?", "aria-label": "The class of this group"});
+  let photos, named = [];
+  const input = classInput({placeholder: "What are these?", "aria-label": "The class of this group"});
   const submit = make("button", {class: "primary"});
   const element = make("form", {class: "naming", onsubmit(event) {
     event.preventDefault();
-    page.teach(photos, input.value, () => {
+    const taught = photos;
+    page.teach(taught, input.value, () => {
       input.value = "";
-      input.blur();
+      page.focusOn(taught); // from which the focus passes to the next group
     });
   }}, input, submit);
-  function update(rest, shown) {
+  function update(rest, shown, group) {
     photos = rest;
+    const ids = new Set(group.photos.map(({id}) => id));
+    if (named.some(({id}) => !ids.has(id))) input.value = ""; // it was typed for other photos
+    named = shown;
     submit.disabled = !rest.length;
     setText(submit, `Teach ${those(rest, shown)}`);
   }
@@ -83,8 +86,8 @@ function proposedGroup(page, {kind, name: key, photos}) {
   return {
     key: `${kind} ${key}`, kind, title: title(key), remark: nearest ? [", nearest to ", name(nearest)] : remark,
     controls: () => controls(page),
-    photos: photos.map(([id, file, guess]) => ({
-      id, name: file, proposal: proposal(guess), caption: kind === "unsure" && guess ? `${guess}?` : "",
+    photos: photos.map(([id, file, guess, isDeletable]) => ({
+      id, name: file, isDeletable, proposal: proposal(guess), caption: kind === "unsure" && guess ? `${guess}?` : "",
     })),
   };
 }
@@ -112,10 +115,15 @@ export function sortingView(page, board) {
   const of = (kind) => board.groups.filter((group) => group.kind === kind);
   const jump = (kind, colour, text) =>
     of(kind).length > 0 && button(text, () => page.scrollToKind(kind), {class: `tag ${colour}`});
-  const advice = board.classes.length
-    ? "Select the photos that are wrong in a group, and accept the others. Give those their class " +
-      "by typing it, or by dragging them to it."
-    : "Name a group to teach your first class. First select any photos that do not belong in it.";
+  let advice = "Select the photos that are wrong in a group, and accept the others. Give those their class " +
+    "by typing it, or by dragging them to it.";
+  if (!board.classes.length) {
+    advice = of("new").length
+      ? "Name a group to teach your first class. First select any photos that do not belong in it."
+      : "Select some photos of one kind, and type their class.";
+  } else if (of("unread").length) {
+    advice += " Photos that you have taught keep their class, and return to it as they are read.";
+  }
   return {
     intro: [
       make("h1", {}, `${counted(leftToSort(board), "photo")} to sort`), note(advice),
@@ -143,13 +151,13 @@ function taughtGroups(page, taught) {
 function notShown({size: count, photos}) {
   const hidden = count - photos.length;
   return hidden > 0 && note(`${counted(hidden, "more photo")} cannot be shown. `,
-    "They have moved, came with a data set, or are still being read.");
+    "They are still being read, or the run does not know where they are.");
 }
 
 export function classView(page, board, taught) {
   const figure = (label, ...value) => make("div", {}, make("dt", {}, label), make("dd", {}, value));
   const confused = Object.entries(taught.confused_with).sort((a, b) => b[1] - a[1]).slice(0, 3);
-  let accuracy = board.is_reviewed ? "Needs more photos or classes" : "Testing…";
+  let accuracy = board.is_reviewed ? "Not known" : "Testing…";
   if (taught.accuracy != null) {
     accuracy = [`${Math.round(taught.accuracy)}% `, make("small", {}, `of ${taught.tested} held out`)];
   }

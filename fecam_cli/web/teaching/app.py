@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import secrets
+import signal
 import sys
 import threading
 import webbrowser
@@ -18,6 +19,7 @@ from typing import Any
 import anyio
 import msgspec
 from starlette.applications import Starlette
+from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
@@ -38,7 +40,7 @@ from fecam_cli.web.teaching.workbench import Workbench
 
 log = logging.getLogger(__name__)
 
-ACTIONS = ("assign", "rename", "forget", "undo", "redo", "improve", "stop", "bundle")
+ACTIONS = ("assign", "rename", "remove", "forget", "undo", "redo", "improve", "stop", "bundle")
 _BUTTONS = re.compile(r"`fecam (forget|improve|undo|redo)`")
 _POLICY = f"{messages.POLICY}; frame-ancestors 'none'"
 
@@ -143,11 +145,10 @@ class _Routes:
         return _download("sorted.zip", await self._computed(archives.sorted_entries, self._bench))
 
     async def bundle(self, request: Request) -> Response:
-        folder = self._actions.bundle_folder
-        entries = archives.folder_entries(folder) if folder else []
-        if not entries or any(job.kind == "bundle" for job in self._bench.jobs.open):
-            raise FecamError("the classifier is not packed", "ask for it on the page")
-        return _download("classifier.zip", entries)
+        folder = self._actions.take_bundle()
+        response = _download("classifier.zip", archives.folder_entries(Path(folder.name)))
+        response.background = BackgroundTask(folder.cleanup)
+        return response
 
     def _photo(self, request: Request) -> Photo:
         photo = self._bench.heap.now.photos.get(request.path_params["id"])
@@ -210,4 +211,9 @@ def teach(
                 ticket = secrets.token_urlsafe(16)  # other users can see the browser's arguments
                 link = f"{address}?ticket={ticket}"
                 threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
-            answer_until_stopped(create_app(bench, actions, token, ticket), listener)
+            try:
+                answer_until_stopped(create_app(bench, actions, token, ticket), listener)
+            finally:
+                if bench.jobs.open:
+                    log.info("Finishing the last changes. Another Ctrl-C gives them up")
+                    signal.signal(signal.SIGINT, signal.SIG_DFL)

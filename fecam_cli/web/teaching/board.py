@@ -10,15 +10,18 @@ from natsort import natsorted, ns
 from fecam_cli.run.changes import Added
 from fecam_cli.run.moving import Outside, Target
 from fecam_cli.run.placing import Reason, Verdict
+from fecam_cli.run.reviewing import FEWEST_PHOTOS
 from fecam_cli.run.taught import Taught
 from fecam_cli.web.teaching.heap import Origin, Photo, Snapshot
+
+FEWEST_TESTED = 10
 
 
 class Tile(NamedTuple):
     id: str
     name: str
     guess: str | None = None  # the nearest class; for a taught photo, another that it looks like
-    percent: int | None = None  # of confidence in that
+    is_deletable: bool = False  # it was uploaded, and is not taught
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,6 @@ class Review(NamedTuple):
     suspects: dict[tuple[int, str], str]  # what a photo looks like, by its fingerprint and class
 
 
-def _tile(photo: Photo, verdict: Verdict) -> Tile:
-    percent = None if verdict.confidence is None else round(100 * verdict.confidence)
-    return Tile(photo.id, photo.name, verdict.label, percent)
-
-
 def _groups(shown: Mapping[int, Photo], verdicts: Mapping[int, Verdict]) -> list[Group]:
     """Return the groups, with those first that most need a person."""
     new, proposed = defaultdict[int, list[Tile]](list), defaultdict[str, list[Tile]](list)
@@ -74,7 +72,8 @@ def _groups(shown: Mapping[int, Photo], verdicts: Mapping[int, Verdict]) -> list
     for fingerprint, verdict in verdicts.items():
         if fingerprint not in shown:
             continue
-        tile = _tile(shown[fingerprint], verdict)
+        photo = shown[fingerprint]
+        tile = Tile(photo.id, photo.name, verdict.label, photo.origin is Origin.UPLOADED)
         if verdict.group:
             new[verdict.group].append(tile)
         elif verdict.reason is Reason.SURE:
@@ -91,6 +90,8 @@ def _groups(shown: Mapping[int, Photo], verdicts: Mapping[int, Verdict]) -> list
 
 def _taught_class(name: str, size: int, tiles: list[Tile], found: Added | None) -> TaughtClass:
     found = found or Added(name, 0, 0, size)
+    if found.tested < min(FEWEST_TESTED, size / 2):  # the index has just a few of its photos
+        found = Added(name, 0, 0, size, needs_more=size < FEWEST_PHOTOS)
     return TaughtClass(
         name=name,
         size=max(size, len(tiles)),
@@ -109,12 +110,11 @@ def lay_out(
     state: Taught,
     owners: Mapping[int, Target],
     wishes: Mapping[str, Target],
-    review: Review | None,
+    review: Review,
 ) -> Board:
     """Return the board. `owners` has the place of each taught photo, once all `wishes` are met."""
     taught, unread = defaultdict[Target, list[Tile]](list), list[Tile]()
     shown, seen, copies = dict[int, Photo](), set[int](), 0
-    suspects = review.suspects if review else {}
     for photo in heap.photos.values():
         reading, is_in_heap = heap.readings.get(photo.id), photo.origin is not Origin.INDEX
         if reading is None:
@@ -130,21 +130,22 @@ def lay_out(
             if owner is None:
                 shown[reading.fingerprint] = photo
             else:
-                looks_like = suspects.get((reading.fingerprint, str(owner)))
+                looks_like = review.suspects.get((reading.fingerprint, str(owner)))
                 taught[owner].append(Tile(photo.id, photo.name, looks_like))
 
     classifier, sizes, none = state.classifier, {}, taught.pop(Outside.NO_CLASS, [])
     if classifier:
         sizes = dict(zip(classifier.names, map(int, classifier.centres.counts), strict=True))
-    found = review.classes if review else {}
     names = natsorted({*sizes, *map(str, taught)}, alg=ns.IGNORECASE)
     counter_examples = len(classifier.counter_examples) if classifier else 0
     broken = [(p.name, heap.faults[p.id]) for p in heap.photos.values() if p.id in heap.faults]
     groups = [*_groups(shown, verdicts), Group("unread", "", unread)]
     return Board(
         groups=[group for group in groups if group.photos],
-        classes=[_taught_class(n, sizes.get(n, 0), taught[n], found.get(n)) for n in names],
+        classes=[
+            _taught_class(n, sizes.get(n, 0), taught[n], review.classes.get(n)) for n in names
+        ],
         counter_examples=_taught_class("", counter_examples, none, None),
-        left_out=[*broken, *((name, "it is not a photo") for name in heap.other_files)],
+        left_out=[*broken, *heap.passed_over.items()],
         copies=copies,
     )

@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from fecam_cli.data.folders import SIDECAR_SUFFIXES, class_name, is_image_name
+from fecam_cli.data.folders import SIDECAR_SUFFIXES, Entries, class_name, is_image_name
 from fecam_cli.data.samples import Sample, Samples
-from fecam_cli.data.sorted_folders import heap_files
+from fecam_cli.data.sorted_folders import heap_files, was_written_by_sort
 from fecam_cli.errors import FecamError, MissingExtraError
 from fecam_cli.limits import check_page_photo_count
 from fecam_cli.records import Network
@@ -52,7 +52,7 @@ class Snapshot:
     photos: dict[str, Photo]
     readings: dict[str, Reading]
     faults: dict[str, str]  # why a photo cannot be read
-    other_files: list[str]  # in the folder
+    passed_over: dict[str, str]  # the names of other files and folders, each with the reason
     network: Network | None  # that gave the readings
 
     def unread(self) -> Iterable[Photo]:
@@ -70,7 +70,7 @@ class Heap:
         new_embedder: Callable[[Samples], Embedder],
         on_change: Callable[[], None],
     ) -> None:
-        self.now = Snapshot(photos={}, readings={}, faults={}, other_files=[], network=None)
+        self.now = Snapshot(photos={}, readings={}, faults={}, passed_over={}, network=None)
         self.problem: str | None = None  # why the reading has stopped
         self._folder, self._directory = folder, directory
         self._new_embedder, self._on_change = new_embedder, on_change
@@ -92,25 +92,33 @@ class Heap:
     def scan(self, taught_files: Iterable[Path]) -> None:
         """List the photos anew: the uploaded ones, the folder's, and the `taught_files`."""
         with self._scanning:
-            root, others = self._directory.root, []
+            root = self._directory.root
             uploaded = heap_files(self._directory.uploads, root).images
-            found = [(path, path.name, Origin.UPLOADED) for path in uploaded]
-            if self._folder:
-                entries, depth = heap_files(self._folder, root), len(self._folder.parts)
-                check_page_photo_count(len(entries.images) + len(found), self._folder)
-                found += [(p, "/".join(p.parts[depth:]), Origin.FOLDER) for p in entries.images]
-                others = [class_name("/".join(path.parts[depth:])) for path in entries.others]
-            found += [(p, p.name, Origin.INDEX) for p in taught_files if is_image_name(p.name)]
+            entries = heap_files(self._folder, root) if self._folder else Entries([], [], [])
+            check_page_photo_count(len(entries.images) + len(uploaded), self._folder or "the page")
+            found = [(path, Origin.UPLOADED) for path in uploaded]
+            found += [(path, Origin.FOLDER) for path in entries.images]
+            found += [(path, Origin.INDEX) for path in taught_files if is_image_name(path.name)]
+
+            others = [p for p in entries.others if not p.name.lower().endswith(SIDECAR_SUFFIXES)]
+            reasons = dict.fromkeys(others, "it is not a photo")
+            earlier = filter(was_written_by_sort, entries.folders)
+            reasons |= dict.fromkeys(earlier, "this folder has photos that fecam has sorted")
             photos: dict[str, Photo] = {}
-            for path, name, origin in found:
+            for path, origin in found:
                 if stamp := file_stamp(path):
-                    photo = Photo(stamp.hex(), path, class_name(name), origin)
-                    photos.setdefault(photo.id, photo)
-                elif origin is Origin.FOLDER:  # a link that leads nowhere
-                    others.append(class_name(name))
-            others = [name for name in others if not name.lower().endswith(SIDECAR_SUFFIXES)]
-            if (photos, others) != (self.now.photos, self.now.other_files):
-                self._update(photos=photos, other_files=others)
+                    name = self._name_of(path) if origin is Origin.FOLDER else class_name(path.name)
+                    photos.setdefault(stamp.hex(), Photo(stamp.hex(), path, name, origin))
+                elif origin is Origin.FOLDER:
+                    reasons[path] = "it is a link to a missing file"
+            passed_over = {self._name_of(path): reason for path, reason in reasons.items()}
+            if (photos, passed_over) != (self.now.photos, self.now.passed_over):
+                self._update(photos=photos, passed_over=passed_over)
+
+    def _name_of(self, path: Path) -> str:
+        """Return a path from the heap's folder."""
+        assert self._folder is not None
+        return class_name("/".join(path.parts[len(self._folder.parts) :]))
 
     def add_upload(self, path: Path) -> Photo:
         """Take in one more uploaded photo, to be read before all others."""

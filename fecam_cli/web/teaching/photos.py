@@ -38,7 +38,6 @@ class Neighbour:
 @dataclass(frozen=True, kw_only=True)
 class Details:
     is_read: bool
-    is_deletable: bool
     answer: Prediction | None  # of `predict`
     nearest: list[Neighbour]  # among the taught photos
 
@@ -60,10 +59,8 @@ def crop(photo: Photo, how: Preprocessing) -> bytes:
 def details(bench: Workbench, photo: Photo) -> Details:
     heap, state, proposed = bench.shown
     reading = heap.readings.get(photo.id)
-    is_taught = reading is not None and reading.fingerprint in proposed.owners
-    is_deletable = photo.origin is Origin.UPLOADED and reading is not None and not is_taught
     if not (reading and state.classifier and state.judge):
-        return Details(is_read=bool(reading), is_deletable=is_deletable, answer=None, nearest=[])
+        return Details(is_read=bool(reading), answer=None, nearest=[])
 
     features, classifier = reading.features[None], state.classifier
     distances = classifier.distances(features)
@@ -81,7 +78,7 @@ def details(bench: Workbench, photo: Photo) -> Details:
             other, owner = taught[int(fingerprint)][0], proposed.owners[int(fingerprint)]
             label = None if isinstance(owner, Outside) else owner
             nearest.append(Neighbour(other.id, other.name, label))
-    return Details(is_read=True, is_deletable=is_deletable, answer=answer, nearest=nearest)
+    return Details(is_read=True, answer=answer, nearest=nearest)
 
 
 def _file_name(typed: str) -> str:
@@ -104,7 +101,9 @@ def keep_upload(bench: Workbench, image: ImageBytes) -> Photo:
 
 
 def delete_upload(bench: Workbench, photo: Photo) -> None:
-    if not details(bench, photo).is_deletable:
+    heap, _, proposed = bench.shown
+    reading = heap.readings.get(photo.id)
+    if photo.origin is not Origin.UPLOADED or not reading or reading.fingerprint in proposed.owners:
         raise FecamError("only an untaught photo that was added on this page can be deleted here")
     folder = photo.path.parent
     remove(photo.path if folder == bench.directory.uploads else folder)

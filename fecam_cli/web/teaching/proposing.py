@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,16 +49,37 @@ def _once_saved(saved: Taught, wishes: Mapping[int, Target], read: Mapping[int, 
         return saved
 
 
+class _Question(NamedTuple):
+    """All that decides the proposals. Two are equal only if they have the very same `photos`."""
+
+    photos: PhotoIndex
+    epoch: int
+    has_classes: bool
+    owners: dict[int, Target]
+
+
+class _Basis(NamedTuple):
+    """What takes long to make, and serves for many questions."""
+
+    question: _Question  # that it was made for
+    sizes: tuple[float, int]  # the numbers of taught photos and of classes at that time
+    map: HeapMap
+    distances: FollowedDistances | None
+
+    def serves(self, question: _Question, sizes: tuple[float, int]) -> bool:
+        is_same = question.photos is self.question.photos and question.epoch == self.question.epoch
+        return is_same and np.allclose(sizes, self.sizes, rtol=GROWTH)
+
+
 class Proposer:
     """Keeps the last proposals and their map, and renews only what a change has outdated."""
 
     def __init__(self) -> None:
-        self._last, self._inputs = Proposed(), object()
         self._heap: Snapshot | None = None
-        self._photos = PhotoIndex()
-        self._map: HeapMap | None = None
-        self._distances: FollowedDistances | None = None
-        self._map_inputs, self._sizes_for_map = object(), np.zeros(2)
+        self._photos = PhotoIndex()  # those of that heap, each once
+        self._basis: _Basis | None = None
+        self._question: _Question | None = None
+        self._answer = Proposed()
 
     def propose(
         self, heap: Snapshot, saved: Taught, epoch: int, wishes: Mapping[str, Target]
@@ -73,16 +95,14 @@ class Proposer:
         owners: dict[int, Target] = saved.owners | moving
         owners = {k: v for k, v in owners.items() if v is not Outside.UNTAUGHT}
         self._take_in(heap)
-        inputs = (self._photos, epoch, saved.classifier is None, owners)
-        if inputs != self._inputs:
+        question = _Question(self._photos, epoch, saved.classifier is not None, owners)
+        if question != self._question:
             photos = {r.fingerprint: r for r in read.values() if r.fingerprint in moving}
             state = _once_saved(saved, moving, photos)
-            verdicts = self._verdicts(state, owners, epoch) if len(self._photos) else {}
-            self._last, self._inputs = (
-                Proposed(state=state, owners=owners, verdicts=verdicts),
-                inputs,
-            )
-        return self._last
+            verdicts = self._verdicts(question, state) if len(self._photos) else {}
+            self._answer = Proposed(state=state, owners=owners, verdicts=verdicts)
+            self._question = question
+        return self._answer
 
     def _take_in(self, heap: Snapshot) -> None:
         if heap is self._heap:
@@ -94,17 +114,12 @@ class Proposer:
             self._photos = _as_index(found) if found else PhotoIndex()
         self._heap = heap
 
-    def _verdicts(self, state: Taught, owners: dict[int, Target], epoch: int) -> dict[int, Verdict]:
-        classifier, features, inputs = (
-            state.classifier,
-            self._photos.features,
-            (self._photos, epoch),
-        )
-        sizes = np.array([classifier.centres.counts.sum() if classifier else 0, len(state.names)])
-        is_alike = np.allclose(sizes, self._sizes_for_map, rtol=GROWTH)
-        if self._map is None or inputs != self._map_inputs or not is_alike:
-            self._map = HeapMap.of(features, classifier)
-            self._distances = FollowedDistances(features, classifier) if classifier else None
-            self._map_inputs, self._sizes_for_map = inputs, sizes
-        distances = self._distances.to(classifier) if self._distances and classifier else None
-        return verdicts_on(self._photos, self._map, owners, classifier, state.judge, distances)
+    def _verdicts(self, question: _Question, state: Taught) -> dict[int, Verdict]:
+        classifier, photos, basis = state.classifier, question.photos, self._basis
+        sizes = (classifier.centres.counts.sum() if classifier else 0, len(state.names))
+        if not (basis and basis.serves(question, sizes)):
+            followed = FollowedDistances(photos.features, classifier) if classifier else None
+            heap_map = HeapMap.of(photos.features, classifier)
+            basis = self._basis = _Basis(question, sizes, heap_map, followed)
+        distances = basis.distances.to(classifier) if basis.distances and classifier else None
+        return verdicts_on(photos, basis.map, question.owners, classifier, state.judge, distances)

@@ -87,7 +87,8 @@ class Workbench:
         self._proposer, self._review = Proposer(), Review(self.saved, {}, {})
         self._files: object = None  # the versions of those that `saved` was read from
         self._taught_files: list[Path] = []
-        self._epoch, self._laid_out = 0, object()
+        self._epoch = 0  # counts the changes to the run that no wish of the page has foretold
+        self._laid_out: object = None  # all that the board was made of
         self._next_scan = self._next_board = 0.0
         self._problem: str | None = None
         self._has_had_a_network = False
@@ -102,8 +103,6 @@ class Workbench:
     def __exit__(self, *_: object) -> None:
         for job in self.jobs.open:
             job.is_to_stop = job.kind in ("improve", "bundle")
-        if any(job.outcome is None for job in self.jobs.open):
-            log.info("Finishing the last changes")
         self.jobs.close()
         self._is_closed = True
         self._wake.set()
@@ -172,17 +171,23 @@ class Workbench:
                 self._next_scan = _next_time(began, SECONDS_BETWEEN_SCANS)
             self.heap.follow(self.saved.network)
 
-            heap, old, began = self.heap.now, self.shown.heap, time.monotonic()
-            is_due = began >= self._next_board and not wishes  # a correction comes first
-            is_urgent = heap.network is not old.network or not any(heap.unread())
-            if heap is not old and (is_due or is_urgent or (has_changed and not wishes)):
+            heap, began = self.heap.now, time.monotonic()
+            if self._is_time_to_show(heap, has_changed, is_correcting=bool(wishes)):
                 self._lay_out(heap, wishes)
                 self._next_board = _next_time(began, SECONDS_BETWEEN_BOARDS)
             else:
-                self._lay_out(old, wishes)
+                self._lay_out(self.shown.heap, wishes)
         finally:
             self.jobs.retire(ended)
             self.jobs.release(jobs)
+
+    def _is_time_to_show(self, heap: Snapshot, has_run_changed: bool, is_correcting: bool) -> bool:
+        """Return whether the board is to take in newly read photos, which needs a new map."""
+        if heap is self.shown.heap:
+            return False
+        if heap.network is not self.shown.heap.network or not any(heap.unread()):
+            return True
+        return not is_correcting and (has_run_changed or time.monotonic() >= self._next_board)
 
     def _read_run(self, is_saving: bool) -> bool:
         """Read the run again if its files have changed, and return whether they have."""
@@ -219,20 +224,24 @@ class Workbench:
         if self._review.of is saved:
             return
         try:
-            found = review_classes(saved.classifier, saved.index) if saved.classifier else []
+            self._review = _review_of(saved)
         except Exception:  # the thread must go on saving changes
             log.exception("cannot test the classes")
-            found = []
-        fingerprints = saved.index.fingerprints.tolist()
-        in_file = {str(saved.index.file(row)): each for row, each in enumerate(fingerprints)}
-        suspects = {
-            (in_file[suspect.path], str(each.label)): suspect.looks_like
-            for each in found
-            for suspect in each.suspects
-            if suspect.path in in_file
-        }
-        self._review = Review(saved, {str(each.label): each for each in found}, suspects)
+            self._review = Review(saved, {}, {})
         self._wake.set()
+
+
+def _review_of(saved: Taught) -> Review:
+    found = review_classes(saved.classifier, saved.index) if saved.classifier else []
+    fingerprints = saved.index.fingerprints.tolist()
+    in_file = {str(saved.index.file(row)): each for row, each in enumerate(fingerprints)}
+    suspects = {
+        (in_file[suspect.path], str(each.label)): suspect.looks_like
+        for each in found
+        for suspect in each.suspects
+        if suspect.path in in_file
+    }
+    return Review(saved, {str(each.label): each for each in found}, suspects)
 
 
 def _next_time(began: float, least_seconds: float) -> float:
