@@ -1,6 +1,7 @@
 """What this job was given: its CPUs, its place among torchrun's processes, its memory."""
 
 import ctypes
+import gc
 import math
 import os
 from collections import deque
@@ -96,6 +97,11 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 1 << 30)
         mallopt(mmap_threshold, 1 << 30)
+
+
+def collect_garbage_less_often() -> None:
+    """Spare the searches for cycles that take a tenth of importing torch, and more of an export."""
+    gc.set_threshold(30_000)
 
 
 def in_threads(

@@ -12,11 +12,13 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import pytest
 from hypothesis import settings
 
+from fecam_cli import machine
 from fecam_cli.cli.main import execute, log
 from fecam_cli.data.builtin import BUILTIN
 from tests.layouts import write_class_folders, write_stripes
 from tests.material import SHARED, blobs, unavailable, write_npz
 
+machine.collect_garbage_less_often()  # as the command does
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

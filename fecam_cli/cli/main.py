@@ -92,6 +92,7 @@ def main() -> NoReturn:
         _open_closed_streams()
         interrupts.install()
         machine.keep_freed_memory()
+        machine.collect_garbage_less_often()
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
         if not sys.stderr.isatty():
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -185,18 +185,15 @@ def test_new_photos_do_not_move_those_among_which_one_is_choosing(page):
 
 
 def test_a_typed_name_stays_with_its_photos(page):
-    def is_final(board):
-        first = board["groups"][0]["photos"][0][1]
-        return first.startswith("dog") and board["classes"][0]["size"] == 11
-
     group_of(page, "cat").locator("input").fill("cat")
-    with page.expect_response(lambda each: "board" in each.url and is_final(each.json())):
-        write_heap(Path("heap"), [None, None, None, "dog"], 12)  # which become the first group
-        Run().add("heap/ant_0.png", label="ant")
+    with page.expect_response(lambda r: "board" in r.url and len(r.json()["classes"]) == 3):
+        Run().add(sorted(Path("heap").glob("cat_*")), label="gnu")
+        write_heap(Path("heap"), [None, None, None, "dog"], 6)  # which become the first group
     expect(page.locator("#refresh")).to_be_visible()
     expect(group_of(page, "cat").locator("input")).to_have_value("cat")
+    page.wait_for_event("response", lambda r: "status" in r.url and not r.json()["unread"])
     press(page, "Show the new proposals")
-    expect(group_of(page, "dog").first.locator("input")).to_have_value("")
+    expect(group_of(page, "dog").locator("input")).to_have_value("")
 
 
 def test_a_button_takes_no_click_just_after_its_photos_have_changed(page):
