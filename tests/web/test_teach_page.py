@@ -188,12 +188,12 @@ def test_a_typed_name_stays_with_its_photos(page):
     group_of(page, "cat").locator("input").fill("cat")
     with page.expect_response(lambda r: "board" in r.url and len(r.json()["classes"]) == 3):
         Run().add(sorted(Path("heap").glob("cat_*")), label="gnu")
-        write_heap(Path("heap"), [None, None, None, "dog"], 6)  # which become the first group
+        write_heap(Path("heap"), [*[None] * 5, "fox"], 6)  # which become the first group
     expect(page.locator("#refresh")).to_be_visible()
     expect(group_of(page, "cat").locator("input")).to_have_value("cat")
     page.wait_for_event("response", lambda r: "status" in r.url and not r.json()["unread"])
     press(page, "Show the new proposals")
-    expect(group_of(page, "dog").locator("input")).to_have_value("")
+    expect(group_of(page, "fox").locator("input")).to_have_value("")
 
 
 def test_a_button_takes_no_click_just_after_its_photos_have_changed(page):
