@@ -80,5 +80,5 @@ def first_line(error: BaseException) -> str:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Return whether Python, torch or a device has run out of memory. Each says so differently."""
-    signs = ("out of memory", "can't allocate memory", "cannot allocate memory")
+    signs = ("out of memory", "can't allocate memory", "cannot allocate memory", "_alloc_failed")
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)

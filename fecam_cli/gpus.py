@@ -9,10 +9,15 @@ from fecam_cli.errors import UsageError
 
 log = logging.getLogger(__name__)
 
+# NVIDIA's on Linux and under WSL2, and AMD's ROCm.
+DRIVERS = ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1", "/dev/kfd")
+
 
 def is_present() -> bool:
     """Return whether torch is likely to find a CUDA device, without loading torch."""
-    return Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+    windows = Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32/nvcuda.dll")
+    has_driver = any(Path(sign).exists() for sign in (*DRIVERS, windows))
+    return has_driver and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
 
 
 def _has_kernels(capability: tuple[int, int], architectures: list[str]) -> bool:

@@ -62,7 +62,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_architecture_names_only_what_is_there():
     package, page = ROOT / "fecam_cli", (ROOT / "docs/architecture.md").read_text()
-    walk = page.partition("## Five ideas")[2].partition("## Adding to it")[0]
+    walk = page.partition("## Six ideas")[2].partition("## Adding to it")[0]
     code = "\n".join(path.read_text() for path in package.rglob("*.py"))
     for file in re.findall(r"`([\w/]+\.py)`", walk):
         assert (ROOT / file).exists() or any(package.rglob(file)), file

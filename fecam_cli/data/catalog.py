@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from platformdirs import user_cache_dir
 
@@ -14,7 +15,9 @@ from fecam_cli.data.builtin import BUILTIN, builtin_name, locating
 from fecam_cli.data.builtin.base import Builtin, squeeze_name
 from fecam_cli.data.dataset import Dataset, assemble, split_samples
 from fecam_cli.data.folders import class_name, expecting, images_below, subfolders
-from fecam_cli.data.readers import find_reader, list_folder, read_samples
+from fecam_cli.data.readers import find_reader, list_folder, meta_lists, read_samples
+from fecam_cli.data.readers.lists import ARCHIVES
+from fecam_cli.data.readers.table_labels import check_labels
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.splits import split_folders
 from fecam_cli.errors import FecamError, counted, some
@@ -28,7 +31,11 @@ def open_dataset(settings: Settings, download: bool = True) -> Dataset:
     text = str(settings.dataset)
     name, path = builtin_name(text), Path(text)
     if name is None:
-        return _open_path(path, settings)
+        if not path.exists():
+            close = difflib.get_close_matches(squeeze_name(text), BUILTIN, n=1)
+            remedy = f"did you mean {close[0]}?" if close else f"choose from {', '.join(BUILTIN)}"
+            raise FecamError(f"'{path}' is not a folder, a file or a known data set", remedy)
+        return _as_dataset(open_source(path, settings), settings)
     known = BUILTIN[name]
     # A folder such as imagenet-r, typed as a path, must not start a download.
     nearby = locating.find(known, path)
@@ -37,40 +44,56 @@ def open_dataset(settings: Settings, download: bool = True) -> Dataset:
     if known.layout and (settings.data_dir or not nearby):
         data_dir = settings.data_dir or os.environ.get("FECAM_DATA_DIR") or user_cache_dir("fecam")
         nearby = locating.obtain(known, Path(data_dir).expanduser(), download)
-    return _open_builtin(known, nearby or path, settings)
+    return _as_dataset(_builtin_source(known, nearby or path), settings)
 
 
-def _open_builtin(known: Builtin, root: Path, settings: Settings) -> Dataset:
-    """Read the known data set in `root`, and warn if it has another number of classes."""
+class Source(NamedTuple):
+    """What lies at a path, as every command reads it."""
+
+    name: str
+    samples: list[Sample]
+    reader: str  # completes "read as …"
+    has_columns: bool = False
+    known: tuple[Builtin, Path] | None = None  # the known data set that it is, and its root
+
+
+def open_source(path: Path, settings: Settings) -> Source:
+    """List the samples at a path: as a known data set if it has that layout, else by a reader."""
+    roots = list(locating.with_wrapped_folders(path))
+    for root in roots:
+        if known := locating.recognize(root):
+            return _builtin_source(known, root)
+    name = class_name(path.stem if path.is_file() else path.resolve().name)
+    if len(roots) > 1 and len(subfolders(path)) == 1 and not find_reader(path):
+        inner = roots[1]  # may be the top folder that unpacking an archive leaves
+        has_same_name = class_name(inner.name) == name and subfolders(inner)  # or it is a class
+        if has_same_name or split_folders(inner) or find_reader(inner):
+            path = inner
+    samples, reader = read_samples(path, settings)
+    is_table = hasattr(reader, "TAKES")
+    if is_table:
+        check_labels(path, samples)
+    return Source(name, samples, reader.NAME, is_table)
+
+
+def _builtin_source(known: Builtin, root: Path) -> Source:
     with expecting(known.layout):
-        samples = known.read(root)
-        order = partial(known.order, root)
-        dataset = assemble(known.name, samples, settings.without(*COLUMNS), order)
+        return Source(known.name, known.read(root), "a known data set", known=(known, root))
+
+
+def _as_dataset(source: Source, settings: Settings) -> Dataset:
+    """Split and number a source. It warns if a known data set has another number of classes."""
+    used = settings if source.has_columns else settings.without(*COLUMNS)
+    if source.known is None:
+        return replace(assemble(source.name, source.samples, used), reader=source.reader)
+    known, root = source.known
+    with expecting(known.layout):
+        dataset = assemble(source.name, source.samples, used, partial(known.order, root))
     count = len(dataset.train.class_names)
     if count != known.classes:
         found = counted(count, "class")
         log.warning("%s has %s, but all of %s has %d", root, found, known.name, known.classes)
-    return replace(dataset, builtin=True, reader="a known data set")
-
-
-def _open_path(path: Path, settings: Settings) -> Dataset:
-    """Read the data set at a path: as a known one if it has that layout, else by a reader."""
-    if not path.exists():
-        close = difflib.get_close_matches(squeeze_name(str(path)), BUILTIN, n=1)
-        remedy = f"did you mean {close[0]}?" if close else f"choose from {', '.join(BUILTIN)}"
-        raise FecamError(f"'{path}' is not a folder, a file or a known data set", remedy)
-    roots = list(locating.with_wrapped_folders(path))
-    for root in roots:
-        if known := locating.recognize(root):
-            return _open_builtin(known, root, settings)
-    name = class_name(path.stem if path.is_file() else path.resolve().name)
-    if len(roots) > 1 and len(subfolders(path)) == 1 and not find_reader(path):
-        inner = roots[1]  # may be the top folder that unpacking an archive leaves
-        if class_name(inner.name) == name or split_folders(inner) or find_reader(inner):
-            path = inner
-    samples, reader = read_samples(path, settings)
-    used = settings if hasattr(reader, "TAKES") else settings.without(*COLUMNS)
-    return replace(assemble(name, samples, used), reader=reader.NAME)
+    return replace(dataset, builtin=True, reader=source.reader)
 
 
 def has_columns(path: Path) -> bool:
@@ -82,11 +105,7 @@ def labelled_images(path: Path, split: str, settings: Settings) -> list[Sample]:
     """Return the samples of a path's "train" or "test" split, or all if it has just one."""
     if not path.exists():
         raise FecamError(f"{path} does not exist", "check the path")
-    if known := locating.recognize(path):
-        with expecting(known.layout):
-            samples = known.read(path)
-    else:
-        samples, _ = read_samples(path, settings.only(*COLUMNS))
+    samples = open_source(path, settings.only(*COLUMNS)).samples
     train, test, _ = split_samples(path, samples)
     if not (train or test):
         raise FecamError(f"no image in {path} has a label", "`fecam predict` takes such images")
@@ -105,7 +124,9 @@ def find_images(paths: Sequence[Path], settings: Settings) -> list[Sample]:
     for path in paths:
         if not os.path.lexists(path):
             raise FecamError(f"{path} does not exist", "check the path")
-        if find_reader(path) not in (None, list_folder):  # its lists may lack images of the folder
+        if path.is_file() and path.suffix.lower() in ARCHIVES and not find_reader(path):
+            raise FecamError(f"{path} is an archive", "unpack it and name its folder")
+        if find_reader(path) not in (None, list_folder, meta_lists):  # lists may lack some images
             listed = read_samples(path, settings.only(*COLUMNS))[0]
             found += [Sample(str(sample.image), sample.image, "") for sample in listed]
         else:

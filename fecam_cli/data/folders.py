@@ -22,8 +22,12 @@ IMAGE_SUFFIXES = (
 SIDECAR_SUFFIXES = (".txt", ".md", ".csv", ".json", ".jsonl", ".xml", ".xmp", ".aae", ".html")
 JUNK = {
     *("__macosx", ".ds_store", "thumbs.db", "desktop.ini", "$recycle.bin"),
-    *(".ipynb_checkpoints", "lost+found", "@eadir"),
+    *(".ipynb_checkpoints", "__pycache__", "lost+found", "system volume information", "recycler"),
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb"),  # of a NAS
+    *("network trash folder", "temporary items"),
 }
+# What labelling tools call the folder of the images that have no label.
+NO_LABEL = {"no_label", "unlabeled", "unlabelled", "_unlabeled"}
 
 
 class LayoutError(FecamError):

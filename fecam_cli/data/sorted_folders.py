@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
-from fecam_cli.data.folders import JUNK, Entries, walk
+from fecam_cli.data.folders import JUNK, NO_LABEL, Entries, walk
 from fecam_cli.errors import FecamError
 
 LIST, SHEET = "fecam-sort.csv", "fecam-sort.html"
@@ -37,7 +37,9 @@ def _escaped(text: str) -> str:
 def _folder_part(part: str) -> str:
     lower = part.casefold()
     part = _UNSAFE.sub(lambda found: _escaped(found[0]), part)
-    is_kept = lower in {*JUNK, LIST, SHEET} or awaits_a_name(lower) or _DEVICE.fullmatch(lower)
+    is_kept = (
+        lower in {*JUNK, *NO_LABEL, LIST, SHEET} or awaits_a_name(lower) or _DEVICE.fullmatch(lower)
+    )
     return _escaped(part[0]) + part[1:] if is_kept and part[0] != "%" else part
 
 

@@ -14,8 +14,8 @@ from PIL import Image
 
 from fecam_cli.command_settings import NO_TABLE
 from fecam_cli.data.catalog import find_images, has_columns, labelled_images
+from fecam_cli.data.folders import is_image_name
 from fecam_cli.data.images import as_shown
-from fecam_cli.data.readers import find_reader
 from fecam_cli.data.samples import ImageBytes, Pixels, Sample, Samples
 from fecam_cli.errors import FecamError, UsageError, some
 from fecam_cli.run.arguments import PathLike
@@ -125,7 +125,7 @@ def samples_by_folder(images: Sequence[Any], settings: Settings) -> Samples:
         raise UsageError("these are not folders or lists", "name their class with --label")
     samples: list[Sample] = []
     for path in dict.fromkeys(paths):
-        if path.is_file() and not find_reader(path):
+        if path.is_file() and is_image_name(path.name):
             command = f"fecam add --label NAME {shlex.quote(str(path))}"
             raise UsageError(f"{path} is a file", f"name its class with `{command}`")
         found = labelled_images(path, "train", settings)

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
+from fecam_cli import gpus
 from fecam_cli.classifier.backend import scoring_backend
-from fecam_cli.errors import UsageError
+from fecam_cli.errors import UsageError, is_out_of_memory
 from fecam_cli.features.hardware import Hardware, choose_hardware
 from fecam_cli.settings import Settings
 
@@ -73,3 +74,19 @@ def test_a_shard_takes_the_precision_of_its_job_and_says_if_that_is_slow(
     gpu(capability)
     assert choose_hardware(Settings(), begun).precision == begun
     assert ("slow" in caplog.text) == (begun == "bfloat16")
+
+
+def test_a_driver_is_noticed_unless_all_gpus_are_hidden(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpus, "DRIVERS", ())
+    monkeypatch.setenv("SYSTEMROOT", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert not gpus.is_present()
+    (tmp_path / "System32").mkdir()
+    (tmp_path / "System32/nvcuda.dll").touch()
+    assert gpus.is_present()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert not gpus.is_present()
+
+
+def test_a_failed_allocation_in_cublas_is_a_full_gpu():
+    assert is_out_of_memory(RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling"))

@@ -10,7 +10,7 @@ from fecam_cli.data.samples import Sample
 from fecam_cli.settings import Settings
 
 # Modules of this package, in the order in which they are asked.
-READERS = ("numbered", "lists", "parquet", "shards", "list_folder")
+READERS = ("numbered", "meta_lists", "lists", "parquet", "shards", "list_folder")
 
 
 class Reader(Protocol):

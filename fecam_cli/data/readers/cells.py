@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 from fecam_cli.data.folders import LayoutError, class_name
@@ -14,12 +15,14 @@ SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?)")
 
 def label_text(value: object) -> str:
     """Return a cell's class name, or "" for a missing value. 1, 1.0 and [1] are one class."""
-    if isinstance(value, str) and value.startswith(("['", '["')):  # a list, as pandas writes it
-        with suppress(SyntaxError, ValueError):
+    if isinstance(value, str) and re.match(r"""[\[({]["']""", value):  # as pandas or JSON write it
+        with suppress(SyntaxError, TypeError, ValueError):
             value = ast.literal_eval(value)
-    if isinstance(value, list) and len(value) < 2:
-        return label_text(value[0]) if value else ""
-    if isinstance(value, list | dict):
+    if isinstance(value, dict) and value.keys() == {"choices"}:  # of Label Studio
+        value = value["choices"]
+    if isinstance(value, list | tuple | set) and len(value) < 2:
+        return label_text(next(iter(value), None))
+    if isinstance(value, list | tuple | set | dict):
         raise LayoutError(f"{value!r:.60} is not one label", "give each image a single class")
     is_nan = value != value
     if value is None or is_nan or SPREADSHEET_ERROR.fullmatch(str(value)):
@@ -38,3 +41,9 @@ def split_of(value: str, place: object, heading: str = "") -> str:
     if value.lower() not in SPLIT_WORDS:
         raise LayoutError(f"{place} has the split '{value}'", "write train, val or test")
     return SPLIT_WORDS[value.lower()]
+
+
+def is_about_splits(heading: str, values: Iterable[str]) -> bool:
+    """Return whether a column has the splits. One called "subset" may be about anything."""
+    is_vague = normalized(heading) in ("set", "subset", "partition")
+    return not is_vague or any(value.lower() in SPLIT_WORDS for value in values)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fecam_cli.data.folders import (
+    NO_LABEL,
     LayoutError,
     check_no_loose_images,
     class_folders,
@@ -14,7 +15,7 @@ from fecam_cli.data.folders import (
 )
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.sorted_folders import awaits_a_name, class_of_folder, was_written_by_sort
-from fecam_cli.data.splits import split_folders, split_named
+from fecam_cli.data.splits import SPLIT_NAMES, split_folders, split_named
 from fecam_cli.errors import FecamError, some
 from fecam_cli.settings import Settings
 
@@ -24,6 +25,8 @@ NAME = "class folders"
 LAYOUT = """\
 <class>/<image>, such as cats/001.jpg
 or train/<class>/<image>, with test/<class>/<image> or val/<class>/<image>"""
+IMAGE_FOLDERS = {"images", "imgs", "img", "jpegimages"}
+MARKINGS = {"labels", "annotations", "masks", "labeltxt", "ann", "segmentationclass"}
 
 
 def matches(path: Path) -> bool:
@@ -39,6 +42,10 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     check_no_loose_images(folder)
     if not train:
         raise LayoutError(f"found no images in {folder}", "check the path")
+    if not is_sorted:
+        _refuse_other_tasks(folder, {sample.label for sample in train})
+    if not (splits or is_sorted) and _has_splits_within_classes(train):
+        return [_in_its_own_split(sample) for sample in train]
     if not splits:
         train = _without_unnamed(path, train)
     if is_sorted:
@@ -54,6 +61,35 @@ def read(path: Path, settings: Settings) -> list[Sample]:
         log.info("reading %s in %s, and leaving out %s", some(sorted(used)), path, some(others))
     candidates = [splits[role] for role in ("test", "val") if role in splits]
     return train + _test_samples(candidates, path, train)
+
+
+def _refuse_other_tasks(folder: Path, labels: set[str]) -> None:
+    """Refuse a data set for detection or segmentation, whose folder of images is no class."""
+    for label in sorted(labels):
+        parts = label.split("/")
+        if len(parts) > 1 and split_named(parts[-1]):  # as in images/train
+            parts.pop()
+        images = folder.joinpath(*parts)
+        if images.name.lower() not in IMAGE_FOLDERS:
+            continue
+        if beside := [each for each in subfolders(images.parent) if each.name.lower() in MARKINGS]:
+            raise LayoutError(
+                f"{images} lies beside {beside[0]}, as in a data set for detection or segmentation",
+                "fecam gives a whole image one class, so put the images or their crops into a "
+                "folder for each class",
+            )
+
+
+def _has_splits_within_classes(samples: list[Sample]) -> bool:
+    """Return whether all images lie in folders such as hat/train and hat/test."""
+    labels = {sample.label.rpartition("/")[::2] for sample in samples}
+    splits = {SPLIT_NAMES.get(last.lower()) if name else None for name, last in labels}
+    return "train" in splits and None not in splits and len(splits) > 1
+
+
+def _in_its_own_split(sample: Sample) -> Sample:
+    name, _, split = sample.label.rpartition("/")
+    return sample._replace(label=name, split=SPLIT_NAMES[split.lower()])
 
 
 def _without_unnamed(root: Path, samples: list[Sample]) -> list[Sample]:
@@ -73,9 +109,13 @@ def _without_unnamed(root: Path, samples: list[Sample]) -> list[Sample]:
 
 def samples_below(folder: Path, root: Path, split: str) -> list[Sample]:
     """Return the images in the class folders of `folder`, with ids that start at `root`."""
+    classes = class_folders(folder)
+    if unlabelled := [label for label in classes if label.lower() in NO_LABEL]:
+        log.warning("leaving out %s in %s, whose images have no label", some(unlabelled), folder)
     return [
         sample
-        for label, images in class_folders(folder).items()
+        for label, images in classes.items()
+        if label not in unlabelled
         for sample in samples_of(label, images, root, split)
     ]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fecam_cli.data.folders import LayoutError, is_image_name
-from fecam_cli.data.readers.cells import OFF, ON, label_text, split_of
+from fecam_cli.data.readers.cells import OFF, ON, is_about_splits, label_text, split_of
 from fecam_cli.data.readers.columns import NoLabelsError, choose_column, named_columns
 from fecam_cli.data.readers.list_syntax import Line
 from fecam_cli.data.splits import SPLIT_NAMES
@@ -90,6 +90,9 @@ def _columns(
     """
     columns = _columns_by_name(header, settings)
     free = _free_columns(header, body, columns)
+    split = columns.get("split")
+    if split is not None and not is_about_splits(header[split], _column_values(split, body)):
+        del columns["split"]
     if "image" not in columns:
         columns["image"] = _image_column(header, body, free, is_image)
     free = [i for i in free if i != columns["image"]]

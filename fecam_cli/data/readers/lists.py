@@ -23,8 +23,9 @@ NAME = "an image list"
 LAYOUT = "path,label,split,domain\ncats/001.jpg,cat,train,indoor   (split and domain are optional)"
 TAKES = COLUMNS
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+ARCHIVES = (".zip", ".gz", ".7z", ".rar")
 NOT_LISTS = {
-    **dict.fromkeys((".zip", ".gz", ".7z", ".rar"), "unpack it and name its folder"),
+    **dict.fromkeys(ARCHIVES, "unpack it and name its folder"),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "save it as CSV"),
     ".json": "export it as CSV, or with one object on each line as .jsonl",
     **dict.fromkeys((".pkl", ".pth", ".ckpt", ".onnx"), "weights go to --checkpoint"),

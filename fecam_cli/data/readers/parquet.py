@@ -12,6 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from fecam_cli.data.containers import (
+    DEPTH,
     Container,
     Fetched,
     Member,
@@ -20,7 +21,7 @@ from fecam_cli.data.containers import (
     find_containers,
 )
 from fecam_cli.data.folders import LayoutError
-from fecam_cli.data.readers.cells import label_text, split_of
+from fecam_cli.data.readers.cells import is_about_splits, label_text, split_of
 from fecam_cli.data.readers.columns import choose_column, named_columns
 from fecam_cli.data.samples import ImageSource, Sample
 from fecam_cli.errors import FecamError, MissingExtraError, first_line
@@ -62,6 +63,11 @@ class _ImageColumn(Container):
         for batch in file.iter_batches(BATCH_ROWS, [group], [self.column], use_threads=False):
             yield from batch.column(0).to_pylist()
 
+    def _file_at(self, written: str) -> Path:
+        """Return the image at a path from this file's folder, or from the data set's above it."""
+        places = [folder / written for folder in self.path.absolute().parents[:DEPTH]]
+        return next(filter(Path.exists, places), places[0])
+
     def read(self, members: Iterable[Member]) -> Iterator[ImageSource]:
         """Yield each member's image. A row group is read once for members in rising order."""
         with _opened(self.path) as file:
@@ -78,7 +84,7 @@ class _ImageColumn(Container):
                 if isinstance(cell, dict):
                     cell = cell["bytes"] or cell.get("path")
                 if isinstance(cell, str):
-                    yield self.path.parent / cell
+                    yield self._file_at(cell)
                 else:
                     yield Fetched(member, cell or b"")
 
@@ -137,8 +143,10 @@ def _read_file(path: Path, name: str, split: str, image: str, label: str) -> Ite
         return [names[text] for text in found]
 
     numbers = {each: number for number, each in enumerate(lists.get(label, []))}
-    for row, (text, part, domain) in enumerate(zip(*map(texts, wanted), strict=True)):
-        role = split_of(part, path, wanted[1]) if part and split == "train" else split
+    labels, parts, domains = map(texts, wanted)
+    has_splits = split == "train" and is_about_splits(wanted[1], parts)
+    for row, (text, part, domain) in enumerate(zip(labels, parts, domains, strict=True)):
+        role = split_of(part, path, wanted[1]) if part and has_splits else split
         member = Member(images, str(row), row)
         yield Sample(f"{name}/{row}", member, text, role, domain or None, numbers.get(text))
 
@@ -159,4 +167,6 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     samples: list[Sample] = []
     for part, name, split in files:
         samples += _read_file(part, name, split, *columns)
-    return samples
+    if {each.label for each in samples} <= {"-1", "1", ""}:  # the two classes of a yes or a no
+        return samples
+    return [each._replace(label="") if each.label == "-1" else each for each in samples]
