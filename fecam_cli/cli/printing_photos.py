@@ -67,7 +67,7 @@ def redoing(done: "Change") -> None:
 
 def bundle(folder: Path, classes: Sequence[str]) -> None:
     log.info(
-        "Wrote %s, with %s and the network. Name it as the --run-dir of predict or serve",
+        "Wrote %s, with %s and the network. Its README.md says how to use it",
         folder,
         counted(len(classes), "class"),
     )

@@ -108,7 +108,7 @@ def aligned(table: Table, escape: Callable[[str], str], bold: str) -> list[list[
     ]
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     """Escape all that Markdown would take for markup or turn into a link."""
     return re.sub(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text))
 
@@ -117,11 +117,11 @@ def to_markdown(table: Table) -> str:
     """Return the table as Markdown, with its title as a heading and its notes below."""
     pairs = zip(table.group_of_column, table.header, strict=True)
     table = replace(table, header=[f"{group}: {own}" if group else own for group, own in pairs])
-    header, *rows = aligned(table, _markdown_text, "**%s**")
+    header, *rows = aligned(table, markdown_text, "**%s**")
     rule = [
         "-" * (len(cell) - 1) + (":" if number else "-")
         for cell, number in zip(header, table.numeric, strict=True)
     ]
     grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-    title = [f"### {_markdown_text(table.title)}"] if table.title else []
-    return "\n\n".join([*title, grid, *map(_markdown_text, table.notes)]) + "\n"
+    title = [f"### {markdown_text(table.title)}"] if table.title else []
+    return "\n\n".join([*title, grid, *map(markdown_text, table.notes)]) + "\n"

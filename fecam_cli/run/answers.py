@@ -19,6 +19,7 @@ from fecam_cli.classifier.scoring import row_blocks
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import UsageError
 from fecam_cli.features.embedding import Encodes, embed, embed_samples, list_skipped
+from fecam_cli.records import digest
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import no_classifier
 from fecam_cli.run.images import paths_among, refuse_idle_columns, unlabelled_samples
@@ -85,6 +86,7 @@ class Predictor:
     space: Space
     judge: Judge
     settings: Settings  # for reading images
+    version: str  # a digest of all that decides an answer
 
     def answers(self, paths: Sequence[str], features: Floats, top: int) -> list[Prediction]:
         """Return the answer for each row of features, with its `top` nearest classes."""
@@ -133,7 +135,12 @@ def _predictor(
     encoder = encoders.fastest(context, stats.header.source.network)
     classifier, settings = stats.classifier, reading_settings(context, stats.header)
     judge = judge_for(context, stats.header, classifier)
-    return Predictor(classifier.names, encoder, distances, classifier.space, judge, settings)
+    counter_examples = classifier.counter_examples.fingerprints.tolist()
+    limits = vars(judge.calibration), judge.strictness, judge.min_confidence, counter_examples
+    version = digest(stats.header.identity, encoder.network.definition, limits)
+    return Predictor(
+        classifier.names, encoder, distances, classifier.space, judge, settings, version
+    )
 
 
 @contextmanager

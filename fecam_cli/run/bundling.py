@@ -5,6 +5,9 @@ from pathlib import Path
 
 from fecam_cli.errors import UsageError
 from fecam_cli.features.encoders import bundle_graphs
+from fecam_cli.features.loading import require_network
+from fecam_cli.run.bundle_program import write_program
+from fecam_cli.run.bundle_readme import readme
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
 from fecam_cli.run.networks import places
@@ -23,6 +26,7 @@ def bundle(context: Context, folder: Path) -> None:
     stats = context.files.require_stats()
     stats.classifier.verify()
     graphs = bundle_graphs(stats.header.source.network, places(context), context.asked)
+    about = readme(context.files, require_network(stats.header.source.network))
 
     # The classifier keeps a setting from fecam.toml only while that line is there.
     from_toml = Settings.recorded({k: stats.header.given.get(k) for k in stats.header.from_file})
@@ -33,6 +37,8 @@ def bundle(context: Context, folder: Path) -> None:
             (new / name).write_bytes(graph)
         for file in filter(Path.exists, (directory.stats, directory.forgotten)):
             shutil.copyfile(file, new / file.name)
+        write_program(new)
+        RunDirectory(new).readme.write_bytes(about.encode())
         if lines.given():
             RunDirectory(new).toml.write_text(format_config(lines), encoding="utf-8")
         if folder.exists():

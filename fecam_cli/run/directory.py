@@ -24,6 +24,7 @@ class RunDirectory:
         self.uploads = root / "uploaded-photos"  # that were dropped on the page, or taken there
         self.trials = root / ".improving"  # of an `improve` that has not ended yet
         self.forgotten = root / "forgotten.json"
+        self.readme = root / "README.md"  # of a bundle
         self.history = root / "undo-history"
         self.results = root / "results.json"
         self.report = root / "report.html"

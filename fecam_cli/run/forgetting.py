@@ -15,6 +15,7 @@ from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, counted, some
 from fecam_cli.features.embedding import decode
 from fecam_cli.records import name_digest
+from fecam_cli.run.bundle_readme import without_classes
 from fecam_cli.run.changes import Change
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import RunFiles
@@ -77,6 +78,13 @@ def _purge_checkpoints(change: Transaction, files: RunFiles, names: frozenset[st
             tensors = {**tensors, "directions": directions}
         content = encode_checkpoint(header.hiding(names), tensors)
         change.stage(files.directory.backbone).write_bytes(content)
+
+
+def _purge_readme(change: Transaction, path: Path) -> None:
+    """Take the list of classes out of a bundle's README."""
+    text = path.read_bytes() if path.is_file() else b""
+    if without_classes(text) != text:
+        change.stage(path).write_bytes(without_classes(text))
 
 
 def _purge_classifier(
@@ -237,6 +245,7 @@ def forget(context: Context, encoders: LoadedEncoders, typed_names: Sequence[str
             for folder in traces.folders.stores:
                 store_identities |= _purge_store(change, folder, names_in_files - reused_names)
             _purge_checkpoints(change, files, names_in_files)
+            _purge_readme(change, run.readme)
             change.stage(run.forgotten).write_bytes(record.encode())
             _purge_classifier(context, change, classes, names_in_files, store_identities, remembers)
 

@@ -126,14 +126,14 @@ class Upload(NamedTuple):
 
 
 @asynccontextmanager
-async def receiving(request: Request) -> AsyncIterator[Upload]:
-    """Yield the body of a request, or the one file of its form. A slow one holds up no other."""
+async def receiving(request: Request, most: int = 1) -> AsyncIterator[list[Upload]]:
+    """Yield the body of a request, or the files of its form. A slow one holds up no other."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         with SpooledTemporaryFile(BYTES_IN_MEMORY) as file:
             with _in_time():
                 async for chunk in _chunks(request):
                     file.write(chunk)
-            yield Upload(file, "")
+            yield [Upload(file, "")]
         return
     try:
         with _in_time():
@@ -142,12 +142,12 @@ async def receiving(request: Request) -> AsyncIterator[Upload]:
         raise HTTPException(400, f"the form cannot be read: {error}") from error
     try:
         uploads = [each for _, each in form.multi_items() if isinstance(each, UploadFile)]
-        if len(uploads) != 1:
-            found = counted(len(uploads), "file")
-            raise HTTPException(400, f"the form has {found}: send one image")
+        if not 0 < len(uploads) <= most:
+            wanted = "one image" if most == 1 else f"from 1 to {most} images"
+            raise HTTPException(400, f"the form has {counted(len(uploads), 'file')}: send {wanted}")
         if fields := [name for name, each in form.multi_items() if isinstance(each, str)]:
             raise HTTPException(400, f"the form's field {some(fields)} would be ignored")
-        yield Upload(uploads[0].file, uploads[0].filename or "")
+        yield [Upload(each.file, each.filename or "") for each in uploads]
     finally:
         await form.close()
 

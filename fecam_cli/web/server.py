@@ -1,7 +1,8 @@
 """The HTTP application of `fecam serve`. It reads only the run, and the images that it is sent."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import anyio
@@ -16,16 +17,24 @@ from threadpoolctl import threadpool_limits
 from fecam_cli import machine
 from fecam_cli.data.images import open_image, prepare
 from fecam_cli.errors import FecamError, counted
-from fecam_cli.run.answers import Prediction, Predictor
+from fecam_cli.run.answers import Predictor, Unreadable
 from fecam_cli.run.run import Run
 from fecam_cli.web import messages
 from fecam_cli.web.guard import OwnSiteOnly, is_loopback
 from fecam_cli.web.listening import answer_until_stopped, listen
 from fecam_cli.web.messages import Upload, check_parameters, json_response, receiving
+from fecam_cli.web.openapi import MOST_IMAGES, Answer, Health, description
 
 log = logging.getLogger(__name__)
 
 PREVIEW_SIDE = 320
+
+
+def _answer(predictor: Predictor, upload: Upload, top: int) -> Answer:
+    with messages.refusing_bad_input():
+        pixels = prepare(upload.image(), predictor.encoder.network.preprocessing)
+        (found,) = predictor.answers([upload.name], predictor.encoder(pixels[None]), top)
+    return Answer(**vars(found), version=predictor.version)
 
 
 def create_app(run: Run, allowed_hosts: Sequence[str] | None = (), **settings: Any) -> Starlette:
@@ -42,29 +51,35 @@ def create_app(run: Run, allowed_hosts: Sequence[str] | None = (), **settings: A
             log.warning("%s", error)  # it has paths, which are not for clients
             raise HTTPException(503, "the run has no classifier that can be read now") from error
 
-    def answer(upload: Upload, top: int) -> Prediction:
-        predictor = latest()
-        with messages.refusing_bad_input():
-            pixels = prepare(upload.image(), predictor.encoder.network.preprocessing)
-            return predictor.answers([upload.name], predictor.encoder(pixels[None]), top)[0]
+    def answer_one(uploads: list[Upload], top: int) -> Answer:
+        return _answer(latest(), uploads[0], top)
+
+    def answer_many(uploads: list[Upload], top: int) -> list[Answer | Unreadable]:
+        predictor, answers = latest(), list[Answer | Unreadable]()
+        for upload in uploads:
+            try:
+                answers.append(_answer(predictor, upload, top))
+            except HTTPException as error:
+                answers.append(Unreadable(upload.name, error.detail))
+        return answers
 
     def shrink(upload: Upload) -> bytes:
         with messages.refusing_bad_input():
             image = open_image(upload.image(), latest().settings.levels, side=PREVIEW_SIDE)
             return messages.as_jpeg(image, PREVIEW_SIDE)
 
-    async def predict(request: Request) -> Response:
+    async def predict(answer: Callable[..., object], most: int, request: Request) -> Response:
         check_parameters(request, ["top"])
         top = request.query_params.get("top", "3")
         if not (top.isascii() and top.isdecimal() and len(top) < 7 and int(top)):
             raise HTTPException(400, "top must be a whole number from 1 up")
-        async with receiving(request) as upload:
-            found = await anyio.to_thread.run_sync(answer, upload, int(top), limiter=cores)
+        async with receiving(request, most) as uploads:
+            found = await anyio.to_thread.run_sync(answer, uploads, int(top), limiter=cores)
         return json_response(found)
 
     async def preview(request: Request) -> Response:
         check_parameters(request)
-        async with receiving(request) as upload:
+        async with receiving(request) as (upload,):
             picture = await anyio.to_thread.run_sync(shrink, upload, limiter=cores)
         return Response(picture, headers=messages.HEADERS, media_type="image/jpeg")
 
@@ -74,12 +89,14 @@ def create_app(run: Run, allowed_hosts: Sequence[str] | None = (), **settings: A
 
     def health(request: Request) -> Response:
         check_parameters(request)
-        return json_response({"status": "ok", "classes": len(latest().names)})
+        return json_response(Health("ok", len(latest().names)))
 
     routes = [
         Route("/", lambda _: messages.page_file("serve.html")),
         Route("/static/{name}", messages.static_file),
-        Route("/predict", predict, methods=["POST"]),
+        Route("/predict", partial(predict, answer_one, 1), methods=["POST"]),
+        Route("/predict-many", partial(predict, answer_many, MOST_IMAGES), methods=["POST"]),
+        Route("/openapi.json", lambda _: json_response(description())),
         Route("/preview", preview, methods=["POST"]),
         Route("/classes", classes),
         Route("/health", health),

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from importlib.metadata import distribution, packages_distributions
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from packaging.utils import canonicalize_name
 from PIL import Image
 
 from fecam_cli.errors import GraphError
+from fecam_cli.run.bundle_program import REQUIREMENTS
 from tests.material import ROOT, snapshot
 from tests.serving import FECAM, serving
 
@@ -111,11 +113,8 @@ def _with_requirements(names):
 
 @pytest.fixture
 def lean_python(tmp_path):
-    """A Python that finds only the packages that the docs name for a bundle, and theirs."""
-    line = re.search(r"pip install (numpy [^`]*?)\n(?! )", (ROOT / "docs/serving.md").read_text())[
-        1
-    ]
-    allowed = _with_requirements(line.replace("\\", "").split())
+    """A Python that finds only the packages that a bundle asks for, and theirs, but no fecam."""
+    allowed = _with_requirements([each.partition(">")[0] for each in REQUIREMENTS])
     (site := tmp_path / "site").mkdir()
     installed = Path(np.__file__).parents[1]
     for module, owners in packages_distributions().items():
@@ -123,7 +122,6 @@ def lean_python(tmp_path):
             for path in (installed / module, installed / f"{module}.py"):
                 if path.exists():
                     (site / path.name).symlink_to(path)
-    (site / "fecam_cli").symlink_to(ROOT / "fecam_cli")
     assert not (site / "torch").exists()
     empty = {
         "HOME": tmp_path,
@@ -155,20 +153,32 @@ def test_an_engineers_day(fecam, photos, tiny, graphs, lean_python):
     assert "exists already" in fecam("bundle handed", status=2).err
     os.renames("fecam-run", "elsewhere/run")
 
-    def lean(*arguments):
-        return subprocess.run([*lean_python, *arguments], capture_output=True, text=True)
+    def lean(*arguments, **options):
+        return subprocess.run([*lean_python, *arguments], capture_output=True, text=True, **options)
 
-    assert "fecam bundle" in lean(*FECAM[1:], "predict", "fox", "--run-dir", "elsewhere/run").stderr
-    done = lean(*FECAM[1:], "predict", "fox", "--run-dir", "handed")
-    assert "confidence" in done.stdout, done.stderr
-    with serving("--run-dir", "handed", command=[*lean_python, *FECAM[1:]]) as server:
+    program, readme = "handed/fecam.pyz", Path("handed/README.md").read_text()
+    assert re.search(r"right on \d+% of 59 taught photos", readme)
+    assert re.search(r"\| fox +\| +10 \|", readme)
+    assert "fecam bundle" in lean(program, "predict", "fox", "--run-dir", "elsewhere/run").stderr
+    done = lean(program, "predict", "fox/000.png", "--json")
+    assert json.loads(done.stdout)[0]["confidence"] == pytest.approx(expected["confidence"]), done
+    with serving(command=[*lean_python, program]) as server:
         assert server.ask("/predict", fox)[1] == expected
-    done = lean(
-        "-c",
-        "from fecam_cli import ImageClassifier; model = ImageClassifier('handed'); "
-        "model.add('wall.png', label='wall'); print(model.predict('wall.png')[0].label)",
-    )
-    assert (done.stdout, done.stderr) == ("wall\n", "")
+        assert server.fetch("/static/look.css")[0] == 200
+    assert lean(program, "add", "wall.png", "--label", "wall").returncode == 0
+    Path("wall.png").rename("handed/photo.jpg")
+    done = lean("-c", re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], cwd="handed")
+    assert (done.stdout.split()[0], done.stderr) == ("wall", "")
+    done = lean(program, "evaluate", "photos", "--report")
+    assert Path("handed/report.html").exists(), done.stderr
+    fecam("forget fox --run-dir handed")
+    assert ("fox" in readme, "fox" in Path("handed/README.md").read_text()) == (True, False)
+
+
+def test_a_bundle_asks_for_the_versions_that_the_package_does():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    assert set(REQUIREMENTS) <= {*project["dependencies"], *extras["onnx"], *extras["serve"]}
 
 
 def test_a_damaged_graph_is_not_handed_over(fecam, run, graphs):

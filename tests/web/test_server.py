@@ -30,7 +30,7 @@ def test_a_body_or_a_form_gets_the_answer_of_predict_and_nothing_changes(fecam, 
     plain = {"body": data, "Content_Type": "application/x-www-form-urlencoded"}  # as curl sends it
     for request in (plain, form(data), {"body": iter([data[:9], data[9:]])}):
         status, answer = server.ask("/predict", **request)
-        assert (status, answer.keys(), answer["label"]) == (200, expected.keys(), "cat")
+        assert (status, answer.keys(), answer["label"]) == (200, {*expected, "version"}, "cat")
         assert answer["top"][2]["distance"] == pytest.approx(
             expected["top"][2]["distance"], rel=1e-3
         )
@@ -94,6 +94,32 @@ def test_a_new_class_is_taken_up_without_dropping_a_request(fecam, server):
     assert list(clients) == [{200}] * 4
     fecam("forget ant bee cat dog eel fox")
     assert server.ask("/health")[0] == server.ask("/predict", data)[0] == 503
+
+
+def test_several_photos_get_an_answer_each_from_one_version(fecam, server, photos):
+    ant, bee = ((photos / name / "000.png").read_bytes() for name in ("ant", "bee"))
+    status, (first, broken, last) = server.ask("/predict-many?top=1", **form(ant, b"junk", bee))
+    assert (status, first["label"], last["label"], set(broken)) == (
+        200,
+        "ant",
+        "bee",
+        {"path", "error"},
+    )
+    versions = [first["version"], last["version"], server.ask("/predict", ant)[1]["version"]]
+    for change in ("add --none fox/000.png", "add --label fox fox"):
+        fecam(change)
+        versions.append(server.ask("/predict", ant)[1]["version"])
+    assert [versions.index(each) for each in versions] == [0, 0, 0, 3, 4]
+    assert server.ask("/predict-many", **form(*[b""] * 257))[0] == 400
+
+
+def test_it_describes_its_routes_and_their_answers_in_openapi(server, photos):
+    document, data = server.ask("/openapi.json")[1], (photos / "ant/000.png").read_bytes()
+    for route, methods in document["paths"].items():
+        assert server.ask(route, data if "post" in methods else None)[0] == 200
+    schemas = document["components"]["schemas"]
+    assert set(schemas["Answer"]["required"]) == set(server.ask("/predict", data)[1])
+    assert set(schemas["Health"]["required"]) == set(server.ask("/health")[1])
 
 
 def test_another_site_cannot_use_it_but_a_named_proxy_can(server, photos):

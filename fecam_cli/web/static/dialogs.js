@@ -97,7 +97,7 @@ export function offerDownloads(board, status) {
   openDialog("Download", (close) => [
     title("Download"),
     choice("The classifier",
-      board.classes.length ? "With its network, for fecam predict and fecam serve on any computer. It has none of the photos."
+      board.classes.length ? "For any computer with Python. Its README says how to use it. It has none of the photos."
         : "First teach a class.",
       button("Download the classifier", closing(close, pack), {disabled: !board.classes.length})),
     choice("The sorted photos",

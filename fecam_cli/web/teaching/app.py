@@ -133,7 +133,7 @@ class _Routes:
         return Response(data, 200, {**messages.HEADERS, "Cache-Control": lasting}, "image/jpeg")
 
     async def upload(self, request: Request) -> Response:
-        async with messages.receiving(request) as upload:
+        async with messages.receiving(request) as (upload,):
             photo = await self._computed(lambda: photos.keep_upload(self._bench, upload.image()))
         return json_response({"id": photo.id})
 
