@@ -16,6 +16,7 @@ from fecam_cli.classifier.transforms import embed
 from fecam_cli.errors import CannotFitError
 
 CPU_ROWS, GPU_ROWS = 2048, 8192  # of one product
+MOST_IN_A_GROUP = 256  # classes: a kernel's matrices grow with the square of their number
 FLOATS_PER_BLOCK = 20_000_000
 
 Advance = Callable[[int], None]  # is told of each further number of classes that are done
@@ -33,10 +34,12 @@ def row_blocks(rows: int, classes: int, feature_dim: int, backend: Backend = NUM
     return [slice(rows * k // count, rows * (k + 1) // count) for k in range(count)]
 
 
-def by_form(models: Iterable[ClassModel], capacity: float) -> Iterator[dict[int, Any]]:
+def by_form(
+    models: Iterable[ClassModel], capacity: float, most: float = math.inf
+) -> Iterator[dict[int, Any]]:
     """Yield groups of models of one form, each as a dict from column to model.
 
-    A group is closed when the `kernel_share`s of its models add up to `capacity`.
+    A group is closed when the `kernel_share`s of its models add up to `capacity`, or it has `most`.
     """
     groups: dict[type, dict[int, Any]] = defaultdict(dict)
     filled: dict[type, float] = defaultdict(float)
@@ -44,7 +47,7 @@ def by_form(models: Iterable[ClassModel], capacity: float) -> Iterator[dict[int,
         form = type(model)
         groups[form][column] = model
         filled[form] += model.kernel_share
-        if filled[form] >= capacity:
+        if filled[form] >= capacity or len(groups[form]) >= most:
             del filled[form]
             yield groups.pop(form)
     yield from groups.values()
@@ -103,7 +106,7 @@ def squared_distances(
     def jobs() -> Iterator[tuple[SharingKernel, Array, list[int], slice]]:
         """Yield the work of each group of classes on each block of rows."""
         capacity = max(1, backend.group_size(feature_dim) / 8)
-        for group in by_form(chain([first], models), capacity):
+        for group in by_form(chain([first], models), capacity, MOST_IN_A_GROUP):
             members = list(group.values())
             kernel = members[0].kernel(members, shared, origin, backend)
             norms = shared_norms() if any(m.shared for m in members) else 0 * points[:, 0]

@@ -1,5 +1,6 @@
 """Parquet files and WebDataset shards."""
 
+import gzip
 import json
 import sys
 import tarfile
@@ -243,3 +244,56 @@ def test_a_shards_other_files_are_not_taken_for_labels(tmp_path, png, others, me
     )
     with pytest.raises(FecamError, match=message):
         open_dataset(str(tmp_path / "a.tar"))
+
+
+def four_samples(png):
+    return [pair for k in range(4) for pair in ((f"{k}.png", png), (f"{k}.cls", b"%d" % (k % 2)))]
+
+
+def headers_of(path):
+    with tarfile.open(path) as archive:
+        return archive.getmembers()
+
+
+def with_header(data, start, place, value):
+    """A tar's bytes with a field of one header replaced, and its checksum made right."""
+    header = bytearray(data[start : start + 512])
+    header[place : place + len(value)], header[148:156] = value, b" " * 8
+    header[148:156] = b"%06o\0 " % sum(header)
+    return data[:start] + header + data[start + 512 :]
+
+
+@pytest.mark.parametrize("form", ["gzip", "no end", "v7", "joined", "repeated keys"])
+def test_shards_of_other_forms_are_read_whole(tmp_path, png, form):
+    write_tar(path := tmp_path / "a.tar", four_samples(png), tarfile.USTAR_FORMAT)
+    data, headers, count = path.read_bytes(), headers_of(path), 4
+    end = headers[-1].offset_data + 512
+    if form == "v7":
+        for header in headers:
+            data = with_header(data, header.offset, 257, bytes(8))
+    if form in ("joined", "repeated keys"):
+        data, count = (data if form == "joined" else data[:end]) + data, 8
+    path.write_bytes({"gzip": gzip.compress(data), "no end": data[:end]}.get(form, data))
+    found = open_dataset(str(path))
+    assert len({*found.train.ids_of(), *found.test.ids_of()}) == count
+    assert {image.data for image in fetched(found.train.images_of())} == {png}
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("bit", "bad checksum"), ("sparse", "sparse"), ("case", "twice")]
+)
+def test_a_shard_that_would_lose_samples_is_refused(tmp_path, png, fault, cause):
+    more = [("3.CLS", b"0")] if fault == "case" else []
+    write_tar(path := tmp_path / "a.tar", four_samples(png) + more, tarfile.GNU_FORMAT)
+    data, start = bytearray(path.read_bytes()), headers_of(path)[4].offset
+    data[start + 1] ^= fault == "bit"
+    path.write_bytes(with_header(data, start, 156, b"S") if fault == "sparse" else data)
+    with pytest.raises(FecamError, match=cause):
+        open_dataset(str(path))
+
+
+def test_a_samples_json_may_have_its_split(tmp_path, png):
+    splits = [json.dumps({"split": name}).encode() for name in ("train", "train", "test", "test")]
+    files = sorted([*four_samples(png), *((f"{k}.json", each) for k, each in enumerate(splits))])
+    write_tar(tmp_path / "a.tar", files)
+    assert open_dataset(str(tmp_path / "a.tar")).test.ids_of() == ["a.tar/2", "a.tar/3"]

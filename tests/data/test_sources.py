@@ -126,9 +126,10 @@ def test_a_name_with_a_separator_or_a_single_choice_is_one_label(tmp_path):
     assert listed(tmp_path, [*labels, '{"choices": ["dog"]}'], subset="indoor") == labels
 
 
-def test_labels_that_differ_in_case_are_refused_with_their_images(tmp_path):
-    with pytest.raises(FecamError, match=r"0/0.png is a 'Hat' and 2/0.png a 'hat'"):
-        listed(tmp_path, ["Hat", "shoes", "hat"])
+@pytest.mark.parametrize("slip", ["Hat", "hat.", "ｈａｔ"])
+def test_two_spellings_of_a_label_are_refused_with_their_images(tmp_path, slip):
+    with pytest.raises(FecamError, match=f"0/0.png is a '{slip}' and 2/0.png a 'hat'"):
+        listed(tmp_path, [slip, "shoes", "hat"])
 
 
 @pytest.mark.parametrize(("labels", "classes"), [([0, 1, -1], ["0", "1"]), ([-1, 1], ["-1", "1"])])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from fecam_cli.data.samples import Sample
 from fecam_cli.errors import FecamError
@@ -21,7 +22,7 @@ def _parts(label: str, known: set[str]) -> set[str]:
 
 
 def check_labels(path: Path, samples: Sequence[Sample]) -> None:
-    """Refuse a cell with several of the labels, and labels that differ only in case.
+    """Refuse a cell with several of the labels, and labels that differ only in case or a full stop.
 
     Names that the data numbers are classes beyond doubt.
     """
@@ -38,9 +39,11 @@ def check_labels(path: Path, samples: Sequence[Sample]) -> None:
             "give each image a single class. If that is one, rename it",
         )
     for label, sample in first.items():
-        other = spellings.setdefault(label.casefold(), label)
-        if other != label and len(label) > 1:  # 'A' and 'a' are two letters to tell apart
+        other = spellings.setdefault(normalize("NFKC", label).casefold().rstrip(". "), label)
+        if (
+            other != label and max(len(label), len(other)) > 1
+        ):  # 'A' and 'a' are two letters to tell apart
             raise FecamError(
                 f"in {path}, {first[other].id} is a '{other}' and {sample.id} a '{label}'",
-                "spell them alike, or if they are two classes, let more than their case differ",
+                "spell them alike, or if they are two classes, let them differ more",
             )
