@@ -15,6 +15,7 @@ from fecam_cli.data.builtin import BUILTIN, builtin_name, locating
 from fecam_cli.data.builtin.base import Builtin, squeeze_name
 from fecam_cli.data.dataset import Dataset, assemble, split_samples
 from fecam_cli.data.folders import class_name, expecting, images_below, subfolders
+from fecam_cli.data.patterns import is_pattern
 from fecam_cli.data.readers import find_reader, list_folder, meta_lists, read_samples
 from fecam_cli.data.readers.lists import ARCHIVES
 from fecam_cli.data.readers.table_labels import check_labels
@@ -31,7 +32,7 @@ def open_dataset(settings: Settings, download: bool = True) -> Dataset:
     text = str(settings.dataset)
     name, path = builtin_name(text), Path(text)
     if name is None:
-        if not path.exists():
+        if not is_source(path):
             close = difflib.get_close_matches(squeeze_name(text), BUILTIN, n=1)
             remedy = f"did you mean {close[0]}?" if close else f"choose from {', '.join(BUILTIN)}"
             raise FecamError(f"'{path}' is not a folder, a file or a known data set", remedy)
@@ -45,6 +46,11 @@ def open_dataset(settings: Settings, download: bool = True) -> Dataset:
         data_dir = settings.data_dir or os.environ.get("FECAM_DATA_DIR") or user_cache_dir("fecam")
         nearby = locating.obtain(known, Path(data_dir).expanduser(), download)
     return _as_dataset(_builtin_source(known, nearby or path), settings)
+
+
+def is_source(path: Path) -> bool:
+    """Return whether a path exists, or is a pattern of shards or Parquet files that do."""
+    return path.exists() or (is_pattern(path) and find_reader(path) is not None)
 
 
 class Source(NamedTuple):
@@ -103,7 +109,7 @@ def has_columns(path: Path) -> bool:
 
 def labelled_images(path: Path, split: str, settings: Settings) -> list[Sample]:
     """Return the samples of a path's "train" or "test" split, or all if it has just one."""
-    if not path.exists():
+    if not is_source(path):
         raise FecamError(f"{path} does not exist", "check the path")
     samples = open_source(path, settings.only(*COLUMNS)).samples
     train, test, _ = split_samples(path, samples)
@@ -122,7 +128,7 @@ def find_images(paths: Sequence[Path], settings: Settings) -> list[Sample]:
     """
     found: list[Sample] = []
     for path in paths:
-        if not os.path.lexists(path):
+        if not (os.path.lexists(path) or is_source(path)):
             raise FecamError(f"{path} does not exist", "check the path")
         if path.is_file() and path.suffix.lower() in ARCHIVES and not find_reader(path):
             raise FecamError(f"{path} is an archive", "unpack it and name its folder")

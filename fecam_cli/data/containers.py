@@ -20,6 +20,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from fecam_cli.data.folders import LayoutError, class_name, listing
+from fecam_cli.data.patterns import expand_pattern, is_pattern, pattern_folder
 from fecam_cli.data.samples import ImageSource, Indices
 from fecam_cli.data.splits import by_split, split_named, words
 from fecam_cli.errors import some
@@ -139,8 +140,11 @@ def spooled(images: list[ImageSource]) -> list[ImageSource]:
 def find_containers(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """Return the files with these suffixes at a path, unless they are strays among images."""
     if not path.is_dir():
-        is_container = path.name.lower().endswith(suffixes) and path.is_file()
-        return [path] if is_container else []
+        if not path.name.lower().endswith(suffixes):
+            return []
+        if is_pattern(path):
+            return expand_pattern(path)
+        return [path] if path.is_file() else []
     files: list[Path] = []
     image_folders = 0
     waiting = [(path, 1)]
@@ -164,10 +168,22 @@ def _series_of(file: Path) -> tuple[object, ...]:
     return (file.parent, *words(before_number))
 
 
-def container_splits(root: Path, suffixes: tuple[str, ...]) -> list[tuple[Path, str, str]]:
-    """Return each file to read, its name in sample ids and its split, training files first."""
-    if root.is_file():
-        return [(root, class_name(root.name), "train")]
+def _splits_of_pattern(pattern: Path) -> dict[str | None, list[Path]]:
+    """Return a pattern's files by split. Those of a single split are read as a single file is."""
+    files = expand_pattern(pattern)
+    groups = by_split(pattern_folder(pattern), files)
+    if len(groups) == 1:
+        return {"train": files}
+    if None in groups or "train" not in groups:
+        raise LayoutError(
+            f"cannot tell which files of {pattern} are for training",
+            "name the files of one split, or have train, val or test in the name of each",
+        )
+    return groups
+
+
+def _splits_of_folder(root: Path, suffixes: tuple[str, ...]) -> dict[str | None, list[Path]]:
+    """Return a folder's containers by split. Those of no split stand in for training."""
     groups = by_split(root, find_containers(root, suffixes))
     if "train" not in groups:
         groups["train"] = groups.pop(None, [])
@@ -180,6 +196,17 @@ def container_splits(root: Path, suffixes: tuple[str, ...]) -> list[tuple[Path, 
                 f"{root} has several {split} splits ({some(sorted(series.values()))})",
                 "name the folder or the file of one, or move the others away",
             )
+    return groups
+
+
+def container_splits(root: Path, suffixes: tuple[str, ...]) -> list[tuple[Path, str, str]]:
+    """Return each file to read, its name in sample ids and its split, training files first."""
+    if root.is_file():
+        return [(root, class_name(root.name), "train")]
+    if is_pattern(root):
+        root, groups = pattern_folder(root), _splits_of_pattern(root)
+    else:
+        groups = _splits_of_folder(root, suffixes)
     return [
         (file, class_name(file.relative_to(root).as_posix()), str(split))
         for split in sorted(groups, key=lambda split: split != "train")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fecam_cli.data.patterns import is_pattern
 from fecam_cli.features.choice import absolute_backbone
 from fecam_cli.run.directory import RunDirectory
 from fecam_cli.settings import Settings
@@ -31,7 +32,8 @@ def with_absolute_paths(settings: Settings) -> Settings:
     for name, value in settings.given(*_PATHS, *_NAMES_OR_PATHS).items():
         path = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own may raise)
         is_folder = name == "dataset" and _is_dataset_folder(value, path)
-        if (name in _PATHS or path.is_file() or is_folder) and value not in _NEVER_PATHS:
+        is_files = path.is_file() or (name == "dataset" and is_pattern(path))
+        if (name in _PATHS or is_files or is_folder) and value not in _NEVER_PATHS:
             absolute[name] = str(path.resolve())
         elif name == "backbone":
             absolute[name] = absolute_backbone(value)

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fecam_cli.data.patterns import is_pattern
 from fecam_cli.errors import FecamError
 from fecam_cli.features.loading import check_network_files
 from fecam_cli.run.advice import can_undo_restore_classifier, with_remedy
@@ -147,10 +148,15 @@ def _outdated_check(state: State, files: RunFiles) -> State:
     state = replace(state, condition="stale")
     scored_classes = {each.label for each in saved.per_class if each.samples}
     can_be_scored = not scored_classes.isdisjoint(files.require_header().class_names)
-    if saved.folder and Path(saved.folder).exists() and can_be_scored:
+    if saved.folder and can_be_scored and _may_be_there(Path(saved.folder)):
         command = shlex.join(["fecam", "evaluate", shortened(saved.folder)])
         return replace(state, obstacle=None, command=command)
     return state
+
+
+def _may_be_there(source: Path) -> bool:
+    """Return whether a source of images exists. The files of a pattern are not looked for."""
+    return source.exists() or is_pattern(source)
 
 
 def _with_network_checked(context: Context, state: State) -> State:

@@ -297,3 +297,57 @@ def test_a_samples_json_may_have_its_split(tmp_path, png):
     files = sorted([*four_samples(png), *((f"{k}.json", each) for k, each in enumerate(splits))])
     write_tar(tmp_path / "a.tar", files)
     assert open_dataset(str(tmp_path / "a.tar")).test.ids_of() == ["a.tar/2", "a.tar/3"]
+
+
+def write_numbered_shards(folder, png, names):
+    """Each shard has one image of the class 0 and one of the class 1."""
+    folder.mkdir(exist_ok=True)
+    for name in names.split():
+        write_tar(
+            folder / f"{name}.tar",
+            {"a.png": png, "a.cls": b"0", "b.png": png, "b.cls": b"1"}.items(),
+        )
+
+
+def test_a_pattern_names_some_shards_of_a_folder(tmp_path, png):
+    root = tmp_path / "{x,y}"  # a folder that exists means itself
+    write_numbered_shards(root, png, "train-08 train-09 train-10 test-08 test-09 other-08")
+    (root / "classnames.txt").write_text("ant\nbee\n")
+    one = open_dataset(f"{root}/train-{{09..10}}.tar")
+    assert (one.train.class_names, one.settings.test_fraction) == (["ant", "bee"], 0.2)
+    ids = one.train.ids_of() + one.test.ids_of()
+    assert {each.partition("/")[0] for each in ids} == {"train-09.tar", "train-10.tar"}
+    both = open_dataset(f"{root}/{{test,train}}-{{08,08}}.tar")
+    assert (len(both.train), both.test.ids_of()) == (2, ["test-08.tar/a", "test-08.tar/b"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [
+        ("train-{0..2}.tar", "train-2.tar does not exist"),
+        ("train-{0..1.tar", "does not exist"),
+        ("train-{0..99999999999}.tar", "check (its range|the pattern)"),
+        ("{train,other}-0.tar", "which files .* are for training"),
+        ("train-{0..1}.jpg", "not a folder, a file or a known"),
+    ],
+)
+def test_a_pattern_that_names_other_files_is_refused(tmp_path, png, pattern, cause):
+    write_numbered_shards(tmp_path, png, "train-0 train-1 other-0")
+    with pytest.raises(FecamError, match=cause):
+        open_dataset(str(tmp_path / pattern))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_command_takes_a_pattern(fecam, folders, tiny, form, monkeypatch):
+    pack(folders, Path("packed"), form)
+    first = {split: min(Path("packed").rglob(f"{split}-*")) for split in ("train", "test")}
+    pattern = f"'{first['train'].parent}/{{{first['train'].stem},{first['test'].stem}}}{first['test'].suffix}'"
+    splits = fecam(f"inspect {pattern} --json").json["splits"]
+    added = fecam(f"add {pattern} {tiny} --json").json
+    assert sum(each["added"] for each in added) == splits["train"]
+    assert len(fecam(f"predict {pattern} --json").json) == sum(splits.values())
+    scored = fecam(f"evaluate {pattern} --json").json["per_class"]
+    assert sum(each["samples"] for each in scored) == splits["test"]
+    fecam(f"extract --dataset {pattern} {tiny} --run-dir stages")
+    monkeypatch.chdir(folders)
+    assert fecam("extract --run-dir ../stages").err.strip().endswith("is current")

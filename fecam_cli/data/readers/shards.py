@@ -20,6 +20,7 @@ from fecam_cli.data.containers import (
     find_containers,
 )
 from fecam_cli.data.folders import LayoutError, class_name, is_image_name
+from fecam_cli.data.patterns import pattern_folder
 from fecam_cli.data.readers.cells import label_text, split_of
 from fecam_cli.data.readers.columns import choose_column, named_columns
 from fecam_cli.data.samples import ImageSource, Sample
@@ -173,7 +174,7 @@ def _read_shard(path: Path, columns: _Columns) -> Iterator[tuple[str, Member, st
 
 def _class_names(path: Path) -> list[str]:
     """Return the class names in a list beside the shards, by number; none without a list."""
-    folder = path if path.is_dir() else path.parent
+    folder = path if path.is_dir() else pattern_folder(path)
     for name in CLASS_LISTS:
         if (folder / name).is_file():
             return distinct_names(read_lines(folder / name))
