@@ -8,7 +8,7 @@ on matrices of this size, and gives the same bits whatever the number of threads
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from fecam_cli import gpus, interrupts, machine
+from fecam_cli.classifier.float32 import whole_float32
 
 Array = Any  # a NumPy array or a torch tensor
 Floats = NDArray[np.floating[Any]]
@@ -115,7 +116,10 @@ class Backend:
         """Yield `function` of each item, in order. A CPU uses as many threads as memory allows."""
         matrices_that_fit = max(2, CPU_BYTES_IN_FLIGHT // (8 * feature_dim**2))
         workers = 0 if self.device else min(machine.threads(), matrices_that_fit)
-        with _blas_threads(max(1, machine.threads() // max(1, workers))):
+        with (
+            _blas_threads(max(1, machine.threads() // max(1, workers))),
+            whole_float32(self.device) if self.device else nullcontext(),
+        ):
             for outcome in machine.in_threads(function, items, workers):
                 interrupts.check()
                 yield outcome

@@ -1,8 +1,8 @@
 """The device that networks run on, the precision that suits it, and the way to and from it."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fecam_cli import gpus, machine
+from fecam_cli.classifier.float32 import whole_float32
 from fecam_cli.errors import UsageError
 from fecam_cli.settings import Settings
 
@@ -57,17 +58,9 @@ class Hardware:
         log.info("Compiling the network: the first batches may take minutes")
         return torch.compile(module)
 
-    @contextmanager
-    def exact(self) -> Iterator[None]:
-        """Keep float32 whole in the block: cuDNN would cut a convolution's inputs to 19 bits."""
-        if not (self.is_cuda and self.dtype == torch.float32):
-            yield
-            return
-        before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-        try:
-            yield
-        finally:
-            torch.backends.cudnn.allow_tf32 = before
+    def exact(self) -> AbstractContextManager[None]:
+        """Return the context in which work in float32 keeps all its bits, and takes no TF32."""
+        return whole_float32(self.device.type) if self.dtype == torch.float32 else nullcontext()
 
     @cached_property
     def _copies(self) -> Any:
