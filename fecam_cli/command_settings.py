@@ -14,6 +14,7 @@ _CHOOSING_A_NETWORK = ("network", "int8")
 _ADAPTING = ("adapt", "epochs", "lr", "weight_decay", "seed")
 _TRAINING = ("data", "protocol", "network", "training", *_RUNNING_A_NETWORK)
 _RECORDED_BY_ADD = ("min_confidence", "index")
+READING_A_FILE = ("checkpoint_key", "pooling", "pixel_norm")  # what weights may leave open
 FORMULA = ("recipe", "tukey", "gamma1", "gamma2", "normalize", "merge")
 
 # Names of settings, and of their groups. They are the command's flags, and its method's keywords.
@@ -24,7 +25,7 @@ TAKES: dict[str, tuple[str, ...]] = {
     "teach": (*_CHOOSING_A_NETWORK, "answers", *_RUNNING_A_NETWORK),
     "embed": (*_CHOOSING_A_NETWORK, "index", *_READING_IMAGES),
     "assign": (*_CHOOSING_A_NETWORK, *_READING_IMAGES),
-    "improve": ("backbone", "img_size", "layers", "adapt", *_READING_IMAGES),
+    "improve": ("backbone", *READING_A_FILE, "img_size", "layers", "adapt", *_READING_IMAGES),
     "relabel": _READING_IMAGES,
     "remove": _READING_IMAGES,
     "rename": (),

@@ -16,6 +16,7 @@ PAPER_VIT = "vit_base_patch16_224.augreg_in21k"
 PAPER_VIT_ALIAS = "vit_b16_in21k"  # the same weights
 GOOGLE_VIT = "google/vit-base-patch16-224-in21k"  # the same architecture, with other weights
 INT8 = "int8"  # the precision of a quantized network
+TOKEN, MEAN = "token", "mean"  # the values of `--pooling`
 STEM_POOLS = {"small": "none", "small-pool": "max"}  # the `--stem-pool` of each small stem
 # How far two probes of one network may lie apart, relative to their length. Float32 differs by
 # about 1e-6 between CPUs and runtimes. In 8 or 16 bits, each CPU's kernels round in their own way.
@@ -93,7 +94,7 @@ class Network:
     preprocessing: Preprocessing
     key: str | None = None  # which of the file's networks or outputs, if the user chose
     stem: str | None = None  # of a ResNet from a file, if it is not the standard one
-    pooling: str | None = None  # "mean", for a model with no pooled output and no class token
+    pooling: str | None = None  # "mean", where the mean of the tokens replaces a class token
     layers: list[int] | None = None  # those that are joined, unless the last is alone
     precision: str = "float32"
     stands_in_for: str | None = None  # the weights that were asked for and could not be had

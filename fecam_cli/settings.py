@@ -33,6 +33,7 @@ PIXEL_NORMS = {
     "none": ((0.0,) * 3, (1.0,) * 3),
     "bytes": ((0.0,) * 3, (1 / 255,) * 3),  # gives 0 to 255
 }
+WHOLE_RANGE = "0:65535"  # the `--levels` that a 16-bit image has by default
 # Values that mean the same as leaving their setting out.
 NEUTRAL: dict[str, object] = {
     "layers": "last",
@@ -243,6 +244,11 @@ class Settings:
         "network",
         one_of("max", "none"),
         "What follows a checkpoint's 3x3 stem. Default: max above 64 pixels.",
+    )
+    pooling: str | None = setting(
+        "network",
+        one_of("token", "mean"),
+        "The feature of a ViT's checkpoint or ONNX file. Default: what the file tells.",
     )
     img_size: int | None = setting(
         "network", SIDE, "Side of the network's input. Default: the backbone's."

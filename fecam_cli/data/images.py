@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import (
@@ -21,6 +22,7 @@ from fecam_cli.data.samples import ImageFile, ImageSource, Pixels
 from fecam_cli.errors import FecamError, MissingExtraError, first_line
 from fecam_cli.limits import MAX_PIXELS
 from fecam_cli.records import Preprocessing
+from fecam_cli.settings import WHOLE_RANGE
 
 # Pillow knows more formats, but some are read by other programs, as EPS is by Ghostscript.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF")
@@ -29,6 +31,7 @@ UNREADABLE_TIFF = (
     "it is a damaged TIFF, or has more than four bands or an unusual type of level: "
     "save the bands to use as 8-bit RGB, or as 16-bit or float32 gray"
 )
+USUAL_LEVELS = (0.5, 99.5)  # the percentiles outside which levels are outliers
 FEWEST_LEVELS = 32  # of 256, below which a deep image counts as nearly flat
 LEAST_AREA, MILD_AREA = 0.08, 0.7  # of an image, in a random crop
 LONGEST_RATIO = 32  # of an image that is resized in full before it is cropped
@@ -40,6 +43,15 @@ Warn = Callable[[str], object]
 
 class BrokenImageError(FecamError):
     """A file cannot be read as an image."""
+
+
+class DeepImage(NamedTuple):
+    """What is known of an image with more than 8 bits for a level."""
+
+    name: str
+    is_gray: bool
+    is_flat: bool  # nearly, where no `--levels` are given
+    levels: tuple[float, ...]  # the least, the usual lowest and highest, and the greatest
 
 
 def set_pillows_limits() -> None:
@@ -68,7 +80,7 @@ def open_image(
         remedy = "name their black and white with --levels, or use --levels stretch"
         if is_deep and not image.mode.startswith(("I", "F")):  # Pillow has dropped the low bytes
             remedy = "save them with 8 bits for each colour, or as 16-bit gray"
-            if levels:
+            if levels not in (None, WHOLE_RANGE):
                 raise ValueError(f"--levels does not apply to 16-bit colours, so {remedy}")
         image = _to_rgb(image, levels)
     except (MissingExtraError, MemoryError):
@@ -145,6 +157,29 @@ def pixel_count(source: ImageFile) -> int:
         return 0
 
 
+def measure_deep(source: ImageSource | Image.Image) -> DeepImage | None:
+    """Measure an image with more than 8 bits for a level. Of any other, only the header is read."""
+    if isinstance(source, np.ndarray):
+        return None
+    try:
+        if isinstance(source, Image.Image):
+            return _measured(source, "the first") if _is_deep(source) else None
+        with source.open("rb") as file, Image.open(file, formats=_formats()) as image:
+            if not _is_deep(image):
+                return None
+        return _measured(_decode(source, None)[0], str(source))
+    except Exception:  # `open_image` says what is wrong
+        return None
+
+
+def _measured(image: Image.Image, name: str) -> DeepImage:
+    """Return the levels of a deep image, and whether it would be nearly flat."""
+    values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
+    levels = tuple(np.percentile(values, (0, *USUAL_LEVELS, 100)).tolist())
+    is_gray = image.mode.startswith(("I", "F"))
+    return DeepImage(name, is_gray, _is_nearly_flat(_to_rgb(image, None)), levels)
+
+
 def fingerprint(pixels: Pixels) -> int:
     """Return an unsigned 64-bit hash of the pixels, by which the same image is known again."""
     return int.from_bytes(hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:8])
@@ -161,9 +196,16 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in Image.OPEN)
 
 
+def _is_deep(image: Image.Image) -> bool:
+    """Return whether an image has more than 8 bits for a level. Loading hides that of colours."""
+    tiles = getattr(image, "tile", [])
+    has_deep_colours = ";16" in str(tiles[:1]) and image.format != "BMP"  # 5:6:5 there
+    return image.mode.startswith(("I", "F")) or has_deep_colours
+
+
 def _is_nearly_flat(image: Image.Image) -> bool:
     """Return whether an 8-bit image uses very few levels, apart from outliers."""
-    return bool(np.ptp(np.percentile(np.asarray(image), (0.5, 99.5))) < FEWEST_LEVELS)
+    return bool(np.ptp(np.percentile(np.asarray(image), USUAL_LEVELS)) < FEWEST_LEVELS)
 
 
 def _is_misread(image: TiffImagePlugin.TiffImageFile) -> bool:
@@ -197,8 +239,7 @@ def _decode(path: ImageFile, side: float | None) -> tuple[Image.Image, bool]:
             if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
                 raise ValueError(UNREADABLE_TIFF) from None
             raise
-        has_deep_colours = ";16" in str(image.tile[:1]) and image.format != "BMP"  # 5:6:5 there
-        is_deep = image.mode.startswith(("I", "F")) or has_deep_colours
+        is_deep = _is_deep(image)
         if isinstance(image, TiffImagePlugin.TiffImageFile) and _is_misread(image):
             raise ValueError(UNREADABLE_TIFF)
         is_jpeg = isinstance(image, JpegImagePlugin.JpegImageFile)

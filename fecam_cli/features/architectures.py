@@ -1,9 +1,12 @@
 """timm architectures without their heads, and the preprocessing that each expects."""
 
 import difflib
+import re
+import shlex
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -13,8 +16,9 @@ from torch import Tensor, nn
 
 from fecam_cli.errors import FecamError, UsageError, first_line, some
 from fecam_cli.features.cifar_resnet import CIFAR_RESNETS, CifarResNet
+from fecam_cli.features.local_files import check_is_no_adapter, config_beside
 from fecam_cli.limits import check_feature_dim
-from fecam_cli.records import GOOGLE_VIT, PAPER_VIT, PAPER_VIT_ALIAS, Preprocessing
+from fecam_cli.records import GOOGLE_VIT, HUGGING_FACE, PAPER_VIT, PAPER_VIT_ALIAS, Preprocessing
 from fecam_cli.settings import Settings, pixel_norm
 
 SMALL_IMAGE = 128  # square images up to this side have no margin worth cropping
@@ -33,6 +37,24 @@ def paper_stem(size: int) -> str:
     return "small" if size <= MAX_UNPOOLED else "small-pool"
 
 
+def _refuse_name_without_prefix(name: str) -> None:
+    """Raise if a name that timm does not know is a model's folder, or a name on the hub."""
+    folder, repository = Path(name), re.sub(r"^(hf[-_]hub:|https://huggingface\.co/)", "", name)
+    if folder.is_dir():
+        check_is_no_adapter(folder)
+        weights = folder / "model.safetensors"
+        is_timms = weights.is_file() and "architecture" in config_beside(weights)
+        meant = str(weights) if is_timms else HUGGING_FACE + name
+        raise UsageError(f"{name} is a folder", f"give --backbone {shlex.quote(meant)}")
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository):
+        owner, _, model = repository.partition("/")
+        meant = model if owner == "timm" else HUGGING_FACE + repository
+        raise UsageError(
+            f"there is no backbone called '{name}'",
+            f"for that model on the Hugging Face hub, give --backbone {meant}",
+        )
+
+
 def timm_config(name: str) -> Any:
     """Return timm's configuration for a name, which may end in a weights tag."""
     name = resolve_alias(name)
@@ -45,6 +67,7 @@ def timm_config(name: str) -> Any:
             f"{name} has no pretrained weights, and cannot start from a file of weights",
             f"train it with `fecam train-base --backbone {name}`",
         )
+    _refuse_name_without_prefix(name)
     known = [PAPER_VIT_ALIAS, *timm.list_models(), *timm.list_pretrained()]
     close = difflib.get_close_matches(name, known, n=3)
     opening = f"did you mean {some(close)}? Give" if close else "give"

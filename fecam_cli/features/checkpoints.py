@@ -1,6 +1,5 @@
 """Finding one network's weights in a checkpoint, however a training tool has wrapped them."""
 
-import logging
 import re
 import sys
 from collections import Counter
@@ -12,9 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fecam_cli.errors import FecamError, UsageError, some
-from fecam_cli.features.torch_files import WRAPPERS, read_values
-
-log = logging.getLogger(__name__)
+from fecam_cli.features.torch_files import WRAPPERS
 
 State = Mapping[str, Tensor]
 
@@ -39,9 +36,9 @@ NO_WEIGHTS = re.compile(r"num_batches|n_averaged|relative_(position_index|coords
 USUAL_KEYS = ("state_dict.", "model.")  # of the network itself, beside copies such as its average
 
 
-def read_state(path: Path) -> State:
-    """Read every tensor in a checkpoint, by its dotted path."""
-    return {key: value for key, value in read_values(path).items() if isinstance(value, Tensor)}
+def tensors_among(values: Mapping[str, object]) -> State:
+    """Return the tensors among all the values of a checkpoint."""
+    return {key: value for key, value in values.items() if isinstance(value, Tensor)}
 
 
 def _respelled(key: str, layers: Container[str]) -> str:
@@ -75,8 +72,13 @@ def _prefixes(state: State, module: nn.Module) -> list[str]:
     return best if 2 * most > len(needed) else best[:1]  # stray matches are no rival networks
 
 
-def find_network(state: State, module: nn.Module, key: str | None, file: Path) -> State:
-    """Return the tensors of the one network in a checkpoint that fits, or of that under `key`."""
+def find_network(
+    state: State, module: nn.Module, key: str | None, file: Path, is_in_use: bool
+) -> State:
+    """Return the tensors of the one network in a checkpoint that fits, or of that under `key`.
+
+    Where a run has the file `is_in_use` with no key, that means the network with the usual key.
+    """
     prefixes = _prefixes(state, module)
     names = [prefix.rstrip(".") for prefix in prefixes]
     if key:
@@ -90,12 +92,13 @@ def find_network(state: State, module: nn.Module, key: str | None, file: Path) -
     shared = _needed(module).keys() & first.keys()
     if all(k in other and torch.equal(first[k], other[k]) for other in others for k in shared):
         return first  # the others are copies of it
-    problem = f"{file} holds several networks that fit ({some(names, 8)})"
     usual = [prefix for prefix in USUAL_KEYS if prefix in prefixes]
-    if usual and not key:
-        log.warning("%s. Taking '%s': --checkpoint-key names another", problem, usual[0][:-1])
+    if usual and is_in_use and not key:
         return _tensors_under(state, usual[0], module)
-    raise UsageError(problem, "name one with --checkpoint-key")
+    raise UsageError(
+        f"{file} holds several networks that fit ({some(names, 8)})",
+        "name one with --checkpoint-key",
+    )
 
 
 def _misfits(module: nn.Module, state: State) -> list[str]:

@@ -39,6 +39,18 @@ class Choice:
         return known.revision if known and known.name == exact_name else None
 
     @property
+    def in_use(self) -> Network | None:
+        """The run's network, if it was made from these very local files.
+
+        What the files leave open was settled then, and is not asked again.
+        """
+        earlier = self.earlier
+        if self.recorded or earlier is None:
+            return self.recorded
+        is_same_folder = self.folder == model_folder(earlier.name)
+        return earlier if is_same_folder and self.has_weights_of(earlier) else None
+
+    @property
     def folder(self) -> Path | None:
         """The folder of `hf:FOLDER`."""
         return model_folder(self.name or "")

@@ -17,8 +17,8 @@ from fecam_cli.features.choice import (
     find_base,
     local_place,
 )
-from fecam_cli.records import HUGGING_FACE, STEM_POOLS, TRAINED, Network
-from fecam_cli.settings import Settings, differences
+from fecam_cli.records import HUGGING_FACE, STEM_POOLS, TOKEN, TRAINED, Network
+from fecam_cli.settings import WHOLE_RANGE, Settings, differences
 from fecam_cli.store.checkpoint import is_checkpoint, read_checkpoint
 from fecam_cli.store.files import DamagedFileError, locate
 
@@ -68,7 +68,10 @@ def network_differences(
     wanted = replace(asked.only("network", "int8"), backbone=backbone, checkpoint=None)
     if asked.layers == Settings(**network.settings).layers:  # the record may say "auto"
         wanted = wanted.without("layers")
+    if asked.levels == WHOLE_RANGE and network.preprocessing.levels is None:
+        wanted = wanted.without("levels")
     recorded = {**recorded, "draft": bool(network.preprocessing.draft), "int8": network.is_int8}
+    recorded["pooling"] = network.pooling or TOKEN
     if backbone and network.trained_on:  # the record says only "trained", which nobody typed
         recorded["backbone"] = network.describe()
     return differences(recorded, wanted.given())

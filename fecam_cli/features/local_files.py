@@ -1,12 +1,13 @@
 """The local files that a network loads from, and their digests. Nothing here needs torch."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fecam_cli.errors import MissingExtraError
+from fecam_cli.errors import FecamError, MissingExtraError
 
 # What transformers reads from a model's folder. A README or a trainer's state decides no feature.
 _MODEL_FILES = (
@@ -50,6 +51,32 @@ def model_files(folder: Path) -> list[Path]:
     """Return the files of a Hugging Face model's folder that decide its features."""
     found = {path for pattern in _MODEL_FILES for path in folder.glob(pattern)}
     return sorted((path for path in found if not path.name.startswith(".")), key=lambda p: p.name)
+
+
+def config_beside(weights: Path) -> dict[str, Any]:
+    """Return the config.json beside a file of weights. It is empty if there is none to read."""
+    try:
+        return dict(json.loads(weights.with_name("config.json").read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return {}
+
+
+class AdapterError(FecamError):
+    """What was named as a network is only an adapter for one."""
+
+    def __init__(self, name: object) -> None:
+        super().__init__(
+            f"{name} holds a PEFT adapter, and not a whole network",
+            "merge the adapter into its base model with merge_and_unload(), save that and its "
+            "image processor in a new folder, and give --backbone hf:FOLDER",
+        )
+
+
+def check_is_no_adapter(place: Path) -> None:
+    """Raise if a folder, or a file of weights, is an adapter as the library PEFT saves it."""
+    folder = place.parent if place.stem == "adapter_model" else place
+    if (folder / "adapter_config.json").is_file():
+        raise AdapterError(place)
 
 
 def outside_data(onnx_file: Path) -> list[Path]:

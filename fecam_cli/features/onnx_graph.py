@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.confidence import Judge
+from fecam_cli.classifier.float32 import old_switch_readable
 from fecam_cli.classifier.formula import Space
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.scoring import by_form
@@ -36,15 +37,13 @@ def _transformed(x: Tensor, space: Space) -> Tensor:
     return x.log() if space.power == 0 else x.sign() * x.abs() ** space.power
 
 
-class Graph(nn.Module):
-    """From images (N, 3, size, size) in [0, 1] to distances, confidences and "unknown"."""
+class Head(nn.Module):
+    """From features (N, D) to distances, confidences and "unknown"."""
 
-    def __init__(self, backbone: Backbone, classifier: IncrementalClassifier, judge: Judge) -> None:
+    def __init__(self, classifier: IncrementalClassifier, judge: Judge) -> None:
         super().__init__()
-        self.normalize = Normalize(backbone.network.preprocessing)
-        self.backbone, self.formula = backbone.module, classifier.formula
-        self.space = classifier.space
-        self.size = sum(tensor.nbytes for tensor in backbone.module.state_dict().values())
+        self.formula, self.space = classifier.formula, classifier.space
+        self.size = 0  # in bytes
         shared, models = classifier.class_models()
         self.kernels, columns = [], list[int]()
         for group in by_form(models, math.inf):
@@ -63,8 +62,7 @@ class Graph(nn.Module):
         self.size += tensor.nbytes
         return tensor
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        features = self.backbone(self.normalize(255 * images.permute(0, 2, 3, 1)))
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         points = _transformed(features, self.formula.space)
         points = _unit(points) if self.formula.ends_on_sphere else points
         distances = torch.cat([kernel(points) for kernel in self.kernels], dim=1)[:, self.order]
@@ -72,12 +70,24 @@ class Graph(nn.Module):
         return distances, verdicts.confidences.amax(dim=1), verdicts.unknown
 
 
+class Graph(nn.Module):
+    """From images (N, 3, size, size) in [0, 1], through a backbone, to the outputs of a head."""
+
+    def __init__(self, backbone: Backbone, head: Head) -> None:
+        super().__init__()
+        self.normalize = Normalize(backbone.network.preprocessing)
+        self.backbone, self.head = backbone.module, head
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.head(self.backbone(self.normalize(255 * images.permute(0, 2, 3, 1))))
+
+
 def _exported(graph: nn.Module, example: Tensor, takes: str, gives: list[str]) -> Any:
     """Export a module as an ONNX model, for batches of any size."""
     for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(talkative).setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), old_switch_readable():
             program = torch.onnx.export(
                 graph.eval(),
                 (example,),
@@ -120,11 +130,16 @@ def serialize_backbone(backbone: Backbone) -> bytes:
     return bytes(content)
 
 
-def serialize(graph: Graph, example: Tensor, names: list[str], metadata: dict[str, str]) -> bytes:
+def answering_model(graph: Graph | Head, example: Tensor) -> Any:
+    """Export a whole classifier, or its head alone, as an ONNX model."""
+    takes = "images" if isinstance(graph, Graph) else "features"
+    return _exported(graph, example, takes, ["distances", "confidence", "unknown"])
+
+
+def serialize(model: Any, names: list[str], metadata: dict[str, str]) -> bytes:
     """Return the ONNX file of a backbone with its classifier, which also gives class names."""
     from onnx import TensorProto, helper
 
-    model = _exported(graph, example, "images", ["distances", "confidence", "unknown"])
     texts: Any = [name.encode() for name in names]
     model.graph.initializer.append(
         helper.make_tensor("class_names", TensorProto.STRING, [len(names)], texts)

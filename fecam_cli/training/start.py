@@ -9,6 +9,7 @@ from torch import nn
 
 from fecam_cli.data.dataset import Dataset
 from fecam_cli.data.images import open_image
+from fecam_cli.data.levels import check_levels
 from fecam_cli.data.samples import ImageSource
 from fecam_cli.errors import UsageError
 from fecam_cli.features import architectures
@@ -148,6 +149,8 @@ def starting_point(
         start = _from_pretrained(backbone, choice, len(images), settings)
     else:
         start = _from_scratch(name, dataset, images[0], settings)
+    if not begun:
+        check_levels(images, start.preprocessing.levels)
     how = begun.preprocessing if begun else start.preprocessing
     sizes = Settings(img_size=how.size, train_size=how.size)
     return start._replace(preprocessing=how, settings=start.settings.over(sizes))

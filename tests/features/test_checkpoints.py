@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,9 @@ from fecam_cli.errors import FecamError
 from fecam_cli.features.architectures import exact_name
 from fecam_cli.features.backbones import load_backbone
 from fecam_cli.features.choice import Choice
+from fecam_cli.features.loading import Places, reload_backbone
 from fecam_cli.settings import Settings
+from fecam_cli.store.stats import StatsFile
 from tests.material import pycil_resnet, stored, under
 
 
@@ -135,11 +138,12 @@ def test_a_deeper_network_is_refused_with_its_unused_layers(load):
 def test_adapters_are_not_dropped(load, extra):
     state = network("test_vit").state_dict() | {extra: torch.ones(4, 64)}
     with pytest.raises(FecamError, match=extra.rpartition(".")[0] or extra):
-        load(state, "test_vit")
+        load(state, "test_vit", pooling="token")
 
 
 def test_weights_for_another_input_size_are_resized_as_timm_does(load, tmp_path):
-    backbone = load(network("test_vit", img_size=64).state_dict(), "test_vit", img_size=32)
+    state = network("test_vit", img_size=64).state_dict()
+    backbone = load(state, "test_vit", img_size=32, pooling="token")
     overlay = {"file": str(tmp_path / "0.pkl")}
     theirs = timm.create_model("test_vit", True, pretrained_cfg_overlay=overlay, img_size=32)
     assert_same_features(backbone, theirs.eval())
@@ -161,15 +165,95 @@ def test_our_own_checkpoint_of_the_papers_vit_loads(fecam, photos, monkeypatch):
 def test_adapters_beside_the_network_are_not_dropped(load, extra):
     state = under("backbone.feat.", network("test_vit").state_dict()) | {extra: torch.ones(4)}
     with pytest.raises(FecamError, match=extra.rpartition(".")[0]):
-        load({"model_state_dict": state}, "test_vit")
+        load({"model_state_dict": state}, "test_vit", pooling="token")
 
 
 def test_patches_of_another_size_are_not_resampled(load):
     state = network("test_vit", img_size=32, patch_size=4).state_dict()
     with pytest.raises(FecamError, match=r"has the shape \(64, 3, 4, 4\)"):
-        load(state, "test_vit", img_size=32)
+        load(state, "test_vit", img_size=32, pooling="token")
 
 
 def test_layers_by_other_names_are_not_taken_for_several_networks(load):
     with pytest.raises(FecamError, match="does not hold weights"):
-        load(torchvision.models.mobilenet_v2().state_dict(), "mobilenetv2_100")
+        load(torchvision.models.mobilenet_v3_small().state_dict(), "tf_mobilenetv3_small_100")
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [("mobilenet_v2", "mobilenetv2_100"), ("mobilenet_v3_small", "mobilenetv3_small_100")],
+)
+@torch.no_grad()
+def test_torchvisions_mobilenets_give_their_own_features(load, theirs, ours):
+    torch.manual_seed(0)
+    model, images = torchvision.models.get_model(theirs, num_classes=3), torch.randn(4, 3, 64, 64)
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1
+    model(images)  # which gives it statistics that keep the signal alive
+    state = dict(sorted(model.state_dict().items()))  # as safetensors orders them
+    backbone = load({"model": under("module.", state)}, ours, img_size=64)
+    model.classifier[-1] = nn.Identity()
+    assert_allclose(backbone.module.eval()(images), model.eval()(images), atol=1e-3)
+
+
+def test_a_network_beside_its_average_is_asked_for_unless_the_run_has_the_file(load, tmp_path):
+    model = network()
+    both = {"state_dict": model.state_dict(), "state_dict_ema": network(seed=1).state_dict()}
+    with pytest.raises(FecamError, match=r"'state_dict_ema'.*--checkpoint-key"):
+        load(both)
+    choice = Choice("test_resnet", tmp_path / "0.pkl")
+    stored_without_key = replace(load(both, checkpoint_key="state_dict").network, key=None)
+    assert_same_features(load_backbone(choice.following(stored_without_key), Settings()), model)
+
+
+def test_a_vit_gets_images_of_the_size_that_it_was_trained_on(load):
+    model = network("test_vit", img_size=48)
+    backbone = load(model.state_dict(), "test_vit", pooling="token")
+    assert backbone.network.preprocessing.size == 48
+    assert_same_features(backbone, model, 48)
+
+
+MEAN_AFTER_NORM = {"global_pool": "avg", "fc_norm": False}
+TELLING = {
+    "a fine-tuned MAE": ({"global_pool": "avg"}, lambda m: {"model": m.state_dict()}),
+    "no class token": (MEAN_AFTER_NORM | {"class_token": False}, lambda m: m.state_dict()),
+    "a pickled module": (MEAN_AFTER_NORM, lambda m: m),
+    "timm's flag": (MEAN_AFTER_NORM, lambda m: (m.state_dict(), argparse.Namespace(gp="avg"))),
+    "timm's default": ({}, lambda m: {"model": m.state_dict(), "args": {"gp": None}}),
+    "MAE's flag": ({}, lambda m: {"model": m.state_dict(), "args": {"global_pool": False}}),
+    "DINO": ({}, lambda m: {"teacher": m.state_dict()}),
+}
+
+
+@pytest.mark.parametrize("sign", TELLING)
+def test_a_vit_is_pooled_as_its_file_tells(load, sign):
+    options, saved = TELLING[sign]
+    model = network("test_vit", img_size=32, **options)
+    assert_same_features(load(saved(model), "test_vit", img_size=32), model)
+
+
+def test_the_pooling_is_asked_for_where_the_file_cannot_tell_and_the_run_keeps_it(fecam, photos):
+    model = network("test_vit", img_size=32, **MEAN_AFTER_NORM)
+    torch.save(model.state_dict(), "vit.pth")
+    flags = "--dataset photos --backbone test_vit --checkpoint vit.pth --img-size 32 --no-amp"
+    assert "--pooling mean" in fecam(f"extract {flags}", status=2).err
+    for command, folder in (("run", "frozen"), ("run --epochs 1 --lr 1e-12", "tuned")):
+        fecam(f"{command} {flags} --pooling mean --run-dir {folder}")
+        with StatsFile(Path(folder, "stats.h5")) as stats:
+            recorded = stats.header.source.network
+        assert_same_features(reload_backbone(recorded, Places(Path(folder))), model)
+    assert "was mean, now token" in fecam("extract --pooling token --run-dir frozen", status=1).err
+
+
+def test_a_run_that_took_the_class_token_unasked_goes_on_with_it(load, tmp_path):
+    model = network("test_vit", img_size=32)
+    earlier = load(model.state_dict(), "test_vit", img_size=32, pooling="token").network
+    assert earlier.pooling is None  # as a run of 0.2.0 records it
+    choice = Choice("test_vit", tmp_path / "0.pkl").following(earlier)
+    assert_same_features(load_backbone(choice, Settings(img_size=32)), model)
+
+
+def test_pooling_is_refused_for_a_network_that_has_no_tokens(load):
+    with pytest.raises(FecamError, match="--pooling is for a ViT"):
+        load(network().state_dict(), pooling="mean")

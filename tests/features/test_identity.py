@@ -223,7 +223,7 @@ def test_damage_inside_a_trained_backbone_is_found(fecam, photos):
 
 def test_replaced_outside_data_is_found(fecam, photos):
     write_onnx(seed=0)
-    fecam("add photos --backbone net.onnx")
+    fecam("add photos --backbone net.onnx --pixel-norm half")
     assert is_sound(fecam)
     graph = Path("net.onnx").read_bytes()
     write_onnx(seed=1)
@@ -257,7 +257,7 @@ def test_new_statistics_make_the_features_and_the_fit_stale(fecam, photos):
 
 def test_status_checks_the_files_without_torch(fecam, photos):
     write_onnx(seed=0)
-    fecam("add photos --backbone net.onnx")
+    fecam("add photos --backbone net.onnx --pixel-norm half")
     code = "import sys; from fecam_cli.cli.main import execute; execute(['status']); "
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
 

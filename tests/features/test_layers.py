@@ -1,5 +1,6 @@
 """`--layers`: a feature that joins several layers of one forward pass."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ def local(name, folder):
     options = {"img_size": 64} if "vit" in name else {}
     model = timm.create_model(name, num_classes=0, **options).eval()
     save_file(model.state_dict(), folder / "w.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": name, "global_pool": "token"}))
     return model, Choice(name, folder / "w.safetensors")
 
 

@@ -13,6 +13,7 @@ from fecam_cli.data.images import prepare
 from fecam_cli.features.quantizing import balanced
 from fecam_cli.records import Preprocessing
 from tests.formats import record
+from tests.graphs import assert_export_answers_as_predict
 from tests.material import stored
 from tests.networks import tiny_hugging_face
 
@@ -35,6 +36,7 @@ def test_int8_is_near_float32_and_the_same_in_any_batch(fecam, photos, tiny, gra
     assert "Preparing the network" not in fecam("extract --force --batch-size 5").err
     assert_array_equal(stored(*FEATURES), rough)
     assert "--int8" in fecam("run --json").json["commands"][0]
+    assert_export_answers_as_predict(fecam, sorted(photos.glob("*/000.png")))
     fecam("extract --force --no-int8")
     assert_array_equal(stored(*FEATURES), exact)
 
@@ -45,7 +47,6 @@ def test_classes_keep_to_their_precision_and_answers_may_leave_it(fecam, photos,
     fecam("remove --label ant photos/ant/000.png")
     assert "--int8 was True, now False" in fecam("add photos --no-int8", status=1).err
     assert "--no-int8" in fecam("predict photos/ant --amp", status=2).err
-    assert "fecam bundle" in fecam("export model.onnx", status=1).err
     fecam("bundle handed")
     line = "predict photos/bee/000.png --json"
     assert fecam(f"{line} --run-dir handed").json == fecam(line).json

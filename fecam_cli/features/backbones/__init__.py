@@ -1,12 +1,12 @@
 """The kinds of backbone. Each module says whether a name is its kind, and loads the network."""
 
-import json
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 
 from fecam_cli.errors import FecamError, UsageError
 from fecam_cli.features import architectures
@@ -15,8 +15,9 @@ from fecam_cli.features.backbones import hugging_face, onnx_file, paper_vit, tim
 from fecam_cli.features.backbones.hub import DownloadError
 from fecam_cli.features.choice import Choice, find_base
 from fecam_cli.features.layers import with_layers
+from fecam_cli.features.local_files import check_is_no_adapter, config_beside
 from fecam_cli.features.probe import probe_image, summarize
-from fecam_cli.records import TRAINED, Network
+from fecam_cli.records import ONNX, TRAINED, Network
 from fecam_cli.settings import Settings
 
 # Of pretrained networks. The first that matches loads it, and timm takes any name.
@@ -28,6 +29,8 @@ def load_backbone(choice: Choice, settings: Settings) -> Backbone:
 
     If the choice has a `recorded` network, this raises unless the loaded one proves to be that.
     """
+    if choice.file:
+        check_is_no_adapter(choice.file)
     name = choice.name or _architecture_beside(Path(str(choice.file)))
     backbone = _load_at_any_revision(replace(choice, name=name), settings)
     network = replace(
@@ -47,6 +50,7 @@ def load_backbone(choice: Choice, settings: Settings) -> Backbone:
         )
     if settings.stem_pool and not network.stem:
         raise UsageError("--stem-pool is for a ResNet checkpoint with a 3x3 stem", "leave it out")
+    _check_pooling(backbone.module, network, settings)
     backbone = _with_probe(with_layers(backbone._replace(network=network), settings.layers))
     if recorded:
         _check_is_recorded(backbone.network, recorded)
@@ -59,15 +63,30 @@ def load_pretrained(base: Network, checkpoint: Path, size: int | None = None) ->
     return load_backbone(find_base(base, checkpoint), settings)
 
 
+def _check_pooling(module: nn.Module, network: Network, settings: Settings) -> None:
+    """Refuse a `--pooling` that the loaded network has not taken."""
+    if settings.pooling is None or network.name == ONNX:  # an ONNX file checks it for itself
+        return
+    if settings.pooling != (network.pooling or getattr(module, "global_pool", None)):
+        raise UsageError(
+            f"--pooling is for a ViT's checkpoint or ONNX file, and not for {network.describe()}",
+            "leave it out",
+        )
+
+
 def _architecture_beside(path: Path) -> str:
     """Return the architecture that a config.json beside `path` names, as in timm's hub folders."""
-    try:
-        return str(json.loads(path.with_name("config.json").read_bytes())["architecture"])
-    except (OSError, LookupError, TypeError, ValueError):
+    config = config_beside(path)
+    if "architecture" in config:
+        return str(config["architecture"])
+    if "model_type" in config:
         raise UsageError(
-            f"{path} does not say which network it is for",
-            f"give --backbone ARCHITECTURE --checkpoint {path}",
-        ) from None
+            f"{path} is a part of a Hugging Face model", f"give --backbone hf:{path.parent}"
+        )
+    raise UsageError(
+        f"{path} does not say which network it is for",
+        f"give --backbone ARCHITECTURE --checkpoint {path}",
+    )
 
 
 def _load_at_any_revision(choice: Choice, settings: Settings) -> Backbone:

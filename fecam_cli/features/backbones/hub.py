@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from huggingface_hub import constants
+from huggingface_hub.errors import GatedRepoError
 
 from fecam_cli.errors import FecamError, first_line
 
@@ -16,7 +17,9 @@ log = logging.getLogger(__name__)
 
 Loaded = TypeVar("Loaded")
 PAUSES = (1, 3)  # seconds before each further try
-REFUSALS = (401, 403, 404)
+UNAUTHORIZED = 401
+REFUSALS = (UNAUTHORIZED, 403, 404)
+LOG_IN = "log in with `hf auth login` or the environment variable HF_TOKEN"
 _HTTP_LIBRARIES = ("http", "requests", "urllib", "socket")
 
 
@@ -33,7 +36,8 @@ class DownloadError(FecamError):
     def __init__(self, name: str, error: Exception, revision: str | None = None) -> None:
         causes = list(_causes(error))
         statuses = (getattr(getattr(e, "response", None), "status_code", None) for e in causes)
-        is_refusal = next(filter(None, statuses), None) in REFUSALS or constants.HF_HUB_OFFLINE
+        status = next(filter(None, statuses), None)
+        is_refusal = status in REFUSALS or constants.HF_HUB_OFFLINE
         is_from_network = any(type(e).__module__.startswith(_HTTP_LIBRARIES) for e in causes)
         self.is_transient = is_from_network and not is_refusal
         self.revision = revision
@@ -46,8 +50,14 @@ class DownloadError(FecamError):
             fetch = "`fecam fetch` with this run's --run-dir"
         else:
             weights, advice, fetch = name, "check the name", f"`fecam fetch --backbone {name}`"
-        if self.is_transient:
+        self.is_gated = any(isinstance(each, GatedRepoError) for each in causes)
+        if self.is_gated:
+            self.reason = "its repository is gated"
+            advice = f"ask for access on its page at huggingface.co, and {LOG_IN}"
+        elif self.is_transient:
             advice = "try again later"
+        elif status == UNAUTHORIZED:  # a stranger cannot tell a private repository from none
+            advice += f", and if the repository is private, {LOG_IN}"
         super().__init__(
             f"cannot get the weights of {weights} ({self.reason})",
             f"{advice}. For a machine with no internet, run {fetch} on one "

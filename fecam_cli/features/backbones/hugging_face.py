@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from PIL import Image
 from torch import Tensor, nn
 
@@ -15,10 +15,11 @@ from fecam_cli.data.images import prepare
 from fecam_cli.errors import FecamError, MissingExtraError, UsageError, first_line
 from fecam_cli.features import architectures
 from fecam_cli.features.backbone import Backbone, refuse_local_weights
-from fecam_cli.features.backbones.hub import from_hub, revision_of
+from fecam_cli.features.backbones.hub import DownloadError, from_hub, revision_of
 from fecam_cli.features.choice import Choice
-from fecam_cli.features.local_files import digest_files
-from fecam_cli.records import HUGGING_FACE, Preprocessing
+from fecam_cli.features.graphs import is_installed
+from fecam_cli.features.local_files import AdapterError, check_is_no_adapter, digest_files
+from fecam_cli.records import HUGGING_FACE, MEAN, Preprocessing
 from fecam_cli.settings import Settings
 
 _BICUBIC = 3  # Pillow's number for it
@@ -168,10 +169,30 @@ def _from_folder(folder: Path) -> tuple[Pooled, Any]:
     except (FecamError, MemoryError):
         raise
     except Exception as error:  # each file format has errors of its own
+        check_is_no_adapter(folder)
         raise FecamError(
             f"cannot load {HUGGING_FACE}{folder} ({first_line(error)})",
             "save both the model and its image processor there, with save_pretrained",
         ) from error
+
+
+def _is_adapter_on_hub(repository: str, revision: str | None) -> bool:
+    try:
+        hf_hub_download(repository, "adapter_config.json", revision=revision)
+    except Exception:  # each HTTP library has errors of its own
+        return False
+    return True
+
+
+def _from_repository(repository: str, revision: str | None) -> tuple[Pooled, Any]:
+    """Load a model and its image processor from the hub or its cache."""
+    name = HUGGING_FACE + repository
+    try:
+        return from_hub(name, partial(_from_transformers, repository, revision), revision)
+    except DownloadError as error:
+        if not error.is_transient and _is_adapter_on_hub(repository, revision):
+            raise AdapterError(name) from error
+        raise
 
 
 def load(choice: Choice, settings: Settings) -> Backbone:
@@ -181,16 +202,18 @@ def load(choice: Choice, settings: Settings) -> Backbone:
     config_file: object
     if folder:
         name = f"{HUGGING_FACE}{folder}"
+        if not (choice.in_use or is_installed("peft")):
+            check_is_no_adapter(folder)  # transformers would fail, or silently leave it out
         module, processor = _from_folder(folder)
         config_file, revision = folder / "config.json", None
     else:
         repository, pinned = name.removeprefix(HUGGING_FACE), choice.revision_of(name)
-        module, processor = from_hub(name, partial(_from_transformers, repository, pinned), pinned)
+        module, processor = _from_repository(repository, pinned)
         config_file = try_to_load_from_cache(repository, "config.json", revision=pinned)
         revision = revision_of(config_file)
     own = _preprocessing(processor.to_dict())
     if choice.recorded:  # a run goes on with the network that it was made with
-        module.mean = choice.recorded.pooling == "mean"
+        module.mean = choice.recorded.pooling == MEAN
     else:
         _check(name, module, own, processor, settings)
     return Backbone.of(
@@ -198,6 +221,6 @@ def load(choice: Choice, settings: Settings) -> Backbone:
         module,
         architectures.adjusted(architectures.keeping_small_images_whole(own), settings),
         architecture=f"{HUGGING_FACE}{digest_files([Path(str(config_file))])}",
-        pooling="mean" if module.mean else None,
+        pooling=MEAN if module.mean else None,
         revision=revision,
     )

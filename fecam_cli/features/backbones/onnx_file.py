@@ -1,6 +1,8 @@
 """A network from any framework, as an ONNX file. ONNX Runtime runs it on the CPU."""
 
 import logging
+import math
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,9 @@ from fecam_cli.errors import FecamError, MissingExtraError, UsageError, first_li
 from fecam_cli.features import architectures
 from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.choice import Choice
+from fecam_cli.features.onnx_scaling import expected_norm
 from fecam_cli.features.runtime import open_session
-from fecam_cli.records import ONNX, Network, Preprocessing, digest
+from fecam_cli.records import MEAN, ONNX, Network, Preprocessing, digest
 from fecam_cli.settings import Settings, pixel_norm
 
 log = logging.getLogger(__name__)
@@ -48,6 +51,7 @@ class Session(nn.Module):
                 "name the one with the features with --checkpoint-key",
             )
         self.output = key or names[0]
+        self.takes_mean = False  # of an output of tokens, and not the first of them
 
     def run(self, images: Tensor) -> Any:
         """Return the graph's raw output. A graph with a fixed batch size gets padded batches."""
@@ -72,11 +76,21 @@ class Session(nn.Module):
         joined = np.concatenate(outputs, dtype=np.float32)
         return joined[..., 0] if joined.shape[2:] == (1,) else joined
 
+    def example_output(self, size: int) -> Any:
+        """Return the graph's raw output for one plain image of this side."""
+        return self.run(torch.ones(1, 3, size, size))
+
     def forward(self, images: Tensor) -> Tensor:
         output = self.run(images)
-        if output.ndim == 4:  # a map, with its channels where the input has them
-            output = output.mean((1, 2) if self.channels_last else (2, 3))
+        axes = self.averaged_axes(output.ndim)
+        output = output.mean(axes) if axes else output
         return torch.from_numpy(output[:, 0] if output.ndim == 3 else output)
+
+    def averaged_axes(self, ndim: int) -> tuple[int, ...]:
+        """Return the axes over which an output with so many is averaged."""
+        if ndim == 4:  # a map, with its channels where the input has them
+            return (1, 2) if self.channels_last else (2, 3)
+        return (1,) if ndim == 3 and self.takes_mean else ()
 
 
 def _open(file: Path) -> Any:
@@ -91,21 +105,64 @@ def _open(file: Path) -> Any:
         ) from error
 
 
-def _say_what_is_assumed(session: Session, how: Preprocessing, norm: str, file: Path) -> None:
-    """Tell the user how images are prepared, and warn if the output looks like class scores."""
-    output = session.run(torch.ones(1, 3, how.size, how.size))
-    shape, is_softmax = output.shape, output.min() >= 0 and abs(output.sum() - 1) < 1e-3
-    part = {3: "the first token of ", 4: "the mean over the map of "}.get(len(shape), "")
-    log.info(
-        "%s gets %d pixels, cropped from %d, with --pixel-norm %s: set --img-size, --resize and "
-        "--pixel-norm as in its training",
-        *(file, how.size, how.resize, norm),
+def _check_output(session: Session, output: Any, file: Path, is_named: bool) -> None:
+    """Refuse an `output` for one image that is no feature, or a map that would be misread."""
+    shape = output.shape[1:]
+    is_softmax = output.min() >= 0 and abs(output.sum() - 1) < 1e-3
+    if is_softmax or shape == (1000,) or session.output.lower() in SCORES:
+        cause = f"the output '{session.output}' of {file} looks like class scores"
+        if not is_named:
+            raise UsageError(
+                f"{cause}, which make poor features",
+                "export the network without its head, or take them all the same with "
+                f"--checkpoint-key {shlex.quote(session.output)}",
+            )
+        log.info("Taking what was named, though %s", cause)
+    if len(shape) == 3:
+        height, width, channels = shape if session.channels_last else (*shape[1:], shape[0])
+        if height != width and channels in (height, width):
+            raise FecamError(
+                f"{file} gives a map of {shape}, whose channels are not where its input has them",
+                "export it with the mean over that map as its output",
+            )
+
+
+def _choose_pooling(
+    output: Any, file: Path, in_use: Network | None, asked: str | None
+) -> str | None:
+    """Return `Network.pooling` for a graph that gives this `output` for one image."""
+    if output.ndim != 3:
+        if asked:
+            raise UsageError(f"{file} gives no tokens to pool", "leave out --pooling")
+        return None
+    if asked:
+        return MEAN if asked == MEAN else None
+    if in_use:
+        return in_use.pooling
+    tokens = output.shape[1]
+    if math.isqrt(tokens) ** 2 == tokens:  # a square of patches, with no class token before them
+        return MEAN
+    raise UsageError(
+        f"{file} gives {tokens} tokens for an image, and does not say which is its feature",
+        "give --pooling token for the first, as most ViTs have it, or --pooling mean",
     )
-    log.debug("The features are %sits output '%s' of %s", part, session.output, shape[1:])
-    if is_softmax or shape[1:] == (1000,) or session.output.lower() in SCORES:
-        log.warning(
-            "'%s' looks like class scores: export the network without its head", session.output
+
+
+def _choose_norm(session: Session, file: Path, size: int) -> str:
+    """Return the `--pixel-norm` that the graph shows, or raise the question for it."""
+    if session.dtype is np.uint8:
+        return "bytes"
+    sides = (size, size, 3) if session.channels_last else (3, size, size)
+    example = np.zeros((session.batch_size or 1, *sides), session.dtype)
+    found = expected_norm(file, session.input.name, example)
+    if found is None:
+        raise UsageError(
+            f"{file} does not show which pixels it was trained on",
+            "give --pixel-norm imagenet for most networks from PyTorch, half for pixels from -1 to "
+            "1, none for 0 to 1, or bytes for 0 to 255",
         )
+    log.info("%s rescales its pixels itself, so it gets them with --pixel-norm %s", file, found)
+    return found
 
 
 def matches(name: str) -> bool:
@@ -113,7 +170,7 @@ def matches(name: str) -> bool:
 
 
 def load(choice: Choice, settings: Settings) -> Backbone:
-    """Open a user's ONNX file, with ImageNet's preprocessing unless the settings name another."""
+    """Open a user's ONNX file, and find out or ask how it takes its pixels and gives features."""
     file = choice.file
     if file is None:
         raise UsageError("no ONNX file is named", "name it, as in --backbone network.onnx")
@@ -128,12 +185,26 @@ def load(choice: Choice, settings: Settings) -> Backbone:
             f"{file} takes {session.input.shape}, and not squares of {size} pixels",
             "leave out --img-size, or export it for that size",
         )
-    norm = settings.pixel_norm or ("bytes" if session.dtype is np.uint8 else "imagenet")
-    mean, std = pixel_norm(norm)
+    in_use = choice.in_use
+    if in_use and not settings.pixel_norm:
+        mean, std = in_use.preprocessing.mean, in_use.preprocessing.std
+    else:
+        mean, std = pixel_norm(settings.pixel_norm or _choose_norm(session, file, size))
     own = Preprocessing(size=size, resize=int(size / DEFAULT_CROP), mean=mean, std=std)
     how = architectures.adjusted(architectures.keeping_small_images_whole(own), settings)
-    if not choice.recorded:
-        _say_what_is_assumed(session, how, norm, file)
+
+    if in_use and in_use.key != settings.checkpoint_key:  # nothing is settled for another output
+        in_use = None
+    output = session.example_output(size)
+    log.debug("The features come from the output '%s' of %s", session.output, output.shape[1:])
+    if not in_use:
+        _check_output(session, output, file, is_named=bool(settings.checkpoint_key))
+        log.info(
+            "%s gets %d pixels, cropped from %d: set --img-size and --resize as in its training",
+            *(file, how.size, how.resize),
+        )
+    pooling = _choose_pooling(output, file, in_use, settings.pooling)
+    session.takes_mean = pooling == MEAN
     network = Network(
         name=ONNX,
         file=str(file),
@@ -141,5 +212,6 @@ def load(choice: Choice, settings: Settings) -> Backbone:
         tensors=digest(choice.files, session.output),
         preprocessing=how,
         key=settings.checkpoint_key,
+        pooling=pooling,
     )
     return Backbone(session, network, needs=Settings(device="cpu", amp=False))

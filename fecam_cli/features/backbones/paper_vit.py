@@ -90,7 +90,7 @@ def load(choice: Choice, settings: Settings) -> Backbone:
     try:
         return timm_models.load(replace(choice, name=PAPER_VIT), settings)
     except DownloadError as error:
-        if not (error.is_transient or error.revision):
+        if not (error.is_transient or error.is_gated or error.revision):
             error.remedy = (
                 f"choose another network, such as the similar --backbone {GOOGLE_VIT}, whose "
                 "results are not the paper's. Or give a copy of these weights with --checkpoint, "

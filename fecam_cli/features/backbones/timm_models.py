@@ -1,20 +1,25 @@
 """timm's architectures, with their own weights or those in a local file."""
 
 import logging
+import math
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import try_to_load_from_cache
 from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
 from fecam_cli.errors import UsageError
-from fecam_cli.features import architectures, checkpoints
+from fecam_cli.features import architectures, checkpoints, pooling
 from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.backbones.hub import from_hub, revision_of
 from fecam_cli.features.choice import Choice
-from fecam_cli.records import STEM_POOLS, Preprocessing
+from fecam_cli.features.torch_files import read_values
+from fecam_cli.features.torchvision_names import with_timms_names
+from fecam_cli.records import MEAN, PAPER_VIT, STEM_POOLS, TOKEN, Preprocessing
 from fecam_cli.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -56,14 +61,60 @@ def _with_own_weights(name: str, size: int, revision: str | None, cached: bool) 
     return architectures.build(name, size, pretrained=True, pretrained_cfg_overlay=overlay)
 
 
+def _choose_pooling(
+    name: str, state: checkpoints.State, values: dict[str, Any], choice: Choice, settings: Settings
+) -> str:
+    """Return the pooling of a ViT: as it is asked for, as the run has it, or as its file tells."""
+    file, in_use = Path(str(choice.file)), choice.in_use
+    if settings.pooling == TOKEN and "cls_token" not in state:
+        raise UsageError(f"{file} has no class token", "leave out --pooling")
+    if settings.pooling:
+        return settings.pooling
+    if in_use:
+        return in_use.pooling or TOKEN
+    found = pooling.pooling_in(state, values, file, name.partition(".")[0])
+    if found:
+        return found
+    if choice.name == PAPER_VIT:  # the file is a copy of the paper's weights
+        return TOKEN
+    raise UsageError(
+        f"{file} does not say whether its feature is the class token or the mean of the patches",
+        "give --pooling token, as most ViTs have it, or --pooling mean",
+    )
+
+
+def _size_in_training(state: checkpoints.State, module: Any, file: Path) -> int | None:
+    """Return the side of the images that a ViT was trained on, if it is not that of `module`."""
+    saved, own = state.get("pos_embed"), getattr(module, "pos_embed", None)
+    if saved is None or not isinstance(own, Tensor) or saved.shape == own.shape:
+        return None
+    rows = getattr(getattr(module, "patch_embed", None), "grid_size", None)
+    if rows and saved.ndim == own.ndim == 3:
+        patches = saved.shape[1] - own.shape[1] + math.prod(rows)
+        if patches > 0 and math.isqrt(patches) ** 2 == patches:
+            return math.isqrt(patches) * int(module.patch_embed.patch_size[0])
+    raise UsageError(
+        f"{file} was trained on images of another size", "give the side to use with --img-size"
+    )
+
+
 def _from_file(
     name: str, file: Path, own: Preprocessing, choice: Choice, settings: Settings
 ) -> Backbone:
     """Load a timm architecture from a user's checkpoint. `own` is its default preprocessing."""
     preprocessing, stem = architectures.adjusted(own, settings), None
     module = architectures.build(name, preprocessing.size)
-    whole_file = checkpoints.read_state(file)
-    state = checkpoints.find_network(whole_file, module, settings.checkpoint_key, file)
+    values, key, in_use = read_values(file), settings.checkpoint_key, choice.in_use
+    whole_file = with_timms_names(checkpoints.tensors_among(values), module, name.partition(".")[0])
+    state = checkpoints.find_network(whole_file, module, key, file, in_use is not None)
+
+    pooled_by, options = None, {}
+    if pooling.has_a_choice(module) and "patch_embed.proj.weight" in state:
+        pooled_by = _choose_pooling(name, state, values, choice, settings)
+        options = pooling.timm_options(pooled_by, state)
+        if options:
+            module = architectures.build(name, preprocessing.size, **options)
+
     first_filter = state.get("conv1.weight")
     has_small_stem = first_filter is not None and first_filter.shape[1:] == (3, 3, 3)
     if isinstance(module, ResNet) and has_small_stem:
@@ -84,20 +135,15 @@ def _from_file(
     if not choice.recorded:  # a run goes on with the network that it was made with
         unused += checkpoints.adapters(whole_file, module)
         checkpoints.check_nothing_is_dropped(unused, file, name)
-        _warn_if_resized(state, module, file, preprocessing.size)
-    key = settings.checkpoint_key
-    return Backbone.of(name, module, preprocessing, file=str(file), key=key, stem=stem)
-
-
-def _warn_if_resized(state: checkpoints.State, module: nn.Module, file: Path, size: int) -> None:
-    saved, loaded = state.get("pos_embed"), getattr(module, "pos_embed", None)
-    if saved is not None and isinstance(loaded, Tensor) and saved.shape != loaded.shape:
-        log.warning(
-            "%s was trained on images of another size, and is resized for %d pixels: "
-            "--img-size sets that",
-            file,
-            size,
-        )
+    if not (settings.img_size or (in_use and in_use.preprocessing.size == preprocessing.size)):
+        size = _size_in_training(state, module, file)
+        if size:
+            log.info("%s was trained on images of %d pixels, so it gets those", file, size)
+            return _from_file(name, file, own, choice, replace(settings, img_size=size))
+    mean = MEAN if pooled_by == MEAN else None
+    return Backbone.of(
+        name, module, preprocessing, file=str(file), key=key, stem=stem, pooling=mean
+    )
 
 
 def matches(name: str) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fecam_cli.errors import FecamError
-from fecam_cli.features import adapters, architectures
+from fecam_cli.features import adapters, architectures, pooling
 from fecam_cli.features.backbone import Backbone, digest_module
 from fecam_cli.features.checkpoints import load_state
 from fecam_cli.features.choice import Choice
@@ -46,6 +46,7 @@ def load(
         trained_on=header.trained_on,
         training=header.settings,
     )
+    base = header.base
     if header.adapts:
         frozen = load_pretrained(header.adapts, file, network.preprocessing.size)
         module, updates = frozen.module, updates_in(tensors)
@@ -64,11 +65,15 @@ def load(
         )
     else:
         name = header.architecture or header.settings["backbone"]
-        module = architectures.build(name, header.preprocessing.size, header.settings["stem"])
-        load_state(module, tensors_under("backbone.", tensors), file, name)
+        size, state = header.preprocessing.size, tensors_under("backbone.", tensors)
+        module = architectures.build(name, size, header.settings["stem"])
+        if base and pooling.has_a_choice(module):
+            module = architectures.build(name, size, **pooling.timm_options(base.pooling, state))
+        load_state(module, state, file, name)
         _, loaded_tensors = digest_module(module)
         network = replace(network, architecture=name, tensors=loaded_tensors)
-    base = header.base
     if base:
         network = replace(network, key=base.key, stem=base.stem, stands_in_for=base.stands_in_for)
+    if base and base.file:  # the pooling of any other network is a part of its architecture
+        network = replace(network, pooling=base.pooling)
     return Backbone(module, network)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fecam_cli.command_settings import READING_A_FILE
 from fecam_cli.features.choice import find_base
 from fecam_cli.features.loading import find_weights, require_network
 from fecam_cli.records import ONNX, TRAINED, digest
@@ -99,7 +100,7 @@ class Variations:
             candidate = candidate.changed(checkpoint=self.pinned.checkpoint)
         if self.pinned.adapt is False:
             candidate = candidate.frozen
-        return candidate.changed(**self.pinned.given("img_size", "layers"))
+        return candidate.changed(**self.pinned.given("img_size", "layers", *READING_A_FILE))
 
     def default_network(self, candidate: Candidate) -> Candidate:
         is_as_good = candidate.settings.backbone in (SMALL_NETWORK, LARGER_NETWORK)

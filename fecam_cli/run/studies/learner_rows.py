@@ -27,7 +27,8 @@ from fecam_cli.training.learners import learner_named
 from fecam_cli.training.start import Start, starting_point
 from fecam_cli.user_code import digest_of_source, load_class, users_code
 
-_NETWORK = ("backbone", "checkpoint", "img_size")  # a learner on a frozen backbone may have its own
+# A learner on a frozen backbone may have its own.
+_NETWORK = ("backbone", "checkpoint", "checkpoint_key", "pooling", "img_size")
 
 
 @dataclass
@@ -108,7 +109,8 @@ class LearnerRow:
             others = settings.without("network", "training")
             settings, begun = network.over(Settings(pretrained=True)).over(others), None
         elif network.given():
-            raise UsageError("the row's img_size is for a backbone of its own", "name one too")
+            typed = " and ".join(network.given())
+            raise UsageError(f"the row's {typed} is for a backbone of its own", "name one too")
         settings = self.protocol.over(order.dataset.settings).over(settings)
         images = samples_of_task(order.dataset.train, self.tasks[0]).images_of()
         torch.manual_seed(settings.seed_or_default)
