@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fecam_cli.data.copies import digests_of_rows
 from fecam_cli.data.folders import class_name
 from fecam_cli.data.samples import Indices, Samples
 from fecam_cli.data.splits import SPLITS
@@ -200,6 +201,7 @@ def to_splits(stored: Mapping[str, Stored], name: str, place: str) -> Imported:
             ids=np.arange(count).astype(f"S{len(str(count))}"),
             labels=labels[split],
             domains=domains.get(split),
+            row_digests=digests_of_rows(features[split]),
         )
         if known.all():  # which spares a copy of the features
             return samples, features[split]

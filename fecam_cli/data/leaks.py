@@ -1,12 +1,15 @@
 """A backbone must not have been trained on what the protocol presents as new, or as a test."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fecam_cli.data.copies import Digests, digests_of_images, known_digests
+from fecam_cli.data.dataset import Dataset
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, some
-from fecam_cli.records import Network, Task, name_digest
+from fecam_cli.records import Network, Task, digest, name_digest
 from fecam_cli.settings import Settings
 
 
@@ -19,17 +22,70 @@ def is_upper_bound(network: Network | None) -> bool:
     return bool(network and network.training.get("upper_bound"))
 
 
-def copies_of_training_images(train: Samples, test: Samples, tasks: Sequence[Task]) -> int | None:
-    """Return how many of the scored test images have the very pixels of a learned image.
+def copies_of_training_images(
+    train: Samples, test: Samples, tasks: Sequence[Task], added: Sequence[Digests] = ()
+) -> int | None:
+    """Return how many of the scored test samples have the very pixels or features of a learned one.
 
-    Returns None for imported features, whose images are not known.
+    `added` has the fingerprints of images that were learned besides `train`. Returns None for a
+    store that has no digests.
     """
-    if train.fingerprints is None or test.fingerprints is None:
+    of_train, of_test = known_digests(train), known_digests(test)
+    if of_train is None or of_test is None:
         return None
     classes = [(task, name) for task in tasks for name in task.classes]
-    learned = np.concatenate([train.rows(task, name) for task, name in classes])
+    learned = np.concatenate(
+        [*(of_train[train.rows(task, name)] for task, name in classes), *added]
+    )
     scored = np.isin(test.class_names, [name for _, name in classes])[test.labels]
-    return int(np.isin(test.fingerprints[scored], train.fingerprints[learned]).sum())
+    return int(np.isin(of_test[scored], learned).sum())
+
+
+def are_copies(train: Samples, others: Samples) -> NDArray[np.bool_]:
+    """Return which of the `others` are known to have a copy in `train`."""
+    of_train, of_others = known_digests(train), known_digests(others)
+    if of_train is None or of_others is None:
+        return np.zeros(len(others), bool)
+    return np.isin(of_others, of_train)
+
+
+def held_out_copies(dataset: Dataset, train: Samples, test: Samples) -> NDArray[np.bool_]:
+    """Return which images are no test images after all, as they were held out from their copies.
+
+    `train` and `test` are the data set's splits with their fingerprints. A known data set keeps all
+    its test images, as in the published results.
+    """
+    if dataset.builtin or not dataset.settings.test_fraction:
+        return np.zeros(len(test), bool)
+    is_copy = are_copies(train, test)
+    if is_copy.all():
+        raise LeakError(
+            f"every image that is held out of {dataset.name} is a copy of a training image",
+            "remove the copies, or give it a test split",
+        )
+    return is_copy
+
+
+def task_digest(dataset_name: str, train: Samples, task: Task) -> str:
+    """Return the digest by which a checkpoint knows the list of its training samples."""
+    rows = np.concatenate([train.rows(task, name) for name in task.classes])
+    return digest(dataset_name, task.classes, train.ids_of(rows))
+
+
+def record_of_images(train: Samples, task: Task) -> dict[str, bytes]:
+    """Return the digests of a task's image files by class, as a checkpoint keeps them."""
+    rows = [train.rows(task, name) for name in task.classes]
+    digests = digests_of_images(train.images_of(np.concatenate(rows))).astype("<u8")
+    by_class = np.split(digests, np.cumsum([len(each) for each in rows])[:-1])
+    return {
+        name: np.unique(own).tobytes() for name, own in zip(task.classes, by_class, strict=True)
+    }
+
+
+def were_trained_on(record: Mapping[str, bytes], samples: Samples) -> NDArray[np.bool_]:
+    """Return which of these images are in a checkpoint's `record_of_images`, under any name."""
+    trained = np.frombuffer(b"".join(record.values()), "<u8")
+    return np.isin(digests_of_images(samples.images_of()), trained)
 
 
 def check_tasks(network: Network | None, tasks: Sequence[Task]) -> None:

@@ -18,7 +18,7 @@ Pixels = NDArray[np.uint8]
 Indices = NDArray[np.int64]
 
 SIZE_MULTIPLIER = 0x9E3779B97F4A7C15  # large and odd, so a new size cannot cancel a new time
-COLUMNS = ("ids", "labels", "domains", "images", "file_signatures", "fingerprints")
+COLUMNS = ("ids", "labels", "domains", "images", "file_signatures", "fingerprints", "row_digests")
 
 
 class ImageFile(Protocol):
@@ -93,6 +93,7 @@ class Samples:
     images: NDArray[np.object_] | None = None  # each an `ImageSource`; a feature store has none
     file_signatures: NDArray[np.uint64] | None = None
     fingerprints: NDArray[np.uint64] | None = None  # hashes of the network's input
+    row_digests: NDArray[np.uint64] | None = None  # hashes of features that were imported
 
     @classmethod
     def of(

@@ -65,12 +65,24 @@ def collecting_warnings() -> Iterator[list[str]]:
         _innermost.reset(token)
 
 
-def skipped_images(header: FeaturesHeader) -> list[str]:
-    """Return the warning that `extract` gave of the broken images that a store lacks, if any."""
-    if not header.skipped:
+def known_to_backbone(header: FeaturesHeader) -> list[str]:
+    """Return the warning of any test images that a store lacks as the backbone knows them."""
+    if not header.test_trained:
         return []
-    reasons = "".join(f"\n  {each.reason}" for each in header.skipped)
-    return [f"skipped {counted(len(header.skipped), 'broken image')}:{reasons}"]
+    images = counted(header.test_trained, "test image")
+    return [
+        f"left out {images} that the backbone was trained on: to test on all, train it again with "
+        "`fecam train-base --force`"
+    ]
+
+
+def skipped_images(header: FeaturesHeader) -> list[str]:
+    """Return the warnings that `extract` gave of the images that a store lacks."""
+    warnings = known_to_backbone(header)
+    if header.skipped:
+        reasons = "".join(f"\n  {each.reason}" for each in header.skipped)
+        warnings.append(f"skipped {counted(len(header.skipped), 'broken image')}:{reasons}")
+    return warnings
 
 
 def with_warnings(

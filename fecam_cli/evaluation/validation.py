@@ -1,5 +1,6 @@
 """The rows on which settings are chosen. They never come from the test split."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,10 +8,13 @@ import numpy as np
 
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.data.held_out import hold_out
+from fecam_cli.data.leaks import are_copies
 from fecam_cli.data.samples import Indices
-from fecam_cli.errors import FecamError
+from fecam_cli.errors import FecamError, counted
 from fecam_cli.records import Task
 from fecam_cli.store.features import FeatureStore
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,11 @@ def validation_rows(store: FeatureStore, tasks: Sequence[Task], seed: int) -> Va
             store.header.class_names, [name for task in tasks for name in task.classes]
         )
         split = store.val
-        rows = np.flatnonzero(wanted[store.val.samples.labels])
+        is_copy = are_copies(store.train.samples, store.val.samples)
+        rows = np.flatnonzero(wanted[store.val.samples.labels] & ~is_copy)
+        if is_copy.any():
+            copies = counted(int(is_copy.sum()), "validation sample")
+            log.info("Leaving out %s with a copy among the training samples", copies)
     if not len(rows):
         split = store.train
         rows = hold_out(store.train.samples, tasks, seed)

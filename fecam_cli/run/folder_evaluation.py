@@ -16,6 +16,7 @@ from fecam_cli.data.catalog import labelled_images
 from fecam_cli.data.containers import fetched
 from fecam_cli.data.folders import class_name
 from fecam_cli.data.images import open_image
+from fecam_cli.data.leaks import were_trained_on
 from fecam_cli.data.samples import Indices, Samples
 from fecam_cli.data.sorted_folders import was_written_by_sort
 from fecam_cli.errors import some
@@ -41,6 +42,7 @@ from fecam_cli.run.outputs import (
 )
 from fecam_cli.run.stages.evaluate import header_to_score
 from fecam_cli.settings import COLUMNS, Settings
+from fecam_cli.store.checkpoint import CheckpointHeader
 from fecam_cli.store.stats import StatsHeader
 
 log = logging.getLogger(__name__)
@@ -80,7 +82,10 @@ def _score(
     listed = Samples.of(labelled_images(folder, "test", context.asked))
     embedder = Embedder.of(context, encoders.exact(context, network), fills_cache=True)
     photos, features = embedder.samples(listed)
-    _warn_of_what_skews_the_score(classifier, photos)
+    checkpoint = files.backbone
+    if checkpoint and checkpoint.weights != network.weights:
+        checkpoint = None
+    _warn_of_what_skews_the_score(classifier, checkpoint, photos)
     if was_written_by_sort(folder):
         log.warning("these labels began as the classifier's own surest answers")
 
@@ -128,12 +133,18 @@ def _coverage(
     )
 
 
-def _warn_of_what_skews_the_score(classifier: IncrementalClassifier, photos: Samples) -> None:
+def _warn_of_what_skews_the_score(
+    classifier: IncrementalClassifier, checkpoint: CheckpointHeader | None, photos: Samples
+) -> None:
+    """Warn of photos that the classifier or its trained network knows, and of untaught classes."""
     learned = np.concatenate([each.fingerprints for each in classifier.summaries.values()])
-    if count := int(np.isin(np.asarray(photos.fingerprints), learned).sum()):
+    is_learned = np.isin(np.asarray(photos.fingerprints), learned)
+    if checkpoint and checkpoint.images:
+        is_learned |= were_trained_on(checkpoint.images, photos)
+    if is_learned.any():
         log.warning(
             "the classifier learned from %d of these %d images, which flatters its accuracy",
-            count,
+            is_learned.sum(),
             len(photos),
         )
     if untaught := [name for name in photos.by_class if name not in classifier.appearances]:

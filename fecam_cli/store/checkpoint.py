@@ -43,6 +43,8 @@ class CheckpointHeader:
     dataset: str
     samples: str  # digest of the list of training samples
     trained_on: Task
+    # For each of those classes, the digests of its files, in 8 bytes each. Older files lack them.
+    images: dict[str, bytes] = field(default_factory=dict, repr=False)
     preprocessing: Preprocessing
     architecture: str | None = None  # if another stood in for the one that `backbone` names
     base: Network | None = None  # the pretrained network that the training started from
@@ -69,7 +71,8 @@ class CheckpointHeader:
         base = self.base
         if base and base.trained_on:
             base = replace(base, trained_on=base.trained_on.hiding(gone))
-        return replace(self, base=base, trained_on=self.trained_on.hiding(gone))
+        images = {name: own for name, own in self.images.items() if name not in gone}
+        return replace(self, base=base, trained_on=self.trained_on.hiding(gone), images=images)
 
     def describe(self) -> str:
         name, classes = self.settings["backbone"], counted(len(self.trained_on.classes), "class")

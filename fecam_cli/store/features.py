@@ -25,7 +25,7 @@ REQUIRED_SPLITS = ("train", "test")
 PARTS = ".parts"  # the folder of an unfinished extraction
 BLOCK_ROWS = 8192
 # The dataset that holds each column of `Samples`.
-DATASETS = {name: name for name in ("ids", "labels", "domains", "fingerprints")}
+DATASETS = {name: name for name in ("ids", "labels", "domains", "fingerprints", "row_digests")}
 DATASETS["file_signatures"] = "stamps"
 
 Features = NDArray[np.float32]
@@ -54,6 +54,8 @@ class FeaturesHeader:
     val_samples: str | None = None  # digest of the validation split, which is not in `identity`
     val_size: int = 0
     skipped: list[Skipped] = field(default_factory=list)
+    test_copies: int = 0  # held-out images that are left out, as training images are their copies
+    test_trained: int = 0  # test images that are left out, as the backbone was trained on them
     versions: dict[str, str] = field(default_factory=dict)
 
     def without(self, gone: Container[str]) -> Self:

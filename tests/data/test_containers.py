@@ -340,8 +340,10 @@ def test_a_pattern_that_names_other_files_is_refused(tmp_path, png, pattern, cau
 @pytest.mark.parametrize("form", FORMS)
 def test_every_command_takes_a_pattern(fecam, folders, tiny, form, monkeypatch):
     pack(folders, Path("packed"), form)
-    first = {split: min(Path("packed").rglob(f"{split}-*")) for split in ("train", "test")}
-    pattern = f"'{first['train'].parent}/{{{first['train'].stem},{first['test'].stem}}}{first['test'].suffix}'"
+    pattern = {
+        "parquet": "packed/data/{train,test}-00000-of-00002.parquet",
+        "shards": "packed/{train,test}-{000000..000001}.tar",
+    }[form]
     splits = fecam(f"inspect {pattern} --json").json["splits"]
     added = fecam(f"add {pattern} {tiny} --json").json
     assert sum(each["added"] for each in added) == splits["train"]

@@ -1,21 +1,19 @@
 """Label files and splits as Kaggle, labelling tools and hubs lay them out."""
 
 import json
-import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.layouts import write_class_folders
+from tests.layouts import write_class_folders, write_images
 
 LABELS = {f"{label}{k}": label for label in ("pug", "husky") for k in range(5)}
 
 
 def write(folder, labels=LABELS, suffix=".jpg"):
-    source = write_class_folders(Path(".source"), "a", 1, size=4) / "a/000.png"
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    for name in labels:
-        shutil.copy(source, Path(folder, name + suffix))
+    paths = [Path(folder, name + suffix) for name in labels]
+    write_images(paths, 0, np.random.default_rng(0), size=4)
 
 
 def table(path, header, row, labels=LABELS):

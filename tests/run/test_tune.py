@@ -38,7 +38,8 @@ def test_held_out_rows_are_not_learned_from(fecam):
 
 def test_the_test_split_and_the_later_tasks_are_never_read(fecam, imported):
     before, data = accuracies(fecam), blobs()
-    data["X_train"][data["y_train"] >= 5] = 1
+    later = data["y_train"] >= 5
+    data["X_train"][later] = np.random.default_rng(0).random(data["X_train"][later].shape)
     write_npz("b.npz", **data)
     fecam("import b.npz --force")
     flip_a_bit(imported / "features/test.h5", "features")

@@ -152,6 +152,7 @@ def _score(
     classifier = context.files.require_stats().classifier.with_formula(header.formula)
     test = store.test.samples
     warn_of_unlearned_classes(test, header.tasks + header.pending)
+    added = [each.fingerprints for each in classifier.summaries.values()] if header.edited else []
     fit = f"fit --task {len(header.tasks) - 1}" if header.pending else "fit"
     evaluate = "fecam evaluate --last --report" if last_only else "fecam evaluate --report"
     fields = provenance.shared_fields(header.source, header.settings, fit, store.header.versions)
@@ -161,7 +162,7 @@ def _score(
         "identity": _identity(header),
         "published": _published(context, header),
         "pending_tasks": len(header.pending),
-        "copies": copies_of_training_images(store.train.samples, test, header.tasks),
+        "copies": copies_of_training_images(store.train.samples, test, header.tasks, added),
     }
     evaluation = Evaluation(header.tasks, test, store.test.features, classifier.feature_dim)
     backend = evaluation.backend(context.asked.device)

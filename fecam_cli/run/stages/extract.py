@@ -116,8 +116,9 @@ def _count_changes(store: FeatureStore, train: Samples, test: Samples) -> str:
     before, after = signatures(store.train.samples, store.test.samples), signatures(train, test)
     old_ids = {id_ for _, id_ in before} | {each.id for each in store.header.skipped}
     new_ids = {id_ for _, id_ in after}
+    left_out = store.header.test_copies + store.header.test_trained  # whose ids are not kept
     counts = {
-        "added": len(new_ids - old_ids),
+        "added": max(0, len(new_ids - old_ids) - left_out),
         "removed": len(old_ids - new_ids),
         "changed": sum(after.get(key, signature) != signature for key, signature in before.items()),
     }

@@ -21,8 +21,10 @@ from fecam_cli.run.files import RunFiles
 from fecam_cli.run.networks import chosen_backbone, places
 from fecam_cli.run.protocol import split_into_tasks
 from fecam_cli.run.stages.state import State
+from fecam_cli.run.stages.unseen import with_unseen_test_images
 from fecam_cli.run.writer import Undoable
 from fecam_cli.settings import Settings, names_in
+from fecam_cli.store.checkpoint import CheckpointHeader
 from fecam_cli.store.features import Features, FeaturesHeader, Splits, in_blocks, write_store
 from fecam_cli.store.parts import ExtractionJob, JobEndedError
 from fecam_cli.store.transaction import sole_writer, transaction
@@ -121,7 +123,7 @@ def extract_features(
     """
     extraction = _prepare(context, dataset, resume=state.condition == "unfinished")
     before, job = context.files, extraction.job
-    forgotten = before.forgotten
+    forgotten, checkpoint = before.forgotten, chosen_backbone(context).checkpoint
     context.close()  # its files are to be replaced
     index, count = map(int, (extraction.settings.shard or "0/1").split("/"))
     index, count = index * machine.world_size() + machine.rank(), count * machine.world_size()
@@ -158,7 +160,7 @@ def extract_features(
             extraction.compute(job.shard(index, count))
         take_locks()
         with context.reopened() as now:
-            return _finish(now, extraction)
+            return _finish(now, dataset, extraction, checkpoint)
 
 
 def _prepare(context: Context, dataset: Dataset, resume: bool) -> "Extraction":
@@ -223,7 +225,12 @@ def _prepare(context: Context, dataset: Dataset, resume: bool) -> "Extraction":
     return Extraction(job, files.parts, splits, encoder, settings)
 
 
-def _finish(context: Context, extraction: "Extraction") -> bool:
+def _finish(
+    context: Context,
+    dataset: Dataset,
+    extraction: "Extraction",
+    checkpoint: CheckpointHeader | None,
+) -> bool:
     """Put the store together if the parts cover every row. Returns whether they did."""
     from fecam_cli.features.embedding import list_skipped
 
@@ -234,6 +241,7 @@ def _finish(context: Context, extraction: "Extraction") -> bool:
     if files.parts.missing(job):
         log.info("This shard is done; %s", files.parts.describe_missing(job))
         return False
-    header = _replace_store(context, *extraction.assemble())
+    header, splits = with_unseen_test_images(*extraction.assemble(), dataset, checkpoint)
+    header = _replace_store(context, header, splits)
     list_skipped([each.reason for each in header.skipped])
     return True

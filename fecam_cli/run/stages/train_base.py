@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fecam_cli.command_settings import LAYERS_IN_TRAINING
+from fecam_cli.data import leaks
 from fecam_cli.data.dataset import Dataset
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, some
@@ -48,8 +49,7 @@ def _base_task_of_dataset(context: Context, dataset: Dataset) -> BaseTask:
             "training needs at least 2 base classes",
             "raise --init-cls, or skip train-base and extract with a pretrained --backbone",
         )
-    rows = np.concatenate([train.rows(task, name) for name in task.classes])
-    samples = digest(dataset.name, task.classes, train.ids_of(rows))
+    samples = leaks.task_digest(dataset.name, train, task)
     return BaseTask(dataset, task, samples, dataset.settings.over(used))
 
 
@@ -77,6 +77,7 @@ def _changes(context: Context, header: CheckpointHeader) -> list[str]:
     settings = context.config.training.values
     changes = _setting_changes(header, settings)
     # Hours of training are not made stale by a few more images, and outlive their deletion.
+    # `extract` leaves out any image that has gone from the training split to the test split.
     if not (changes or context.files.training):
         return []
     dataset = dataset_at_hand(context, settings)
@@ -241,11 +242,14 @@ def _train(
     ).run()
     if finished is None:
         return None
+    header, tensors = finished
+    if not header.left_frozen:
+        header = replace(header, images=leaks.record_of_images(base.dataset.train, base.task))
     undoable = None
     if directory.backbone.exists():
         replaced = [directory.backbone, *files.own_store_files]
         undoable = Undoable("the retraining of the backbone", also_restores=replaced)
     with context.writer.changing(files, undoable) as change:
-        change.stage(directory.backbone).write_bytes(encode_checkpoint(*finished))
+        change.stage(directory.backbone).write_bytes(encode_checkpoint(header, tensors))
         change.remove(directory.training)
-    return finished[0]
+    return header

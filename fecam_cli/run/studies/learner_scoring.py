@@ -13,7 +13,7 @@ import torch
 
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.data.containers import reading_order
-from fecam_cli.data.leaks import copies_of_training_images
+from fecam_cli.data.leaks import copies_of_training_images, held_out_copies
 from fecam_cli.data.samples import Indices, Samples
 from fecam_cli.errors import FecamError, RowError, counted
 from fecam_cli.evaluation import provenance
@@ -71,8 +71,15 @@ class LearnerScoring:
         return Images(samples, self.start.preprocessing, self.start.settings, self._hardware)
 
     @cached_property
+    def _train(self) -> Images:
+        return self._images(self.order.dataset.train)
+
+    @cached_property
     def _test(self) -> Images:
-        return self._images(self.order.dataset.test)
+        """The test images that a feature store has too."""
+        test = self._images(self.order.dataset.test)
+        is_copy = held_out_copies(self.order.dataset, self._train.samples, test.samples)
+        return self._images(test.samples.take(~is_copy)) if is_copy.any() else test
 
     @cached_property
     def _evaluation(self) -> Evaluation:
@@ -115,7 +122,7 @@ class LearnerScoring:
         """Learn and test every task that is left, and return the row's result."""
         dataset, start = self.order.dataset, self.start
         warn_of_unlearned_classes(dataset.test, self._tasks)
-        train, evaluation = self._images(dataset.train), self._evaluation
+        train, evaluation = self._train, self._evaluation
         training = IncrementalTraining(
             name=self.request.label,
             learner=self.learner,

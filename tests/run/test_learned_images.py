@@ -1,0 +1,125 @@
+"""No score rests silently on images that were learned."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.packing import pack
+from fecam_cli.data.copies import digests_of_images
+from fecam_cli.data.held_out import hold_out
+from fecam_cli.data.samples import Sample, Samples
+from fecam_cli.data.shots import draw
+from fecam_cli.records import Task
+from fecam_cli.store.checkpoint import encode_checkpoint, read_checkpoint
+from tests.layouts import write_class_folders
+from tests.material import blobs, open_dataset, stored, write_npz
+
+TRAIN = "--backbone test_resnet --img-size 32 --epochs 1 --no-amp --class-order natural --tasks 2"
+BACKBONE = Path("fecam-run/backbone.safetensors")
+
+
+def scored(result):
+    return result["steps"][-1]["test_samples"]
+
+
+@pytest.fixture
+def split(fecam):
+    write_class_folders(Path("data/train"), "abcd", 5)
+    write_class_folders(Path("data/test"), "abcd", 2, seed=1)
+
+
+def test_a_held_out_image_with_a_copy_in_training_is_no_test_image(fecam, tiny):
+    write_class_folders(Path("data"), "abcd", 10)
+    listed = open_dataset("data")
+    for name in "ab":
+        held, learned = (
+            each.images[each.by_class[name][0]] for each in (listed.test, listed.train)
+        )
+        held.write_bytes(learned.read_bytes() + b"other metadata")
+    outcome = fecam(f"run --dataset data {tiny} --tasks 2 --json")
+    assert (scored(outcome.json), outcome.json["copies"]) == (6, 0)
+    assert "Leaving out 2 held-out images" in outcome.err
+    assert outcome.json["last_accuracy"] == 100  # so each feature has kept its label
+    rows = fecam("compare --methods ncm,finetune --epochs 1 --json").json
+    assert [(scored(row), row["copies"]) for row in rows] == [(6, 0), (6, 0)]
+
+
+def test_a_test_split_of_nothing_but_copies_is_refused(fecam, tiny):
+    for folder in write_class_folders(Path("data"), "ab", 1).iterdir():
+        shutil.copy(folder / "000.png", folder / "copy.png")
+    assert "remove the copies" in fecam(f"extract --dataset data {tiny}", status=1).err
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_validation_takes_all_copies_of_an_image_or_none(tmp_path, seed):
+    rows = []
+    for label, contents in {"a": "AAABBCCDDEEFZ", "b": "ZGHIJKLMNO"}.items():
+        for number, content in enumerate(contents):
+            (file := tmp_path / f"{label}{number}").write_text(content)
+            rows.append(Sample(file.name, file, label))
+    held = hold_out(Samples.of(rows), [Task(classes=["a", "b"])], seed).tolist()
+    sides = [
+        {s.image.read_text() for k, s in enumerate(rows) if (k in held) == side} for side in (0, 1)
+    ]
+    assert (len(sides[1]), sides[0] & sides[1]) == (3, set())
+
+
+def test_validation_without_copies_is_a_plain_draw():
+    train = Samples.of([Sample(str(k), np.full(1, k, np.uint8), "a") for k in range(30)])
+    assert hold_out(train, [Task(classes=["a"])], 3).tolist() == draw(list(range(30)), "a", 6, 3)
+
+
+@pytest.mark.parametrize("form", ["parquet", "shards"])
+def test_a_file_has_the_same_digest_in_a_container(split, form):
+    places = ("data", str(pack(Path("data"), Path("packed"), form)))
+    splits = [open_dataset(place).splits["train"] for place in places]
+    plain, packed = (
+        set(zip(digests_of_images(s.images_of()), s.labels, strict=True)) for s in splits
+    )
+    assert (len(plain), packed) == (20, plain)
+
+
+def test_images_that_the_backbone_was_trained_on_are_not_scored(fecam, split):
+    fecam(f"train-base --dataset data {TRAIN}")
+    for name in "abc":  # c is no base class
+        Path(f"data/train/{name}/000.png").rename(f"data/test/{name}/moved.png")
+    shutil.copy("data/train/a/001.png", "data/test/a/copy.png")
+    result = fecam("run --json").json
+    assert (scored(result), result["copies"]) == (10, 1)
+    assert "left out 2 test images that the backbone was trained on" in result["warnings"][0]
+    assert fecam("evaluate --force --json").json["warnings"] == result["warnings"]
+    assert "learned from 3 of these 12 images" in fecam("evaluate data/test").err
+
+    write_class_folders(Path("data/train"), "a", 6)
+    assert "(2 added, 4 changed)" in fecam("status --json").json["stages"]["extract"]["detail"]
+    fecam("forget a")
+    assert list(read_checkpoint(BACKBONE)[0].images) == ["b"]
+
+
+def test_a_backbone_that_records_no_images_warns_once_they_have_changed(fecam, split):
+    fecam(f"train-base --dataset data {TRAIN}")
+    header, tensors = read_checkpoint(BACKBONE)
+    BACKBONE.write_bytes(encode_checkpoint(replace(header, images={}), tensors))
+    assert "warning" not in fecam("extract").err
+    Path("data/train/a/000.png").rename("data/test/a/moved.png")
+    assert "does not record which" in fecam("run --json").json["warnings"][0]
+
+
+def test_test_images_that_add_has_taught_are_counted(fecam, split, tiny):
+    fecam(f"run --dataset data {tiny} --tasks 2")
+    fecam("add --label a data/test/a")
+    assert fecam("evaluate --json").json["copies"] == 2
+
+
+def test_imported_rows_are_known_again_by_their_features(fecam):
+    data = blobs(classes=4, train=10, test=5)
+    data["X_test"][:3] = data["X_train"][:3]
+    data["X_val"], data["y_val"] = data["X_test"], data["y_test"]
+    fecam(f"import {write_npz('a.npz', **data)}")
+    fecam("fit")
+    assert fecam("evaluate --json").json["copies"] == 3
+    assert "17 rows" in fecam("tune --all-tasks --gamma1 1,3 --gamma2 1 --json").json["validation"]
+    assert len(set(stored("fecam-run/features/train.h5", "row_digests"))) == 40
