@@ -14,7 +14,7 @@ from platformdirs import user_cache_dir
 from fecam_cli.data.builtin import BUILTIN, builtin_name, locating
 from fecam_cli.data.builtin.base import Builtin, squeeze_name
 from fecam_cli.data.dataset import Dataset, assemble, split_samples
-from fecam_cli.data.folders import class_name, expecting, images_below, subfolders
+from fecam_cli.data.folders import class_name, expecting, images_below, is_junk, subfolders
 from fecam_cli.data.patterns import is_pattern
 from fecam_cli.data.readers import find_reader, list_folder, meta_lists, read_samples
 from fecam_cli.data.readers.lists import ARCHIVES
@@ -121,6 +121,12 @@ def labelled_images(path: Path, split: str, settings: Settings) -> list[Sample]:
     return train if split == "train" else test
 
 
+def refuse_archive(path: Path) -> None:
+    """Refuse an archive that no reader takes."""
+    if path.is_file() and path.suffix.lower() in ARCHIVES and not find_reader(path):
+        raise FecamError(f"{path} is an archive", "unpack it and name its folder")
+
+
 def find_images(paths: Sequence[Path], settings: Settings) -> list[Sample]:
     """Return the given images, those at any depth in the folders, and those that are listed.
 
@@ -130,8 +136,9 @@ def find_images(paths: Sequence[Path], settings: Settings) -> list[Sample]:
     for path in paths:
         if not (os.path.lexists(path) or is_source(path)):
             raise FecamError(f"{path} does not exist", "check the path")
-        if path.is_file() and path.suffix.lower() in ARCHIVES and not find_reader(path):
-            raise FecamError(f"{path} is an archive", "unpack it and name its folder")
+        if is_junk(path.name):  # as a shell's * brings in
+            continue
+        refuse_archive(path)
         if find_reader(path) not in (None, list_folder, meta_lists):  # lists may lack some images
             listed = read_samples(path, settings.only(*COLUMNS))[0]
             found += [Sample(str(sample.image), sample.image, "") for sample in listed]

@@ -19,7 +19,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fecam_cli.data.folders import LayoutError, class_name, listing
+from fecam_cli.data.folders import LayoutError, class_name, listing, walk
 from fecam_cli.data.patterns import expand_pattern, is_pattern, pattern_folder
 from fecam_cli.data.samples import ImageSource, Indices
 from fecam_cli.data.splits import by_split, split_named, words
@@ -157,9 +157,12 @@ def find_containers(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
         if depth < DEPTH:
             waiting += [(inner, depth + 1) for inner in found.folders]
     # Real shards may lie beside one folder of pictures, such as those of a README.
-    are_shards = any(split_named(file.name) and re.search(r"\d", file.name) for file in files)
-    allowed_image_folders = 1 if are_shards else 0
-    return files if image_folders <= allowed_image_folders else []
+    of_splits = [file for file in files if split_named(file.name)]
+    if any(re.search(r"\d", file.name) for file in of_splits):
+        return files if image_folders <= 1 else []
+    if files and not of_splits:  # it may be a backup beside photos that lie deeper
+        return [] if any(found.images for _, found in walk(path)) else files
+    return [] if image_folders else files
 
 
 def _series_of(file: Path) -> tuple[object, ...]:

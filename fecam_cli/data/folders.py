@@ -28,6 +28,8 @@ JUNK = {
 }
 # What labelling tools call the folder of the images that have no label.
 NO_LABEL = {"no_label", "unlabeled", "unlabelled", "_unlabeled"}
+# A file by which a user says that each folder of images beside or below it is a class.
+AS_THEY_ARE = "fecam-classes.txt"
 
 
 class LayoutError(FecamError):
@@ -70,7 +72,7 @@ def _scan(folder: Path, wanted: Callable[[os.DirEntry[str]], object]) -> list[os
     try:
         with os.scandir(folder) as scan:
             kept = filter(wanted, scan)
-            entries = [e for e in kept if not (e.name.startswith(".") or _is_junk(e.name))]
+            entries = [e for e in kept if not (e.name.startswith(".") or is_junk(e.name))]
     except (FileNotFoundError, NotADirectoryError):
         entries = []
     except OSError as error:
@@ -106,8 +108,6 @@ def listing(folder: Path) -> Entries:
 
 def images_below(path: Path) -> list[Path]:
     """Return the images at any depth in a folder, or the path itself if it is a file."""
-    if _is_junk(path.name):  # as a shell's * brings in
-        return []
     if not path.is_dir():
         return [path]
     folders = [found for _, found in walk(path)]
@@ -146,6 +146,16 @@ def class_folders(root: Path) -> dict[str, list[Path]]:
     return classes
 
 
+def are_classes_confirmed(root: Path) -> bool:
+    """Return whether the user has said that the folders below `root` are the classes."""
+    return (root / AS_THEY_ARE).exists()
+
+
+def how_to_confirm_classes(root: Path) -> str:
+    """Return the end of a remedy, for folders that might or might not be the classes."""
+    return f"If each folder is a class as it is, say so with an empty file {root / AS_THEY_ARE}"
+
+
 def check_no_loose_images(root: Path) -> None:
     """Refuse images that lie directly in `root`, and so have no class."""
     if loose := listing(root).images:
@@ -157,7 +167,7 @@ def check_no_loose_images(root: Path) -> None:
         )
 
 
-def _is_junk(name: str) -> bool:
+def is_junk(name: str) -> bool:
     """Return whether a file or folder is one that systems and tools leave behind."""
     return name.startswith("._") or name.lower() in JUNK
 

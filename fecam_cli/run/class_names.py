@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from fecam_cli.data.folders import class_name
+from fecam_cli.data.spellings import plain_spelling
 from fecam_cli.errors import FecamError, UsageError, some
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,21 @@ def class_to_teach(typed: str, names: Collection[str]) -> str:
     if close:
         log.info("'%s' is taken as a new class, and not as '%s'", name, close[0])
     return name
+
+
+def refuse_other_spellings(found: Iterable[str], taught: Collection[str], if_new: str) -> None:
+    """Refuse a name in a folder or a list that is nearly that of a taught class.
+
+    `if_new` says what to do if it is another class.
+    """
+    known, spellings = set(taught), {plain_spelling(tidy_name(name)): name for name in taught}
+    for name in found:
+        other = spellings.get(plain_spelling(tidy_name(name)))
+        if other is not None and name not in known:
+            raise FecamError(
+                f"'{name}' is nearly the name of a taught class",
+                f"if '{name}' is the class '{other}', give it that very name. If not, {if_new}",
+            )
 
 
 def warn_of_lookalikes(images: Mapping[str, Iterable[int]], changed: Collection[str]) -> None:

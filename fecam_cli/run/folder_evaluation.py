@@ -28,7 +28,7 @@ from fecam_cli.features.encoders import with_precision
 from fecam_cli.records import INT8, Network, Task, digest
 from fecam_cli.report.results import Coverage, Mistake, Result, Unknowns
 from fecam_cli.run.answers import judge_for
-from fecam_cli.run.class_names import tidy_name
+from fecam_cli.run.class_names import refuse_other_spellings
 from fecam_cli.run.context import Context
 from fecam_cli.run.embedder import Embedder
 from fecam_cli.run.images import refuse_idle_columns
@@ -80,6 +80,7 @@ def _score(
     classifier = files.require_stats().classifier.with_formula(header.formula)
     network = with_precision(header.source.network, context.asked)
     listed = Samples.of(labelled_images(folder, "test", context.asked))
+    refuse_other_spellings(listed.class_names, classifier.names, "let the names differ more")
     embedder = Embedder.of(context, encoders.exact(context, network), fills_cache=True)
     photos, features = embedder.samples(listed)
     checkpoint = files.backbone
@@ -149,10 +150,6 @@ def _warn_of_what_skews_the_score(
         )
     if untaught := [name for name in photos.by_class if name not in classifier.appearances]:
         log.warning("the accuracy leaves out the classes that were not taught: %s", some(untaught))
-    spellings = {tidy_name(name).casefold(): name for name in classifier.names}
-    for name in untaught:
-        if taught := spellings.get(tidy_name(name).casefold()):
-            log.warning("if '%s' is the class '%s', give it that very name", name, taught)
 
 
 def _command(context: Context, folder: Path) -> str:

@@ -1,6 +1,5 @@
 """`sort`: copying a heap of photos into folders for classes, new groups and the unsure."""
 
-import logging
 import shutil
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from natsort import natsorted
 
 from fecam_cli import interrupts, machine, progress
 from fecam_cli.classifier.heap_map import HeapMap
-from fecam_cli.data.folders import is_image_name, note_passed_over
+from fecam_cli.data.heaps import photos_in
 from fecam_cli.data.images import open_image
 from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.data.sorted_folders import (
@@ -21,10 +20,9 @@ from fecam_cli.data.sorted_folders import (
     SHEET,
     UNSURE,
     awaits_a_name,
-    heap_files,
     new_group_folder,
 )
-from fecam_cli.errors import FecamError, UsageError, some
+from fecam_cli.errors import UsageError
 from fecam_cli.features.embedding import workers
 from fecam_cli.report.contact_sheet import Picture, Section, render_sheet, rows_to_show
 from fecam_cli.report.gallery import SIDE, thumbnail
@@ -38,8 +36,6 @@ from fecam_cli.run.photo_network import heap_embedder
 from fecam_cli.run.placing import Placement, Verdict, as_csv, place, verdicts_on
 from fecam_cli.store.files import clear_leftovers, explained_writing, remove, temporary_name
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Sorting:
@@ -52,27 +48,6 @@ class Sorting:
     list_file: str
     contact_sheet: str
     photos: list[Placement]  # within a folder, the best fitting come first
-
-
-def photos_in(context: Context, heaps: Sequence[Path]) -> list[Path]:
-    """Return the image files that are named, and those at any depth in the folders."""
-    found = []
-    for heap in heaps:
-        if heap.is_dir():
-            entries = heap_files(heap, context.directory.root)
-            note_passed_over(entries.others)
-            if entries.folders:
-                log.info("leaving out what fecam has written: %s", some(entries.folders))
-            found += entries.images
-        elif not heap.exists():
-            raise FecamError(f"{heap} does not exist", "check the path")
-        elif is_image_name(heap.name):
-            found.append(heap)
-        else:
-            note_passed_over([heap])  # as a shell's * brings in
-    if not found:
-        raise FecamError(f"found no photos in {some(heaps)}", "name a folder of image files")
-    return list({each.absolute(): each for each in found}.values())
 
 
 def _check_destination(context: Context, into: Path) -> None:
@@ -90,7 +65,7 @@ def sort(
 ) -> Sorting:
     """Copy or link each photo into a folder that is new or empty. The photos stay as they are."""
     _check_destination(context, into)
-    listed = Samples.of([Sample("", path, "") for path in photos_in(context, heaps)])
+    listed = Samples.of([Sample("", path, "") for path in photos_in(heaps, context.directory.root)])
     embedder = heap_embedder(context, encoders, listed)
     photos = _judged(context, embedder, listed)
     placements = place(photos)

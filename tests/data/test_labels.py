@@ -153,7 +153,11 @@ def test_gtsrb_from_kaggle_takes_its_test_labels_from_the_list(fecam):
 def test_top_folders_that_may_be_splits_are_named(fecam):
     for part in ("learn", "check"):
         write_class_folders(Path("gtsrb", part), SIGNS, 2, size=4)
-    assert "top folders ('check', 'learn')" in fecam("inspect gtsrb").err
+    for line in ("inspect gtsrb", "add gtsrb", "extract --dataset gtsrb"):
+        assert "top folders of " in (error := fecam(line, status=1).err)
+        assert "('check', 'learn')" in error
+    Path("gtsrb/fecam-classes.txt").touch()
+    assert len(counts(fecam, "gtsrb")) == 24
 
 
 def test_a_class_may_be_called_train_station(fecam):
@@ -168,8 +172,36 @@ def test_a_list_wins_over_folders_that_are_not_its_classes(fecam, name):
     table(f"dogs/{name}", "id,breed", "{id},{label}")
     assert counts(fecam, "dogs") == HELD_OUT
     table(f"dogs/{name}", "id,breed,age", "{id},{label},3")
-    assert "set --label-column" in fecam("inspect dogs").err
+    assert "set --label-column" in fecam("inspect dogs", status=1).err
     assert counts(fecam, "dogs --label-column breed") == HELD_OUT
+    Path("dogs/fecam-classes.txt").touch()
+    assert list(counts(fecam, "dogs")) == ["part0", "part1"]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "status"),
+    [
+        ("breed,size", "{label},small", 0),  # it is not about the images
+        ("id,breed,age", "{id},{label},3", 0),  # the folders are one of its columns
+        ("id,label", "{id},{label}\npug0,husky", 1),
+        ("path", "{label}/{id}.jpg", 1),
+    ],
+)
+def test_a_list_that_cannot_be_read_yields_to_folders_only_if_it_adds_nothing(
+    fecam, header, row, status
+):
+    for label in HELD_OUT:
+        write(f"dogs/{label}", [name for name in LABELS if LABELS[name] == label])
+    table("dogs/train.csv", header, row)
+    message = "fecam-classes.txt" if status else "taking the folders"
+    assert message in fecam("inspect dogs", status).err
+
+
+def test_a_test_list_may_head_its_labels_otherwise(fecam):
+    write("dogs/images", LABELS | TESTED)
+    table("dogs/train.csv", "id,breed", "{id},{label}")
+    table("dogs/test.csv", "id,label", "{id},{label}", TESTED)
+    assert counts(fecam, "dogs") == SPLIT
 
 
 def test_class_folders_win_over_a_list_that_adds_nothing(fecam, photos):
@@ -227,7 +259,7 @@ def test_a_label_that_is_missing_or_double_is_refused(fecam, text, message):
     assert message in fecam("inspect l.csv", status=1).err
 
 
-def test_splits_without_class_folders_are_warned_of(fecam):
+def test_splits_without_class_folders_are_refused(fecam):
     write("dogs/train")
     write("dogs/test1", TESTED)
-    assert "If those hold training and test images" in fecam("inspect dogs").err
+    assert "may be splits or classes" in fecam("inspect dogs", status=1).err

@@ -4,6 +4,7 @@ import csv
 import shutil
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,10 +13,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fecam_cli.data.catalog import labelled_images
+from benchmarks.packing import pack
+from fecam_cli.data.catalog import find_images, labelled_images
+from fecam_cli.data.heaps import check_heap_folder, photos_in
 from fecam_cli.data.images import open_image
 from fecam_cli.errors import FecamError
+from fecam_cli.run.directory import RunDirectory
 from fecam_cli.settings import Settings
+from fecam_cli.web.teaching.heap import Heap
 from tests.layouts import write_class_folders
 from tests.material import open_dataset
 
@@ -49,6 +54,54 @@ def test_add_and_evaluate_take_the_classes_and_splits_that_inspect_shows(folders
     if shown.settings.test_fraction:  # only a benchmark holds out a test split
         expected = dict.fromkeys(expected, expected["train"] + expected["test"])
     assert {split: Counter(s.label for s in own) for split, own in taken.items()} == expected
+
+
+JUNK = ["@eaDir", ".cache", "__MACOSX", "#recycle"]
+ANY_FOLDERS = st.one_of(FOLDERS, st.sampled_from([*JUNK, "no_label", "unsure"]))
+
+
+@given(st.lists(st.lists(ANY_FOLDERS, min_size=1, max_size=5).map("/".join), max_size=5))
+def test_predict_sort_and_the_page_see_the_photos_that_inspect_does(folders):
+    """They also take those that `inspect` leaves out for having no class or split."""
+    with tempfile.TemporaryDirectory() as place:
+        root, run = tree(Path(place, "data"), "hat/a/b/c", *folders), Path(place, "run")
+        expected = {file for file in root.rglob("*.png") if set(file.parts).isdisjoint(JUNK)}
+        for stray in ("hat/._0.png", "hat/backup.tar", "hat/backup.zip", "Thumbs.db"):
+            (root / stray).write_text("no photo")
+        for paths in ([root], [each for each in root.iterdir() if each.name != ".cache"]):  # data/*
+            assert {each.image for each in find_images(paths, Settings())} == expected
+            assert set(photos_in(paths, run)) == expected
+        check_heap_folder(root)
+        heap = Heap(root, RunDirectory(run), new_embedder=None, on_change=lambda: None)
+        heap.scan([])
+        assert {photo.path for photo in heap.now.photos.values()} == expected
+        with suppress(FecamError):
+            splits = open_dataset(str(root)).splits.values()
+            shown = {image for split in splits for image in split.images}
+            has_all = {"train", "no_label", "unsure"}.isdisjoint("/".join(folders).split("/"))
+            assert shown == expected if has_all else shown <= expected
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("photos.zip", "unpack it"),
+        ("photos.tar.gz", "unpack it"),
+        ("shards", "tar files"),
+        ("shards/train-{000000..000001}.tar", "tar files"),
+        ("parquet", "read as Parquet"),
+        ("list.csv", "read as an image list"),
+    ],
+)
+def test_sort_and_the_page_refuse_photos_that_are_not_files(fecam, source, cause):
+    photos = tree("photos", "train/hat")
+    for form in ("zip", "gztar"):
+        shutil.make_archive("photos", form, photos)
+    for form in ("shards", "parquet"):
+        tree(pack(photos, Path(form), form), "figures")  # as a README has
+    Path("list.csv").write_text("photos/train/hat/0.png,hat")
+    for line in (f"sort {source} --into sorted", f"teach {source}"):
+        assert cause in fecam(line, status=1).err
 
 
 @pytest.mark.parametrize(

@@ -90,3 +90,15 @@ def test_domains_are_in_natural_order(tmp_path, folders, domains, test_domains):
 def test_a_wrong_layout_shows_the_expected_one(tmp_path, folders, by_domain, cause):
     with pytest.raises(FecamError, match=f"(?s){cause}.*<class>/<image>"):
         tree(tmp_path, folders, scenario="domain" if by_domain else None)
+
+
+def test_folders_that_differ_only_in_case_are_refused_unless_confirmed(tmp_path):
+    with pytest.raises(FecamError, match="both 'hat' and 'Hat'"):
+        tree(tmp_path, "train/hat train/bag test/Hat test/bag")
+    (tmp_path / "fecam-classes.txt").touch()
+    assert open_dataset(str(tmp_path)).train.class_names == ["Hat", "bag", "hat"]
+
+
+@pytest.mark.parametrize("folders", ["bag/photos hat/photos", "cats dogs/husky dogs/pug"])
+def test_nested_classes_that_leave_no_doubt_need_no_confirmation(tmp_path, folders):
+    assert tree(tmp_path, folders, 2).train.class_names == folders.split()

@@ -395,4 +395,4 @@ def test_a_change_of_the_least_confidence_is_a_step_of_its_own(fecam, photos, ti
 def test_evaluate_points_out_a_folder_that_differs_from_a_class_only_in_case(fecam, photos, tiny):
     fecam(f"add photos {tiny}")
     write_class_folders(Path("new"), ["ant", "Bee"], 1, seed=1)
-    assert "if 'Bee' is the class 'bee'" in fecam("evaluate new").err
+    assert "if 'Bee' is the class 'bee'" in fecam("evaluate new", status=1).err

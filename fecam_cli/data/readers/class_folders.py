@@ -8,13 +8,16 @@ from pathlib import Path
 from fecam_cli.data.folders import (
     NO_LABEL,
     LayoutError,
+    are_classes_confirmed,
     check_no_loose_images,
     class_folders,
     class_name,
+    how_to_confirm_classes,
     subfolders,
 )
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.sorted_folders import awaits_a_name, class_of_folder, was_written_by_sort
+from fecam_cli.data.spellings import spelt_alike
 from fecam_cli.data.splits import SPLIT_NAMES, split_folders, split_named
 from fecam_cli.errors import FecamError, some
 from fecam_cli.settings import Settings
@@ -42,25 +45,39 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     check_no_loose_images(folder)
     if not train:
         raise LayoutError(f"found no images in {folder}", "check the path")
-    if not is_sorted:
+    is_confirmed = are_classes_confirmed(path)
+    is_settled = is_sorted or is_confirmed
+    if not is_settled:
         _refuse_other_tasks(folder, {sample.label for sample in train})
-    if not (splits or is_sorted) and _has_splits_within_classes(train):
+    if not (splits or is_settled) and _has_splits_within_classes(train):
         return [_in_its_own_split(sample) for sample in train]
-    if not splits:
+    if not splits and (is_sorted or not is_confirmed):
         train = _without_unnamed(path, train)
     if is_sorted:
         log.info("fecam has sorted %s itself, so an accuracy on those photos flatters it", path)
         train = [sample._replace(label=class_of_folder(sample.label)) for sample in train]
     if settings.scenario == "domain":
         train = with_domains(train)
-    elif not is_sorted:
-        _warn_of_hidden_splits(folder, {sample.label for sample in train})
+    elif not is_settled:
+        _refuse_hidden_splits(path, folder, {sample.label for sample in train})
     used = {each.relative_to(path).parts[0] for each in splits.values()}
     others = [each.name for each in subfolders(path) if each.name not in used]
     if splits and others:
         log.info("reading %s in %s, and leaving out %s", some(sorted(used)), path, some(others))
     candidates = [splits[role] for role in ("test", "val") if role in splits]
-    return train + _test_samples(candidates, path, train)
+    samples = train + _test_samples(candidates, path, train)
+    if not is_settled:
+        _refuse_two_spellings(path, samples)
+    return samples
+
+
+def _refuse_two_spellings(root: Path, samples: list[Sample]) -> None:
+    """Refuse folders such as train/hat and test/Hat, which may be one class or two."""
+    if pair := spelt_alike(dict.fromkeys(sample.label for sample in samples)):
+        raise FecamError(
+            f"{root} has folders called both '{pair[0]}' and '{pair[1]}'",
+            f"if they are one class, spell them alike. {how_to_confirm_classes(root)}",
+        )
 
 
 def _refuse_other_tasks(folder: Path, labels: set[str]) -> None:
@@ -140,34 +157,30 @@ def with_domains(samples: Iterable[Sample]) -> list[Sample]:
     return parted
 
 
-def _warn_of_hidden_splits(folder: Path, labels: set[str]) -> None:
-    """Warn where the top folders look like splits, domains or metadata, and not like classes."""
+def _refuse_hidden_splits(root: Path, folder: Path, labels: set[str]) -> None:
+    """Refuse top folders that look like splits, domains or metadata, and not like classes."""
     nested = [label for label in labels if "/" in label]
     classes_under = Counter(label.partition("/")[0] for label in labels)  # by top folder
     tops = sorted(classes_under)
-    if not nested:
-        if len(tops) > 1 and all(map(split_named, tops)):
-            log.warning(
-                "the classes in %s are %s. If those hold training and test images, sort each into "
-                "class folders, or name a list of their labels",
-                folder,
-                some(tops),
-            )
-        return
-    repeats = len(nested) - len({label.partition("/")[2] for label in nested})
-    names_recur = repeats >= len(nested) / 3  # under several top folders
+    if not nested and len(tops) > 1 and all(map(split_named, tops)):
+        raise FecamError(
+            f"the folders in {folder} ({some(tops)}) may be splits or classes",
+            "if they hold training and test images, sort each into class folders, or name a list "
+            f"of their labels. {how_to_confirm_classes(root)}",
+        )
+    inner = Counter(label.partition("/")[2] for label in nested)
+    recurring = sum(count > 1 for count in inner.values())  # under several top folders
+    names_recur = recurring > 1 and len(nested) - len(inner) >= len(nested) / 3
     one_top_dominates = len(tops) > 1 and max(classes_under.values()) >= 2 * len(tops)
     if names_recur or (one_top_dominates and len(nested) < len(labels)):
-        log.warning(
-            "each folder with images in %s is a class of its own, which makes %d, such as '%s'. "
-            "If one of its top folders (%s) holds the classes, name that one. If they hold "
-            "training and test images, call them train and test. If they hold the same classes "
-            "from different places or days, add them one after the other, or benchmark them with "
-            "`fecam run --scenario domain`",
-            folder,
-            len(labels),
-            min(nested, key=lambda label: label.partition("/")),
-            some(tops, 8),
+        example = min(nested, key=lambda label: label.partition("/"))
+        raise FecamError(
+            f"the top folders of {folder} ({some(tops, 8)}) may or may not be part of the classes' "
+            f"names, which would make {len(labels)} classes such as '{example}'",
+            "if one of them holds the classes, name that one. If they hold training and test "
+            "images, call them train and test. If they hold the same classes from different places "
+            "or days, add them one after the other, or benchmark them with "
+            f"`fecam run --scenario domain`. {how_to_confirm_classes(root)}",
         )
 
 

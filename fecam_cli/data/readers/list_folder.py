@@ -1,14 +1,23 @@
 """A folder with a list for each split, as Kaggle, Roboflow and Hugging Face lay one out."""
 
 import logging
+import re
 from dataclasses import replace
 from pathlib import Path
 
-from fecam_cli.data.folders import LayoutError, class_name, listing, subfolders
+from fecam_cli.data.folders import (
+    LayoutError,
+    are_classes_confirmed,
+    class_name,
+    how_to_confirm_classes,
+    listing,
+    subfolders,
+)
 from fecam_cli.data.readers import lists
 from fecam_cli.data.readers.columns import NoLabelsError
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.splits import by_split, split_folders, split_named, words
+from fecam_cli.data.text import read_lines
 from fecam_cli.errors import some
 from fecam_cli.settings import Settings
 
@@ -50,16 +59,55 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     classes = [each for each in folders if not split_named(each.name) and listing(each).images]
     if len(classes) < 2 or settings.given(*TAKES):
         return _read_lists(path, settings)
+    if are_classes_confirmed(path):
+        return []
     try:
         samples = _read_lists(path, settings)
     except LayoutError as error:
-        log.warning("taking the folders for the classes, and not a list: %s", error)
+        if _may_differ_from_folders(path, classes, error):
+            remedy = f"{error.remedy or 'mend it'}. {how_to_confirm_classes(path)}"
+            raise type(error)(error.cause, remedy) from error
+        log.info("taking the folders for the classes, and not a list: %s", error.cause)
         return []
     pairs = {(Path(str(each.image)).parent, each.label) for each in samples}
     are_mixed = len(pairs) > len({folder for folder, _ in pairs})  # a folder has several labels
     has_test = any(subfolders(splits[role]) for role in ("test", "val") if role in splits)
     brings_test = not has_test and any(each.split != "train" for each in samples)
     return samples if are_mixed or brings_test else []
+
+
+def _may_differ_from_folders(path: Path, classes: list[Path], error: LayoutError) -> bool:
+    """Return whether lists that cannot be read may give other labels or splits than the folders.
+
+    They do not if they are about something else than the images. Nor does a single list in which
+    only the column of the labels is in doubt, and the folders' names are among its cells.
+    """
+    files = [file for own in _find_lists(path).values() for file in own]
+    lines = [line for file in files for line in read_lines(file)]
+    rows = [{cell.strip() for cell in re.split(r"""[,;|\t"']""", line)} for line in lines]
+    images = [image for folder in classes for image in listing(folder).images]
+    names = {class_name(image.name) for image in images}
+    stems = {class_name(image.stem) for image in images}
+    if len(stems) == len(images):  # or they are no ids, and may be mistaken for class numbers
+        names |= stems
+    words = (re.split(r"[/\\\s]", cell) for row in rows for cell in row)
+    cells = set().union(*rows)
+    if names.isdisjoint(cells.union(*words)):
+        return False
+    has_folder_names = cells >= {class_name(folder.name) for folder in classes}
+    return not (isinstance(error, NoLabelsError) and len(files) == 1 and has_folder_names)
+
+
+def _under_another_heading(
+    file: Path, settings: Settings, split: str, known: set[str]
+) -> list[Sample]:
+    """Return the samples of a list whose labels are `known`, but headed otherwise; else none."""
+    try:
+        listed, _ = lists.read_list(file, replace(settings, label_column=None), split)
+    except NoLabelsError:
+        return []
+    labels = {each.label for each in listed}
+    return listed if len(labels) > 1 and labels <= known else []
 
 
 def _read_lists(path: Path, settings: Settings) -> list[Sample]:
@@ -78,8 +126,10 @@ def _read_lists(path: Path, settings: Settings) -> list[Sample]:
         except NoLabelsError:
             if split == "train":
                 raise
-            log.warning("%s has no labels, so it is no %s split", file, split)
-            continue
+            known = {each.label for each in samples.values()}
+            listed = _under_another_heading(file, settings, split, known)
+            if not listed:
+                log.warning("%s has no labels, so it is no %s split", file, split)
         if split == "train":  # or another column of a list without labels could pass for them
             settings = replace(settings, label_column=heading)
         folder = "".join(f"{class_name(part)}/" for part in file.parent.relative_to(path).parts)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from unicodedata import normalize
 
 from fecam_cli.data.samples import Sample
+from fecam_cli.data.spellings import spelt_alike
 from fecam_cli.errors import FecamError
 
 _SEPARATORS = re.compile(r"[,;|#+&]")
@@ -30,7 +30,7 @@ def check_labels(path: Path, samples: Sequence[Sample]) -> None:
     for sample in samples:
         if sample.label and sample.number is None:
             first.setdefault(sample.label, sample)
-    known, spellings = set(first), dict[str, str]()
+    known = set(first)
     joined = [label for label in first if _parts(label, known)]
     # One name of two words, such as "hot dog" beside "hot" and "dog", is likely to be just that.
     if len(joined) > 1 or any(map(_SEPARATORS.search, joined)):
@@ -38,12 +38,9 @@ def check_labels(path: Path, samples: Sequence[Sample]) -> None:
             f"in {path}, {first[joined[0]].id} has several labels ('{joined[0]}')",
             "give each image a single class. If that is one, rename it",
         )
-    for label, sample in first.items():
-        other = spellings.setdefault(normalize("NFKC", label).casefold().rstrip(". "), label)
-        if (
-            other != label and max(len(label), len(other)) > 1
-        ):  # 'A' and 'a' are two letters to tell apart
-            raise FecamError(
-                f"in {path}, {first[other].id} is a '{other}' and {sample.id} a '{label}'",
-                "spell them alike, or if they are two classes, let them differ more",
-            )
+    if pair := spelt_alike(first):
+        one, other = pair
+        raise FecamError(
+            f"in {path}, {first[one].id} is a '{one}' and {first[other].id} a '{other}'",
+            "spell them alike, or if they are two classes, let them differ more",
+        )

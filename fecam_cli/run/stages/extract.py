@@ -233,9 +233,13 @@ def _compare_with_last_extraction(context: Context, state: State) -> State:
         shards = files.parts.missing_shards(job)
         command = f"{state.command} --shard {shards[0]}" if shards else state.command
         return replace(state, condition="unfinished", reasons=reasons, command=command)
-    has_images = dataset_at_hand(context, context.config.extraction.values) is not None
-    reasons = [] if has_images else ["its images are no longer there"]
-    return replace(state, condition="current", reasons=reasons)
+    settings = context.config.extraction.values
+    if dataset_at_hand(context, settings) is not None:
+        return replace(state, condition="current", reasons=[])
+    reason = "its images are no longer there"
+    if settings.dataset and Path(settings.dataset).exists():
+        reason += " or cannot be listed: `fecam inspect` says why"
+    return replace(state, condition="current", reasons=[reason])
 
 
 def _with_loss_of_added_classes(context: Context, state: State) -> State:

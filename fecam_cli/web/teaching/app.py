@@ -28,6 +28,7 @@ from starlette.routing import Route
 
 from fecam_cli import machine
 from fecam_cli.data.folders import class_name
+from fecam_cli.data.heaps import check_heap_folder
 from fecam_cli.errors import FecamError
 from fecam_cli.web import messages
 from fecam_cli.web.guard import OwnSiteOnly
@@ -198,8 +199,8 @@ def teach(
     run_dir: Path, folder: Path | None, port: int, opens_browser: bool, **settings: Any
 ) -> None:
     """Serve the page on this machine alone, until a signal comes."""
-    if folder and not folder.is_dir():
-        raise FecamError(f"{folder} is not a folder", "name a folder of photos, or none")
+    if folder:
+        check_heap_folder(folder)
     token, ticket = secrets.token_urlsafe(16), None
     bench = Workbench(run_dir, folder, **settings)
     with listen("127.0.0.1", port, "change --port") as listener, closing(Actions(bench)) as actions:
