@@ -1,7 +1,10 @@
 """The network of a run that is taught from photos, and the header that records it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from fecam_cli.data.levels import check_levels
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError
 from fecam_cli.features.embedding import Encodes
@@ -46,8 +49,20 @@ def heap_embedder(context: Context, encoders: LoadedEncoders, photos: Samples) -
         return Embedder.of(
             context, encoders.exact(context, header.source.network), fills_cache=True
         )
+    check_photo_levels(context, photos.images_of())
     with with_photo_defaults(context, photos) as first:
         return Embedder.of(first, encoders.first(first), fills_cache=True)
+
+
+def check_photo_levels(context: Context, images: Sequence[Any]) -> None:
+    """Ask for `--levels` if the run's network, or the one to be, would see these images as flat."""
+    header, checkpoint = context.files.stats, context.files.backbone
+    if header:
+        recorded = require_network(header.source.network).preprocessing.levels
+        check_levels(images, recorded or context.asked.levels, can_choose=False)
+    else:
+        recorded = checkpoint.preprocessing.levels if checkpoint else None
+        check_levels(images, context.config.extraction.values.levels or recorded)
 
 
 def check_formula_early(context: Context) -> None:

@@ -173,6 +173,7 @@ def _prepare(context: Context, dataset: Dataset, resume: bool) -> "Extraction":
     import timm  # it takes seconds to import
     import torch
 
+    from fecam_cli.data.levels import check_levels
     from fecam_cli.features.backbones import load_backbone
     from fecam_cli.features.encoders import new_encoder
     from fecam_cli.features.extraction import Extraction
@@ -183,7 +184,9 @@ def _prepare(context: Context, dataset: Dataset, resume: bool) -> "Extraction":
         backbone = reload_backbone(begun_with, replace(places(context), insist=False))
         encoder = new_encoder(backbone, settings, begun_with.precision)
     else:
-        encoder = new_encoder(load_backbone(choice, settings), settings)
+        backbone = load_backbone(choice, settings)
+        check_levels(dataset.train.images_of(), backbone.network.preprocessing.levels)
+        encoder = new_encoder(backbone, settings)
     network = encoder.network
     if context.flags.given("protocol") and not files.stats:  # refuse now what `fit` would refuse
         leaks.check_tasks(network, split_into_tasks(config, dataset.train, settings)[0])
