@@ -1,10 +1,12 @@
 """How a data set's training samples are cut into tasks."""
 
+import csv
 import math
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
-from itertools import dropwhile
+from itertools import dropwhile, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -56,12 +58,39 @@ def _entries(line: str, known: set[str]) -> list[str]:
     return [word if word in known else whole_number(word) for word in words]
 
 
+def _column_of_names(path: Path, lines: list[str], known: set[str]) -> list[str] | None:
+    """Return the column that has each `known` name once, if the lines end in a table with one.
+
+    A table whose other columns may give another order, as "class,position" does, is refused.
+    """
+    for separator in ",;\t":
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        table = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
+        above, body = table[: -len(known)], table[-len(known) :]
+        columns = [list(column) for column in zip_longest(*body, fillvalue="")]
+        named = [column for column in columns if set(column) == known]
+        if not named or any(known.intersection(row) for row in above):
+            continue
+        others = [list(map(whole_number, column)) for column in columns if column is not named[0]]
+        numbers = [list(map(int, column)) for column in others if all(map(str.isdecimal, column))]
+        if len(named) > 1 or any(column != sorted(column) for column in numbers):
+            raise FecamError(
+                f"several columns of {path} may give the order",
+                "put the rows in the order that you want, and keep only the column of names",
+            )
+        return named[0]
+    return None
+
+
 def _order_from_file(path: Path, names: list[str], noun: str) -> list[str]:
     """Return `names` in the order of a file that lists them, or their numbers from 0."""
     if not path.is_file():
         raise UsageError(f"--class-order must be shuffled, natural or a file, not '{path}'")
-    known = set(names)
-    lines = (_entries(line, known) for line in read_lines(path))
+    known, texts = set(names), read_lines(path)
+    with suppress(csv.Error):  # then it is no table
+        if column := _column_of_names(path, texts, known):
+            return column
+    lines = (_entries(line, known) for line in texts)
     numbered = {str(number): name for number, name in enumerate(names)}
     meaningful = known | numbered.keys()
     body = dropwhile(meaningful.isdisjoint, lines)  # without any title or heading

@@ -93,7 +93,7 @@ def records(text: str, path: Path) -> Iterator[Record]:
     """Yield the runs in the log at `path`, and name each that cannot be read."""
     # A record goes on in indented lines, where it holds an array such as the class order.
     for found in re.finditer(r"^\{'.*(?:\n[ \t].*)*", text, re.MULTILINE):
-        values = _literals(found[0])
+        values = _literals(found[0].rstrip())
         try:
             record = _record(values, path) if values else None
         except ValueError:

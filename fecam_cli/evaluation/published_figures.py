@@ -89,6 +89,8 @@ def _result(cells: dict[str, str], path: Path, number: int) -> Result:
 def read_published(path: Path) -> list[Result]:
     """Return a result for each line. Other columns than `COLUMNS` are passed over."""
     header, lines = _lines(path)
+    if not lines:
+        raise FecamError(f"{path} has no line under its header", "add one for each method")
     if twice := [name for name in COLUMNS if header.count(name) > 1]:
         raise FecamError(
             f"{path} has the column {some(twice)} twice", "keep one line for each protocol"

@@ -231,6 +231,7 @@ def test_a_list_may_give_its_split_and_its_paths_in_other_ways(fecam, header, tr
     [
         ("l.csv", "a.jpg,1\nb.jpg,1.0", ["1"]),
         ("l.csv", "file,cat,dog,target\na.jpg,0,0,1\nb.jpg,0,0,1", ["target"]),
+        ("l.jsonl", '{"file": "a.jpg", "label": " x "}\n{"file": "b.jpg", "label": "x"}', ["x"]),
         ("l.txt", "a.jpg 3 1\nb.jpg 3 1", ["3"]),
         (
             "l.jsonl",

@@ -144,6 +144,22 @@ def test_the_lists_of_food_101_give_its_splits(tmp_path):
             open_dataset(str(tmp_path))
 
 
+def test_numbered_tables_find_an_accent_however_it_is_encoded(tmp_path):
+    tree(tmp_path, "images/cafe\u0301")
+    (tmp_path / "images.txt").write_text("1 caf\u00e9/0.png\n2 caf\u00e9/1.png")
+    (tmp_path / "train_test_split.txt").write_text("1 1\n2 0")
+    assert [each.image.exists() for each in labelled_images(tmp_path, "test", Settings())] == [True]
+
+
+@pytest.mark.parametrize("lists", ["meta/train.txt", "images.txt train_test_split.txt"])
+def test_an_empty_list_does_not_leave_the_splits_to_chance(tmp_path, lists):
+    (tree(tmp_path, "images/pie", "images/soup") / "meta").mkdir()
+    for name in lists.split():
+        (tmp_path / name).touch()
+    with pytest.raises(FecamError, match="is empty"):
+        open_dataset(str(tmp_path))
+
+
 @pytest.mark.parametrize("flags", ["", "--label hat"])
 def test_an_archive_is_to_be_unpacked(fecam, flags):
     shutil.make_archive("photos", "zip", tree("photos", "hat"))

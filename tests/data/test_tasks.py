@@ -54,6 +54,8 @@ def test_seed_1993_gives_the_order_of_the_field():
         "[2, 0, 1]",
         '[\n "sea lion",\n "ant",\n "bee"\n]',
         "sea lion;ant;bee;",
+        'class,note\nsea lion,checked\nant\nbee,"twice, by Ann"',
+        ",class,task\n0,sea lion,0\n1,ant,0\n2,bee,1",
     ],
 )
 def test_a_class_order_file_may_hold_names_or_numbers(tmp_path, text):
@@ -64,7 +66,13 @@ def test_a_class_order_file_may_hold_names_or_numbers(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("a b", "lacks 'c'"), ("a b c a", "repeats 'a'"), ("a b x", "unknown.*'x'")],
+    [
+        ("a b", "lacks 'c'"),
+        ("a b c a", "repeats 'a'"),
+        ("a b x", "unknown.*'x'"),
+        ("a,2\nb,0\nc,1", "several columns"),
+        ("c\na\nb\nc", "repeats 'c'"),
+    ],
 )
 def test_a_class_order_file_must_list_each_class_once(tmp_path, text, message):
     (tmp_path / "order").write_text(text)

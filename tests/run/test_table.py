@@ -106,7 +106,7 @@ def test_mammoths_log_is_read_without_running_it(fecam):
         "'notes': open('ran', 'w'), 'accmean_task1': np.float64(90.0), 'accmean_task2': %s, "
         "'accuracy_1_task1': 90.0, 'accuracy_1_task2': 50.0, 'accuracy_2_task2': 90.0}\n"
     )
-    Path("logs.pyd").write_text(line % (1, 70.0) + line % (2, 72.0))
+    Path("logs.pyd").write_text(line % (1, 70.0) + "  \n" + line % (2, 72.0) + "  ")
     row = rows(fecam, "logs.pyd")["derpp"]
     assert (row["dataset"], row["last_accuracy"], row["forgetting"]) == ("cifar100", 71, 40)
     assert not Path("ran").exists()

@@ -28,7 +28,7 @@ def label_text(value: object) -> str:
     if value is None or is_nan or SPREADSHEET_ERROR.fullmatch(str(value)):
         return ""
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    text = re.sub(r"^(-?\d+)\.0$", r"\1", text.rstrip("\0"))
+    text = re.sub(r"^(-?\d+)\.0$", r"\1", text.rstrip("\0").strip())
     return class_name(re.sub(r"\s", " ", text))
 
 

@@ -87,7 +87,7 @@ class _ImageIndex:
         return images[0].relative_to(base).as_posix(), images[0]
 
 
-def _resolve_path(written: str, base: Path) -> tuple[str, Path]:
+def resolve_path(written: str, base: Path) -> tuple[str, Path]:
     """Return a listed path with "/", and its file, trying other systems' spellings of it.
 
     A file that is missing is returned too, to be reported as a broken image later on.
@@ -112,13 +112,13 @@ def _choose_locator(
     Paths start at the first base in which any of them lies. Failing that, images go by their names.
     """
     for base in bases:
-        paths = (_resolve_path(row.image, base)[1] for row in rows)
+        paths = (resolve_path(row.image, base)[1] for row in rows)
         if any(os.path.lexists(path) and not path.is_dir() for path in paths):
-            return lambda row, _: _resolve_path(row.image, base)
+            return lambda row, _: resolve_path(row.image, base)
     if any(index.knows(row.image) for row in rows):
         return index.locate
     raise LayoutError(
-        f"none of its images exists, such as {_resolve_path(rows[0].image, bases[0])[1]} on line "
+        f"none of its images exists, such as {resolve_path(rows[0].image, bases[0])[1]} on line "
         f"{rows[0].line}",
         "write paths from the list's folder, or name their folder with --data-dir",
     )

@@ -30,6 +30,8 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     for split in SPLITS:
         file = path / "meta" / f"{split}.txt"
         names = [line.replace("\\", "/") for line in read_lines(file)] if file.is_file() else []
+        if split == "train" and not names:
+            raise LayoutError(f"{file} is empty")
         if missing := [name for name in names if name not in by_name]:
             raise LayoutError(f"{file} names {some(missing, 3)}, which {path / 'images'} lacks")
         for sample in map(by_name.__getitem__, names):

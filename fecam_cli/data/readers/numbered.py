@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fecam_cli.data.folders import LayoutError, class_name
+from fecam_cli.data.readers.lists import resolve_path
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.text import read_lines
 from fecam_cli.settings import Settings
@@ -30,11 +31,14 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     flags = dict(read_pairs(path / "train_test_split.txt", " "))
     if not (path / "images").is_dir():
         raise LayoutError(f"{path / 'images'} is missing")
+    if not files:
+        raise LayoutError(f"{path / 'images.txt'} is empty")
     samples = []
     for number, file in files.items():
         folder = class_name(file.rpartition("/")[0])
         split = SPLITS.get(flags.get(number, ""))
         if not folder or split is None:
             raise LayoutError(f"the tables in {path} give image {number} no folder or no split")
-        samples.append(Sample(f"images/{file}", path / "images" / file, folder, split))
+        image = resolve_path(file, path / "images")[1]
+        samples.append(Sample(f"images/{file}", image, folder, split))
     return samples

@@ -1,6 +1,7 @@
 """Parquet files with a column of images and one of labels, as Hugging Face publishes data sets."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -65,7 +66,8 @@ class _ImageColumn(Container):
 
     def _file_at(self, written: str) -> Path:
         """Return the image at a path from this file's folder, or from the data set's above it."""
-        places = [folder / written for folder in self.path.absolute().parents[:DEPTH]]
+        name = os.fsdecode(written.encode())  # whatever the locale
+        places = [folder / name for folder in self.path.absolute().parents[:DEPTH]]
         return next(filter(Path.exists, places), places[0])
 
     def read(self, members: Iterable[Member]) -> Iterator[ImageSource]:
