@@ -47,6 +47,7 @@ BENCHMARKS = {
     "rivals": "rivals.all_twenty",
     "drift": "rivals.with_a_small_first_task",
     "answering": "answering.one_photo_and_many",
+    "one-photo": "many_classes.one_photo",
 }
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fecam_cli.classifier.backend import NUMPY, Floats
+from fecam_cli.classifier.forms import whitened
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.method import method_named
 from fecam_cli.classifier.scoring import by_form
@@ -22,10 +23,8 @@ class FollowedDistances:
         self._origin = embedded.mean(axis=0).astype(np.float32)
         self._points = np.ones((len(features), 1 + len(self._origin)), np.float32)
         self._points[:, 1:] = embedded - self._origin
-        self._norms: Floats = np.zeros(len(features))
-        if self._method.shared is not None:
-            whitened = self._points[:, 1:] @ self._method.shared.T
-            self._norms = np.vecdot(whitened, whitened)
+        shared = self._method.shared
+        self._white = None if shared is None else whitened(self._points, shared)
         self._columns: dict[tuple[str, bytes], Floats] = {}  # by each class's name and photos
 
     def to(self, classifier: IncrementalClassifier) -> Floats:
@@ -37,7 +36,7 @@ class FollowedDistances:
         for group in by_form(models, 1):
             members = list(group.values())
             kernel = members[0].kernel(members, self._method.shared, self._origin, NUMPY)
-            found = kernel(self._points, self._norms).astype(np.float32)
+            found = kernel(self._points, self._white).astype(np.float32)
             self._columns |= zip((changed[place] for place in group), found.T, strict=True)
         self._columns = {key: self._columns[key] for key in keys}
         return np.column_stack(list(self._columns.values()))

@@ -14,11 +14,19 @@ from fecam_cli.classifier.backend import Array, Backend, Floats, namespace, padd
 from fecam_cli.classifier.triangles import unpack_lower
 
 Kernel = Callable[[Array], Array]  # from points to distances (points, classes)
-# The same, given ‖Sx‖² of each point too: it is a product that all kernels have in common.
+# The same, given the `whitened` points too: they are a product that all kernels have in common.
 SharingKernel = Callable[[Array, Array], Array]
 Constant = Callable[[Floats], Array]  # puts an array into a traced graph
 
 PANEL = 64  # rows of a triangular factor in one product
+
+
+def whitened(points: Array, shared: Array) -> Array:
+    """Turn points (1, x − origin) into rows (‖w‖², 1, w) in float64, with w = S(x − origin)."""
+    xp = namespace(points)
+    exact = xp.asarray(points, dtype=xp.float64)
+    w = exact[:, 1:] @ shared.T
+    return xp.concatenate([xp.linalg.vecdot(w, w)[:, None], exact[:, :1], w], 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +65,7 @@ class FullFactor:
         ]
         panels = [panel.reshape(-1, panel.shape[-1]) for panel in panels]
 
-        def kernel(points: Array, shared_norms: Array) -> Array:
+        def kernel(points: Array, white_points: Array) -> Array:
             total = 0
             for panel in panels:
                 y = (points[:, : panel.shape[1]] @ panel.T).reshape(len(points), len(models), -1)
@@ -73,8 +81,8 @@ class FullFactor:
         factors = constant(np.stack([unpack_lower(m.factor).T for m in models]))
 
         def graph(points: Array) -> Array:
-            whitened = (points - prototypes) @ factors  # (classes, points, D)
-            return (whitened**2).sum(2).T
+            white = (points - prototypes) @ factors  # (classes, points, D)
+            return (white**2).sum(2).T
 
         return graph
 
@@ -126,33 +134,38 @@ class LowRank:
         dtype = np.float64 if shared is None else origin.dtype
         diagonals, shares, directions, weights = zip(*(m._parts() for m in models), strict=True)
         centres = np.stack([model.prototype - origin for model in models])
-        p_mu = diagonals * centres  # Pμ, less the directions' part
-        if shared is not None:
-            p_mu += np.array(shares)[:, None] * (centres @ shared.T @ shared)
-        # (classes, 1 + D): gives μᵀPμ − 2xᵀPμ
-        linear = backend.put(np.column_stack([np.vecdot(p_mu, centres), -2 * p_mu]))
+        by_diagonal = by_shared = None
+        if any(model.diagonal is not None for model in models):
+            p_mu = diagonals * centres
+            # (classes, 1 + D): gives μᵀPμ − 2xᵀPμ
+            linear = np.column_stack([np.vecdot(p_mu, centres), -2 * p_mu])
+            by_diagonal = backend.put(linear), backend.put(np.array(diagonals))
+        if shared is not None and any(shares):
+            white = centres @ shared.T
+            # (classes, 2 + D): gives ‖Sx‖² + ‖Sμ‖² − 2(Sx)ᵀSμ, times the class's share
+            terms = np.column_stack([np.ones(len(models)), np.vecdot(white, white), -2 * white])
+            by_shared = backend.put(np.array(shares)[:, None] * terms)
         rows = np.concatenate(directions)
         owners = np.repeat(np.arange(len(models)), [len(each) for each in weights])  # of each row
         # (directions, 1 + D): gives x − μ along each direction
-        offsets = -np.vecdot(rows, centres[owners])
-        projection = backend.put(np.column_stack([offsets, rows]).astype(dtype))
+        offsets = np.concatenate([v @ -mu for v, mu in zip(directions, centres, strict=True)])
+        projection = backend.put(np.concatenate([offsets[:, None], rows], 1, dtype=dtype))
         # (directions, classes): weighs the square of each, and adds it to its class
         membership = np.eye(len(models))[owners]
         mixing = backend.put((np.concatenate(weights)[:, None] * membership).astype(dtype))
-        diagonal = backend.put(np.array(diagonals))
-        share = backend.put(np.array(shares))
-        any_diagonal = np.any(diagonals)
 
-        def kernel(points: Array, shared_norms: Array) -> Array:
+        def kernel(points: Array, white_points: Array) -> Array:
             xp = namespace(points)
-            exact = xp.asarray(points, dtype=xp.float64)
+            if shared is None or by_diagonal:
+                exact = xp.asarray(points, dtype=xp.float64)
             projected = (exact if shared is None else points) @ projection.T
             projected *= projected
-            total = exact @ linear.T + projected @ mixing
-            if any_diagonal:
-                total += exact[:, 1:] ** 2 @ diagonal.T
-            if shared is not None:
-                total += shared_norms[:, None] * share
+            total = projected @ mixing
+            if by_diagonal:
+                linear, diagonal = by_diagonal
+                total = total + exact @ linear.T + exact[:, 1:] ** 2 @ diagonal.T
+            if by_shared is not None:
+                total = total + white_points @ by_shared.T
             return total.clip(min=0)
 
         return kernel

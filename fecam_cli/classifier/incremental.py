@@ -8,7 +8,7 @@ or be measured only as they are written: those of many classes outgrow memory.
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,11 +94,16 @@ class IncrementalClassifier:
     # The cached class models. Those that are missing are derived from the moments when needed.
     models: Mapping[str, Callable[[], ClassModel]] = field(default_factory=dict)
     shared: Callable[[], Floats | None] = NOTHING_SHARED  # S, which goes with `models`
-    cached_centres: Mapping[str, Callable[[], Floats]] = field(default_factory=dict)  # likewise
+    prior: Mapping[str, Any] | None = None  # likewise: the method's `prior_record`
+    cached_centres: Mapping[str, Callable[[], Floats]] = field(default_factory=dict)
     counter_examples: CounterExamples = CounterExamples()
     # The images that the network was trained on, as far as that is known. They cannot test it.
     trained_images: Fingerprints = field(default_factory=NO_IMAGES.copy)
     calibration: Calibration | None = None  # the last that was fitted, perhaps before a change
+    # See `small_changes.py`: how many photos have come or gone since all classes were fitted, and
+    # whether S, the prior and the calibration are to outlast any further change.
+    unsettled: int = 0
+    keeps_prior: bool = False
 
     @cached_property
     def appearances(self) -> dict[str, list[int]]:
@@ -140,11 +145,19 @@ class IncrementalClassifier:
         """Return a copy without the cached models and centres that depend on `names`."""
         if not names:
             return self
-        kept = {}
-        if method_named(self.formula.method).independent_classes:
-            kept = {name: model for name, model in self.models.items() if name not in names}
         centres = {name: each for name, each in self.cached_centres.items() if name not in names}
-        return replace(self, models=kept, shared=NOTHING_SHARED, cached_centres=centres)
+        if not (self.keeps_prior or method_named(self.formula.method).independent_classes):
+            return replace(self._without_models(), cached_centres=centres)
+        kept = {name: model for name, model in self.models.items() if name not in names}
+        return replace(self, models=kept, cached_centres=centres)
+
+    def _without_models(self) -> Self:
+        return replace(self, models={}, shared=NOTHING_SHARED, prior=None, keeps_prior=False)
+
+    def settled(self) -> Self:
+        """Return a copy without any models that rest on a prior from before the last changes."""
+        holds = not self.unsettled or method_named(self.formula.method).independent_classes
+        return replace(self if holds else self._without_models(), unsettled=0, keeps_prior=False)
 
     def with_formula(self, formula: Formula) -> Self:
         """Return the classifier of another method or other settings, on the same moments.
@@ -154,7 +167,7 @@ class IncrementalClassifier:
         if formula == self.formula:
             return self
         calibration = self.calibration if formula.method == self.formula.method else None
-        other = replace(self, formula=formula, models={}, calibration=calibration)
+        other = replace(self._without_models(), formula=formula, calibration=calibration)
         if formula.rank in (None, self.space.rank):
             return other
         return replace(other, space=formula.space)._with_summaries(
@@ -354,26 +367,28 @@ class IncrementalClassifier:
             self._without_models_of(later), tasks=self.tasks[: task + 1], summaries=summaries
         )
 
-    def derive_missing_models(
-        self, backend: Backend = NUMPY
-    ) -> tuple[Floats | None, Iterator[ClassModel]]:
-        """Return S, and a stream that fits each model that is not cached, in `names` order."""
+    def derive_missing_models(self, backend: Backend = NUMPY) -> tuple[Self, Iterator[ClassModel]]:
+        """Return a copy that has S and the prior, and a stream of the models that are not cached.
+
+        The stream fits them in the order of `names`.
+        """
         stale = [name for name in self.names if name not in self.models]
         if not stale:
-            return self.shared(), iter(())
+            return self, iter(())
         method = method_named(self.formula.method)(self, backend)
         classes = ((name, self.summary(name).moments()) for name in stale)
         groups = in_groups(classes, backend.group_size(self.feature_dim))
         fitted = backend.map(method.fit, groups, self.feature_dim)
-        return method.shared, (model for group in fitted for model in group)
+        with_prior = replace(self, shared=loader(method.shared), prior=method.prior_record)
+        return with_prior, (model for group in fitted for model in group)
 
     def class_models(self, backend: Backend = NUMPY) -> tuple[Floats | None, Iterator[ClassModel]]:
         """Return S, and a stream of every class's model, whether cached or derived."""
-        shared, derived = self.derive_missing_models(backend)
+        with_prior, derived = self.derive_missing_models(backend)
         models = (
             self.models[name]() if name in self.models else next(derived) for name in self.names
         )
-        return shared, models
+        return with_prior.shared(), models
 
     def verify(self) -> None:
         """Load everything once, so that any damage to a file is found."""

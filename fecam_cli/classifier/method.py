@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fecam_cli.classifier.backend import Backend, Floats
 
@@ -31,6 +31,8 @@ class Method(ABC):
     def __init__(self, classifier: "IncrementalClassifier", backend: Backend) -> None:
         self.formula, self.backend = classifier.formula, backend
         self.shared: Floats | None = None  # S, for models that have a share of SᵀS
+        # With S, this lets a method fit one class later on, without reading the others.
+        self.prior_record: Mapping[str, Any] | None = None
 
     @staticmethod
     def defaults(recipe: "Formula") -> "Formula":

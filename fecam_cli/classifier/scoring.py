@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fecam_cli.classifier.backend import NUMPY, Array, Backend, Floats, namespace
-from fecam_cli.classifier.forms import ClassModel, SharingKernel
+from fecam_cli.classifier.backend import NUMPY, Array, Backend, Floats
+from fecam_cli.classifier.forms import ClassModel, SharingKernel, whitened
 from fecam_cli.classifier.formula import Formula
 from fecam_cli.classifier.transforms import embed
 from fecam_cli.errors import CannotFitError
@@ -92,16 +92,12 @@ def squared_distances(
     result = np.empty((count, classes), dtype=dtype)
 
     @cache
-    def shared_norms() -> Array:
-        """Return ‖S(x − origin)‖² of each point."""
-        xp = namespace(points)
+    def white_points() -> list[Array]:
+        """Return the `whitened` points of each block."""
         whitening = backend.put(np.asarray(shared))
-
-        def norms(rows: slice) -> Array:
-            whitened = xp.asarray(points[rows, 1:], dtype=xp.float64) @ whitening.T
-            return xp.linalg.vecdot(whitened, whitened)
-
-        return xp.concatenate(list(backend.map(norms, blocks, feature_dim)))
+        return list(
+            backend.map(lambda rows: whitened(points[rows], whitening), blocks, feature_dim)
+        )
 
     def jobs() -> Iterator[tuple[SharingKernel, Array, list[int], slice]]:
         """Yield the work of each group of classes on each block of rows."""
@@ -109,15 +105,15 @@ def squared_distances(
         for group in by_form(chain([first], models), capacity, MOST_IN_A_GROUP):
             members = list(group.values())
             kernel = members[0].kernel(members, shared, origin, backend)
-            norms = shared_norms() if any(m.shared for m in members) else 0 * points[:, 0]
-            for rows in blocks:
-                yield kernel, norms, list(group), rows
+            shares = any(member.shared for member in members)
+            for place, rows in enumerate(blocks):
+                yield kernel, white_points()[place] if shares else None, list(group), rows
 
     def work(job: tuple[SharingKernel, Array, list[int], slice]) -> int:
         """Write a job's distances into `result`, and return how many classes that finishes."""
-        kernel, norms, columns, rows = job
+        kernel, white, columns, rows = job
         with np.errstate(all="ignore"):
-            result[rows, columns] = backend.get(kernel(points[rows], norms[rows]))
+            result[rows, columns] = backend.get(kernel(points[rows], white))
         return len(columns) if rows is blocks[-1] else 0
 
     for done in backend.map(work, jobs(), feature_dim):
@@ -149,10 +145,8 @@ class Scorer:
         """Return the distances (samples, classes) in float32."""
         points = np.ones((len(features), 1 + len(self.origin)), np.float32)
         points[:, 1:] = embed(features, self.formula) - self.origin
-        norms = np.zeros(len(points), np.float32)
-        if self.shared is not None:
-            norms = ((points[:, 1:] @ self.shared.T) ** 2).sum(axis=1)
+        white = None if self.shared is None else whitened(points, self.shared)
         result = np.empty((len(points), self.classes), np.float32)
         for columns, kernel in self.kernels:
-            result[:, columns] = kernel(points, norms)
+            result[:, columns] = kernel(points, white)
         return result

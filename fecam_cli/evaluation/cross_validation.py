@@ -9,10 +9,12 @@ import numpy as np
 
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.calibrating import estimate, fit_sharpness
+from fecam_cli.classifier.centres import on_sphere
 from fecam_cli.classifier.held_out import ClassSamples, held_out_folds
 from fecam_cli.classifier.incremental import IncrementalClassifier
 
 MOST_RIVALS = 50  # of the earlier classes, which are fitted again for each fold
+RIVALS_PER_PROBE = 5
 PROBES_PER_CLASS = 20  # of the new images, by which those rivals are found
 # An image looks mislabelled if another class is this many times as likely as its own.
 SUSPECT_ODDS = 15.0
@@ -35,10 +37,12 @@ def far_classes(old: IncrementalClassifier, new: Mapping[str, Floats]) -> set[st
     if len(old.names) <= MOST_RIVALS:
         return set()
     probes = [rows[:: math.ceil(len(rows) / PROBES_PER_CLASS)] for rows in new.values()]
-    distances = old.distances(np.concatenate(probes))
-    # How far each class is from being the answer, for the probe on which it comes closest.
+    points, means = on_sphere(np.concatenate(probes), old.space), old.centres.means
+    distances = np.vecdot(means, means) - 2 * points @ means.T  # less each point's own length
+    # How far each class is from being the nearest, for the probe on which it comes closest.
     margins = (distances - distances.min(axis=1, keepdims=True)).min(axis=0)
-    return {old.names[k] for k in np.argsort(margins, kind="stable")[MOST_RIVALS:]}.difference(new)
+    rivals, names = min(RIVALS_PER_PROBE * len(points), MOST_RIVALS), old.names
+    return {names[k] for k in np.argsort(margins, kind="stable")[rivals:]}.difference(new)
 
 
 def cross_validate(

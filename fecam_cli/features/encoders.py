@@ -34,10 +34,17 @@ def new_encoder(backbone: "Backbone", settings: Settings, precision: str | None 
 
 
 def exact_encoder(network: Network | None, places: Places, settings: Settings) -> Encodes:
-    """Return the encoder that a classifier's images went through, or the graph of a bundle."""
+    """Return an encoder that gives the features that a classifier has learned from.
+
+    In float32 on a CPU that is the network's graph, which needs no torch.
+    """
     network = require_network(network)
     if graphs.is_bundled(network, places.run_dir):
         return graphs.open_bundled(network, places.run_dir, settings)
+    if network.precision == "float32" and network.tensors:  # only the weights can give it those
+        encoder = _cached_encoder(network, places, settings)
+        if encoder:
+            return encoder
     if not is_installed("torch"):
         raise FecamError(
             f"torch is not installed, and {places.run_dir} has no copy of the network "
@@ -60,16 +67,15 @@ def exact_encoder(network: Network | None, places: Places, settings: Settings) -
 
 
 def fastest_encoder(network: Network | None, places: Places, settings: Settings) -> Encodes:
-    """Return the encoder for answers: the network's graph on a CPU, and torch for anything else."""
+    """Return the encoder for answers. On a CPU that is a graph, even for a network in 16 bits."""
     network = with_precision(network, settings)
-    if not graphs.is_bundled(network, places.run_dir) and is_installed("onnxruntime"):
-        load = partial(reload_backbone, network, places)
-        if network.is_int8 and is_installed("torch"):
+    if not graphs.is_bundled(network, places.run_dir):
+        if network.is_int8 and is_installed("onnxruntime", "torch"):
+            load = partial(reload_backbone, network, places)
             return _int8_encoder(network, graph_cache_file(network, places), settings, load)
-        if _suits_a_graph(network, settings):
-            encoder = _cached_encoder(network, graph_cache_file(network, places), settings, load)
-            if encoder:
-                return encoder
+        encoder = _cached_encoder(network, places, settings)
+        if encoder:
+            return encoder
     return exact_encoder(network, places, settings)
 
 
@@ -150,10 +156,11 @@ def _int8_encoder(
         raise FecamError(str(error), "leave out --int8") from error
 
 
-def _cached_encoder(
-    network: Network, cache_file: Path | None, settings: Settings, load: Loader
-) -> GraphEncoder | None:
-    """Open the cached graph, unless none can be made. That is noted, and not tried again."""
+def _cached_encoder(network: Network, places: Places, settings: Settings) -> GraphEncoder | None:
+    """Open the float32 graph if that suits. If none can be made, that is noted for next time."""
+    if not (is_installed("onnxruntime") and _suits_a_graph(network, settings)):
+        return None
+    cache_file, load = graph_cache_file(network, places), partial(reload_backbone, network, places)
     if cache_file is None:
         return None
     failure_note = cache_file.with_suffix(".failed")

@@ -24,10 +24,10 @@ def _formula(depth: int) -> str:
     return rf"(?:{atom}|{scripts}| )++"
 
 
-_MATH = re.compile(rf"(\$(?=[^$]*[_^\\]){_formula(2)}\$)")
+_MATH = rf"(\$(?=[^$]*[_^\\]){_formula(2)}\$)"  # compiling it would slow every start
 
 
 def split_math(label: str) -> list[str]:
     """Return a label's text and formulas by turns, text first. With a stray $, all is text."""
-    parts = _MATH.split(label) if "$" in label else [label]
+    parts = re.split(_MATH, label) if "$" in label else [label]
     return [label] if any("$" in text for text in parts[::2]) else parts

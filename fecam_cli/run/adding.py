@@ -53,6 +53,7 @@ from fecam_cli.run.photo_network import check_formula_early, encoder_to_learn_wi
 from fecam_cli.run.pipeline import locked_for_training
 from fecam_cli.run.protocol import warn_of_class_sizes
 from fecam_cli.run.reviewing import review, whereabouts
+from fecam_cli.run.small_changes import with_least_work
 from fecam_cli.run.stages.train_base import adapt_on_photos
 from fecam_cli.run.writer import Writer
 from fecam_cli.settings import differences
@@ -169,7 +170,11 @@ def add_samples(
         before = (old or header.empty_classifier()).with_formula(header.formula)
         before = before.with_trained_images(_just_trained_on(files, new, encoder.network))
         addition = Addition.of(before, files.index, new.by_class, photos)
-        addition = replace(addition, description=description or addition.description)
+        addition = replace(
+            addition,
+            classifier=with_least_work(files, addition.classifier),
+            description=description or addition.description,
+        )
         findings = review(before, addition.classifier, files.index, new, photos)
         change = learn_and_save(context, header, addition, with_new_backbone=has_adapted)
 

@@ -137,7 +137,9 @@ def _predictor(
     judge = judge_for(context, stats.header, classifier)
     counter_examples = classifier.counter_examples.fingerprints.tolist()
     limits = vars(judge.calibration), judge.strictness, judge.min_confidence, counter_examples
-    version = digest(stats.header.identity, encoder.network.definition, limits)
+    version = digest(
+        stats.header.identity, stats.header.unsettled, encoder.network.definition, limits
+    )
     return Predictor(
         classifier.names, encoder, distances, classifier.space, judge, settings, version
     )

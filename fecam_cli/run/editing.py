@@ -24,6 +24,7 @@ from fecam_cli.run.indexing import all_fingerprints, classes_having, index_of, m
 from fecam_cli.run.joining import joinable_from_index, joined, overlapping
 from fecam_cli.run.moving import Moves, moved, without_photos
 from fecam_cli.run.networks import LoadedEncoders, reading_settings
+from fecam_cli.run.small_changes import with_least_work
 from fecam_cli.run.writer import Undoable
 from fecam_cli.store.photo_index import PhotoIndex
 from fecam_cli.store.stats import StatsHeader
@@ -274,7 +275,7 @@ def save_edit(
     forgotten = files.forgotten.excluding(map(name_digest, leaving)) if leaving else None
     undoable = Undoable(description, [context.directory.forgotten] if forgotten else [])
     with writer.changing(files, undoable) as change:
-        writer.write_classifier(files, header, new, index=index)
+        writer.write_classifier(files, header, with_least_work(files, new), index=index)
         if forgotten:
             change.stage(context.directory.forgotten).write_bytes(forgotten.encode())
 

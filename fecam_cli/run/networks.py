@@ -99,7 +99,10 @@ class LoadedEncoders:
 
     def fastest(self, context: Context, network: Network | None) -> Encodes:
         """Return an encoder for answers: one that is loaded already, or the quickest to load."""
-        return self._get(context, with_precision(network, context.asked), False, fastest_encoder)
+        asked = with_precision(network, context.asked)
+        if asked.precision == "float32" and asked.tensors:  # one encoder is then both
+            return self.exact(context, asked)
+        return self._get(context, asked, False, fastest_encoder)
 
     def first(self, context: Context) -> Encodes:
         """Return the encoder that the settings name, for a classifier that has no class yet."""

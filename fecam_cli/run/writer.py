@@ -100,7 +100,7 @@ class Writer:
         """Write `stats.h5`, within `changing`, and close `files`. Returns the header as written.
 
         `index` takes the place of the run's, and keeps only the classifier's photos. The confidence
-        is fitted on those, and on any other `samples`.
+        is fitted on those, and on any other `samples`, unless the change is a small one.
 
         A classifier that `only_grew` is written as a copy of the old file with some records
         replaced. That is quick, but leaves traces of those records.
@@ -113,7 +113,8 @@ class Writer:
         if header.relabelled:
             present = set(all_fingerprints(classifier).tolist()).intersection(header.relabelled)
             header = replace(header, relabelled=sorted(present))
-        samples = calibration_samples(classifier, index) | dict(samples or {})
+        if not classifier.keeps_prior:
+            samples = calibration_samples(classifier, index) | dict(samples or {})
         try:
             header = write_stats(draft, header, classifier, backend, base, samples)
             self._write_index(files, header, index, classifier)

@@ -84,6 +84,11 @@ def _record_type(dtype: np.dtype[Any]) -> Any:
     return h5py.h5t.py_create(dtype)
 
 
+@lru_cache(maxsize=256)
+def _record_dtype(encoded_type: bytes) -> np.dtype[Any]:
+    return h5py.h5t.decode(encoded_type).dtype
+
+
 @cache
 def _record_layout() -> tuple[Any, Any]:
     """Return the shape and the layout of a record: one element in one chunk, with a checksum."""
@@ -110,7 +115,7 @@ def put_record(file: h5py.File, name: str, fields: dict[str, Any]) -> None:
 def get_record(file: h5py.File, name: str) -> dict[str, Any]:
     """Read the arrays that `put_record` wrote."""
     dataset = h5py.h5d.open(file.id, name.encode())
-    record = np.empty(dataset.shape, dataset.dtype)
+    record = np.empty(dataset.shape, _record_dtype(dataset.get_type().encode()))
     dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, record, _record_type(record.dtype))
     if not record.view(np.bool_).any():  # no record is all zeros, whose Fletcher-32 is zero too
         raise ValueError("checksum")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -68,6 +68,7 @@ class StatsHeader:
     keeps_index: bool = True  # of the photos, in `photos.h5`
     # The network was trained on photos that were in a class when that was forgotten.
     network_remembers: bool = False
+    unsettled: int = 0  # photos that have come or gone since all classes were fitted
 
     @property
     def class_names(self) -> list[str]:
@@ -175,9 +176,10 @@ class StatsFile(hdf5.Reader):
         images = self.optional(dataset)
         if images is None or not len(images):
             return {}
-        owners = images[["task", "class"]]
-        groups = np.split(images, np.flatnonzero(owners[1:] != owners[:-1]) + 1)
-        return {(int(g["task"][0]), int(g["class"][0])): g["fingerprint"] for g in groups}
+        tasks, classes, fingerprints = images["task"], images["class"], images["fingerprint"]
+        starts = np.flatnonzero(np.r_[True, np.diff(tasks) | np.diff(classes)])
+        owners = zip(tasks[starts].tolist(), classes[starts].tolist(), strict=True)
+        return dict(zip(owners, np.split(fingerprints, starts[1:]), strict=True))
 
     @cached_property
     def classifier(self) -> IncrementalClassifier:
@@ -198,7 +200,9 @@ class StatsFile(hdf5.Reader):
                 for name in task.classes
             },
             models={name: _Record(self, f"classes/{number}") for name, number in numbers.items()},
-            shared=partial(self.optional, "shared"),
+            shared=cache(partial(self.optional, "shared")),
+            prior=self._optional_record("prior"),
+            unsettled=self.header.unsettled,
         )
         with self.checked():
             apart = set(self.file.get("taught/0", ()))
@@ -224,12 +228,13 @@ class StatsFile(hdf5.Reader):
             return CounterExamples()
         return CounterExamples(self.array("counter_examples"), self.array("counter_images"))
 
-    def _calibration(self) -> Calibration | None:
-        if "calibration" not in self:
-            return None
+    def _optional_record(self, name: str) -> dict[str, Any] | None:
         with self.checked():
-            record = hdf5.get_record(self.file, "calibration")
-            return Calibration(**{name: float(value) for name, value in record.items()})
+            return hdf5.get_record(self.file, name) if name in self.file else None
+
+    def _calibration(self) -> Calibration | None:
+        record = self._optional_record("calibration")
+        return Calibration(**{k: float(value) for k, value in record.items()}) if record else None
 
 
 _IMAGES = {"moments": "images", "taught": "taught_images"}  # each group's list of fingerprints
@@ -271,6 +276,16 @@ def _put_summaries(
     return {each: replace(each, moments=partial(reread, key)) for key, each in fresh.items()}
 
 
+def _put_prior(file: h5py.File, classifier: IncrementalClassifier) -> None:
+    """Write what the method has learned from all classes together, if anything."""
+    shared = classifier.shared()
+    if shared is not None:
+        hdf5.put(file, "shared", shared)
+    hdf5.discard(file, "prior")
+    if classifier.prior:
+        hdf5.put_record(file, "prior", dict(classifier.prior))
+
+
 def _put_models(
     file: h5py.File, classifier: IncrementalClassifier, backend: Backend, base: StatsFile | None
 ) -> IncrementalClassifier:
@@ -279,9 +294,9 @@ def _put_models(
     def reread(key: str) -> ClassModel:
         return model_from_record(hdf5.get_record(file, key))
 
-    shared, derived = classifier.derive_missing_models(backend)
-    if shared is not None:
-        hdf5.put(file, "shared", shared)
+    classifier, derived = classifier.derive_missing_models(backend)
+    if not (base and classifier.keeps_prior):  # or the copy has them already
+        _put_prior(file, classifier)
     file.require_group("classes")
     models = dict(classifier.models)
     with progress.track("Fitting", len(classifier.names), "classes") as advance:
@@ -293,7 +308,7 @@ def _put_models(
                 hdf5.put_record(file, key, vars(load_model() if load_model else next(derived)))
                 models[name] = partial(reread, key)
             advance(1)
-    return replace(classifier, models=models, shared=loader(shared))
+    return replace(classifier, models=models)
 
 
 def _put_calibration(
@@ -303,7 +318,9 @@ def _put_calibration(
     table = classifier.centres.table
     hdf5.put(file, "centres", table)
     centres = dict(zip(classifier.names, map(loader, table), strict=True))
-    calibration = calibrated(replace(classifier, cached_centres=centres), samples).calibration
+    calibration = classifier.calibration
+    if samples:
+        calibration = calibrated(replace(classifier, cached_centres=centres), samples).calibration
     for name in ("calibration", "counter_examples", "counter_images", "trained_images"):
         hdf5.discard(file, name)
     if calibration:
@@ -330,7 +347,11 @@ def write_stats(
     A classifier that has only grown since a `base` is written as a copy of its bytes, in which the
     changed records are replaced. That leaves traces of the old ones, so nothing may be unlearned.
     """
-    header = replace(header, tasks=list(classifier.tasks), space=classifier.space)
+    if not classifier.keeps_prior:
+        classifier = classifier.settled()
+    header = replace(
+        header, tasks=list(classifier.tasks), space=classifier.space, unsettled=classifier.unsettled
+    )
     numbers = {name: number for number, name in enumerate(classifier.names)}
     summaries = {(task, numbers[name]): s for (task, name), s in classifier.summaries.items()}
     # A class that has images from both a data set and `add` keeps the added part a second time.

@@ -18,6 +18,7 @@ from PIL import Image
 
 from fecam_cli.errors import GraphError
 from fecam_cli.run.bundle_program import REQUIREMENTS
+from tests.layouts import write_class_folders
 from tests.material import ROOT, snapshot
 from tests.serving import FECAM, serving
 
@@ -71,15 +72,17 @@ def test_the_graph_gives_torchs_distances_and_leaves_the_run_alone(fecam, run, g
         return [each["distance"] for row in rows for each in row["top"]]
 
     before, from_graph = snapshot("fecam-run"), distances()
-    loaded = subprocess.run(
-        [sys.executable, "-X", "importtime", *FECAM[1:], "predict", "photos"],
-        capture_output=True,
-        text=True,
-    ).stderr
-    assert not re.search(r"\| +(torch|timm|sklearn|scipy|matplotlib)$", loaded, re.MULTILINE)
     monkeypatch.setenv("FECAM_GRAPH_DIR", "off")
     assert from_graph == pytest.approx(distances(), rel=1e-3)
     assert snapshot("fecam-run") == before
+
+
+@pytest.mark.parametrize("line", ["predict photos", "add --label gnu more/gnu"])
+def test_a_run_with_a_graph_answers_and_learns_without_torch(run, line):
+    write_class_folders(Path("more"), ["gnu"], 2, seed=5)
+    command = [sys.executable, "-X", "importtime", *FECAM[1:], *line.split()]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert not re.search(r"\| +(torch|timm|sklearn|scipy|matplotlib)$", loaded, re.MULTILINE)
 
 
 def test_a_damaged_graph_is_made_again_and_a_failure_is_not_repeated(

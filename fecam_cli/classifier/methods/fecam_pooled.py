@@ -6,6 +6,7 @@ gives the reasons for each step. The constants were chosen on validation rows.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -31,11 +32,16 @@ ROWS_PER_PRODUCT = 256
 class Prior:
     """What all classes share."""
 
-    centre: Floats  # g
-    covariance: Floats  # A
     whitening: Floats  # of A
+    centre: Floats  # g
     spread: float  # the mean squared distance of the class means from g, under A
     separation: float  # the share of the variance under A that lies between classes
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """A itself, which only a class with many samples needs."""
+        root = np.linalg.inv(self.whitening)
+        return root @ root.T
 
 
 class _OnSphere(NamedTuple):
@@ -133,14 +139,13 @@ def learn_prior(classifier: IncrementalClassifier) -> Prior:
     variance = float(pooled.trace())
     varies = variance > NO_VARIANCE
     ridge = (RIDGE / feature_dim + RIDGE_SAMPLES / degrees_of_freedom) * variance if varies else 1.0
-    covariance = pooled + ridge * np.eye(feature_dim)
-    factor = whitening(covariance)
+    factor = whitening(pooled + ridge * np.eye(feature_dim))
     assert factor is not None, "the ridge makes it positive definite"
     centre = means.sum(axis=0) / (len(means) + 1)  # the origin counts as one more class
     spread = float((((means - centre) @ factor.T) ** 2).sum() / len(means))
     noise = feature_dim - ridge * float((factor**2).sum())  # the trace of A⁻¹·pooled
     separation = spread / (spread + noise) if varies else 0.0
-    return Prior(centre, covariance, factor, spread, separation)
+    return Prior(factor, centre, spread, separation)
 
 
 def _own_weight(moments: Moments) -> float:
@@ -178,9 +183,8 @@ def _low_rank_model(moments: Moments, prior: Prior) -> ClassModel:
     )
     if not len(values):
         return LowRank(prototype=prototype, shared=scale)
-    return LowRank(
-        prototype=prototype, shared=scale, directions=directions, weights=scale * weights
-    )
+    stored = directions.astype(np.float32)  # they are a small correction to S
+    return LowRank(prototype=prototype, shared=scale, directions=stored, weights=scale * weights)
 
 
 def _full_model(moments: Moments, factor: Floats, prior: Prior) -> ClassModel:
@@ -203,8 +207,12 @@ class Pooled(Method):
 
     def __init__(self, classifier: IncrementalClassifier, backend: Backend) -> None:
         super().__init__(classifier, backend)
-        self.prior = learn_prior(classifier)
+        if classifier.keeps_prior and classifier.prior:
+            self.prior = Prior(np.asarray(classifier.shared()), **classifier.prior)
+        else:
+            self.prior = learn_prior(classifier)
         self.shared = self.prior.whitening
+        self.prior_record = {k: getattr(self.prior, k) for k in ("centre", "spread", "separation")}
 
     def fit(self, group: Group) -> list[ClassModel]:
         """Return each class's model. Those with a full scatter are factored as one stack."""
