@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from fecam_cli import machine
 from fecam_cli.classifier.incremental import (
@@ -49,7 +50,12 @@ from fecam_cli.run.photo_defaults import (
     SMALL_NETWORK,
     with_photo_defaults,
 )
-from fecam_cli.run.photo_network import check_formula_early, encoder_to_learn_with, header_to_write
+from fecam_cli.run.photo_network import (
+    check_formula_early,
+    check_photo_levels,
+    encoder_to_learn_with,
+    header_to_write,
+)
 from fecam_cli.run.pipeline import locked_for_training
 from fecam_cli.run.protocol import warn_of_class_sizes
 from fecam_cli.run.reviewing import review, whereabouts
@@ -107,6 +113,8 @@ def add(
 ) -> Change:
     """Learn these images. Under torchrun, all processes adapt, and the first does the rest."""
     samples = _gather(context, images, label)
+    check_photo_levels(context, samples.images_of())
+    check_photo_levels(context, [each for each in images if isinstance(each, Image.Image)])
     is_sorted = label is None and all(map(was_written_by_sort, paths_among(images)))
     if not (is_sorted and context.files.stats) or machine.rank() > 0:
         return add_samples(context, encoders, samples, label is None)

@@ -19,7 +19,7 @@ from fecam_cli.run.images import unlabelled_samples
 from fecam_cli.run.indexing import index_of
 from fecam_cli.run.moving import Outside, Target, moved
 from fecam_cli.run.networks import LoadedEncoders, reading_settings
-from fecam_cli.run.photo_network import encoder_to_learn_with, heap_embedder
+from fecam_cli.run.photo_network import check_photo_levels, encoder_to_learn_with, heap_embedder
 from fecam_cli.store.photo_index import PhotoIndex
 
 
@@ -56,6 +56,7 @@ def assign(
     samples = Samples.of(rows)
 
     if files.has_stats_file:
+        check_photo_levels(context, samples.images_of())
         embedder = Embedder.of(context, encoder_to_learn_with(context, encoders))
         photos, wishes = _read(embedder, samples, targets)
         moves = moved(files.require_stats().classifier, files.index, photos, wishes)

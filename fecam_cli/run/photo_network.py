@@ -57,8 +57,8 @@ def heap_embedder(context: Context, encoders: LoadedEncoders, photos: Samples) -
 def check_photo_levels(context: Context, images: Sequence[Any]) -> None:
     """Ask for `--levels` if the run's network, or the one to be, would see these images as flat."""
     header, checkpoint = context.files.stats, context.files.backbone
-    if header:
-        recorded = require_network(header.source.network).preprocessing.levels
+    if header and header.source.network:
+        recorded = header.source.network.preprocessing.levels
         check_levels(images, recorded or context.asked.levels, can_choose=False)
     else:
         recorded = checkpoint.preprocessing.levels if checkpoint else None

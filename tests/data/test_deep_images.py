@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
+from fecam_cli import Run
 from fecam_cli.data.images import BrokenImageError, open_image
+from fecam_cli.data.levels import check_levels
+from fecam_cli.errors import UsageError
 from tests.material import stored
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
@@ -38,9 +41,35 @@ def write_tiff(path, levels, more=()):
     path.write_bytes(b"II*\0" + struct.pack("<I", 8 + levels.nbytes) + levels.tobytes() + directory)
 
 
-def test_a_narrow_range_of_levels_is_warned_of_once(fecam, stripes, tiny):
-    assert fecam(f"extract --dataset scans {tiny}").err.count("nearly flat") == 1
+@pytest.mark.parametrize(
+    "command",
+    ["extract --dataset", "train-base --init-cls 2 --dataset", "add", "sort --into sorted"],
+)
+def test_a_narrow_range_of_levels_is_asked_for_before_any_learning(fecam, stripes, tiny, command):
+    assert "give --levels 940:1100 " in fecam(f"{command} scans {tiny}", status=2).err
+    assert not list(Path().glob("fecam-run/**/*.h5"))
+
+
+def test_a_run_that_has_no_levels_learns_flat_scans_only_if_told_to(fecam, stripes, photos, tiny):
     assert "--levels" in fecam("inspect scans").err
+    fecam(f"add --label ant photos/ant {tiny}")
+    assert "in a new --run-dir" in fecam("add scans", status=2).err
+    assert fecam("add scans --levels 0:65535").err.count("nearly flat") == 1
+    assert "nearly flat" in fecam("predict scans/down/0.tif").err
+
+
+def test_pillows_images_are_asked_about_too(stripes, network):
+    with Image.open("scans/down/0.tif") as image, pytest.raises(UsageError, match="940:1100"):
+        Run("run").add([image], label="down", **network)
+
+
+def test_a_hot_pixel_or_one_dark_frame_does_not_decide(tmp_path):
+    full = NOISE[..., 0].astype(np.uint16) * 257
+    narrow = NOISE[..., 0].astype(np.uint16) + 1000
+    narrow[0, 0] = 65535
+    check_levels([Image.fromarray(each) for each in (narrow, full, full)], None)
+    with pytest.raises(UsageError, match=r"--levels 1000:15\d\d "):
+        check_levels([Image.fromarray(narrow)], None)
 
 
 @pytest.mark.parametrize("rule", ["940:1100", "stretch"])
@@ -58,11 +87,13 @@ def test_levels_leave_ordinary_photos_alone(tmp_path):
     assert (np.asarray(open_image(tmp_path / "a.png", "stretch")) == NOISE // 4).all()
 
 
-def test_dark_16_bit_colours_are_warned_of(tmp_path):
+def test_dark_16_bit_colours_are_warned_of_and_not_learned(tmp_path):
     write_tiff(tmp_path / "a.tif", NOISE.astype(np.uint16) + 940)
     said = []
     open_image(tmp_path / "a.tif", warn=said.append)
     assert "nearly flat" in said[0]
+    with pytest.raises(UsageError, match="or as 16-bit gray"):
+        check_levels([tmp_path / "a.tif"], None)
 
 
 @pytest.mark.parametrize("bands", [5, 6, 13])
