@@ -26,7 +26,7 @@ from fecam_cli.features.loading import require_network
 from fecam_cli.limits import FEWEST_TO_ADAPT_ON, check_counter_example_count
 from fecam_cli.records import ONNX, TRAINED, Network, Preprocessing, digest
 from fecam_cli.run.changes import Added, Change
-from fecam_cli.run.class_names import class_to_teach, warn_of_lookalikes
+from fecam_cli.run.class_names import class_to_teach, refuse_other_spellings, warn_of_lookalikes
 from fecam_cli.run.context import Context
 from fecam_cli.run.editing import save_moves
 from fecam_cli.run.embedder import Embedder
@@ -277,10 +277,13 @@ def _why_not_improve(header: StatsHeader, added: Sequence[Added], photos: int) -
 def _gather(context: Context, images: Sequence[Any], label: str | None) -> Samples:
     """Return the images as samples: of one class with a `label`, else by their folders or lists."""
     refuse_idle_columns(context.own_flags, paths_among(images))
-    if label is None:
-        return samples_by_folder(images, context.asked)
     stats = context.files.stats
-    name = class_to_teach(label, stats.class_names if stats else [])
+    taught = stats.class_names if stats else []
+    if label is None:
+        samples = samples_by_folder(images, context.asked)
+        refuse_other_spellings(samples.class_names, taught, "teach it with `fecam add --label`")
+        return samples
+    name = class_to_teach(label, taught)
     return samples_of_class(images, name, reading_settings(context, stats))
 
 

@@ -392,7 +392,10 @@ def test_a_change_of_the_least_confidence_is_a_step_of_its_own(fecam, photos, ti
     assert (status["min_confidence"], len(status["classes"])) == (None, 6)
 
 
-def test_evaluate_points_out_a_folder_that_differs_from_a_class_only_in_case(fecam, photos, tiny):
+def test_a_folder_that_differs_from_a_class_only_in_case_is_refused(fecam, photos, tiny):
     fecam(f"add photos {tiny}")
     write_class_folders(Path("new"), ["ant", "Bee"], 1, seed=1)
-    assert "if 'Bee' is the class 'bee'" in fecam("evaluate new", status=1).err
+    for command in ("evaluate", "add"):
+        assert "if 'Bee' is the class 'bee'" in fecam(f"{command} new", status=1).err
+    fecam("add --label Bee new/Bee")
+    assert [each["added"] for each in fecam("add new --json").json] == [0, 1]
