@@ -18,6 +18,7 @@ BENCHMARKS = {
     "tune": "classifier.tuning",
     "replay": "pooled.replay",
     "extract": "networks.extraction",
+    "extract-photos": "networks.on_the_default_network",
     "int8": "networks.eight_bits",
     "phone": "decoding.phone_photos",
     "overlap": "decoding.with_a_free_network",

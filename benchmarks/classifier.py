@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
-from benchmarks.measuring import apart, best_of, check, fecam, note
+from benchmarks.measuring import apart, best_of, check, fecam, gemm_rate, note
 from fecam_cli import Run
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
@@ -56,16 +56,10 @@ def against_peers(inputs: Inputs) -> None:
     check("points from QDA, a kindred classifier", abs(accuracy - theirs), most=3)
 
 
-def _gemm_rate(dtype: type) -> float:
-    matrix = np.random.default_rng(0).random((4096, 4096)).astype(dtype)
-    other, out = matrix.copy(), np.empty_like(matrix)
-    return 2 * 4096**3 / best_of(4, lambda: np.matmul(matrix, other, out=out))
-
-
 def against_the_arithmetic(inputs: Inputs) -> None:
     x, _, queries, _ = inputs.arrays(VIT)
     (rows, width), classes = x.shape, 100
-    single, double = _gemm_rate(np.float32), _gemm_rate(np.float64)
+    single, double = gemm_rate(np.float32), gemm_rate(np.float64)
     scoring = len(queries) * classes * width**2
     fitting = rows * width**2 + classes * 2 * width**3 / 3  # scatters, Cholesky and inverse
     limit = scoring / single + fitting / double

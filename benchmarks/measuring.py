@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 _missed: list[str] = []
 
 
@@ -77,6 +79,13 @@ def best_of(repeats: int, work: Callable[[], object], reset: Callable[[], object
         work()
         times.append(time.perf_counter() - began)
     return min(times)
+
+
+def gemm_rate(dtype: type) -> float:
+    """The flops per second of NumPy's product of two large matrices."""
+    matrix = np.random.default_rng(0).random((4096, 4096)).astype(dtype)
+    other, out = matrix.copy(), np.empty_like(matrix)
+    return 2 * 4096**3 / best_of(4, lambda: np.matmul(matrix, other, out=out))
 
 
 def apart(function: Callable[..., Any], *arguments: Any) -> Any:

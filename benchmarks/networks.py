@@ -9,16 +9,18 @@ from PIL import Image
 
 from benchmarks import peers
 from benchmarks.inputs import RESNET, VIT, Inputs, first_of_each
-from benchmarks.measuring import apart, best_of, check, fecam, note, seconds_to_stop
+from benchmarks.measuring import apart, best_of, check, fecam, gemm_rate, note, seconds_to_stop
 from fecam_cli import FeCAM
+from fecam_cli.classifier.transforms import unit
 from fecam_cli.data.catalog import open_dataset
 from fecam_cli.features.hardware import choose_hardware
+from fecam_cli.run.photo_defaults import LAYERS, PHOTO_SIZE, SMALL_NETWORK
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import FeatureStore
 
 IMAGES_PER_CLASS = {RESNET: 20, VIT: 5}
 SCORED_PER_CLASS = 20  # test images of the ViT in int8
-VIT_FLOPS = 2 * 17.56e9  # for one image
+VIT_FLOPS, DINO_FLOPS = 2 * 17.56e9, 2 * 6.12e9  # for one image of 224 pixels
 TRAINING_IMAGES = 50  # of each of 50 classes: twenty steps
 
 
@@ -82,6 +84,27 @@ def extraction(inputs: Inputs) -> None:
             fewer = _write_folders(inputs, "test", [count] * 20)
             single = _extract(inputs, fewer, f"--backbone {backbone} --no-amp")[0]
             check(f"times a plain loop with --no-amp, {backbone}", single / plain, least=1)
+
+
+def on_the_default_network(inputs: Inputs) -> None:
+    """`extract` as a run of photos has it, on clothing. The peers compute only the last layer."""
+    root = inputs.subset("clothing", train=("train", slice(24)), test=("train", slice(24, 25)))
+    flags = f"--backbone {SMALL_NETWORK} --img-size {PHOTO_SIZE} --layers {LAYERS}"
+    job, rounds = (SMALL_NETWORK, PHOTO_SIZE, root / "train"), []
+    for _ in range(7):  # a machine's speed drifts, so each ratio is taken within a round
+        ours = _extract(inputs, root, f"{flags} --device cpu --no-amp")[:2]
+        rivals = [apart(peer, *job) for peer in (peers.openvino_on_photos, peers.timm_on_photos)]
+        rounds.append([rate for rate, _ in (ours, *rivals)] + [gemm_rate(np.float32) / DINO_FLOPS])
+        note(
+            "tuned {:.1f}, OpenVINO {:.1f}, plain {:.1f}, limit {:.1f} images/s".format(*rounds[-1])
+        )
+    tuned, openvino, plain, limit = np.transpose(rounds)
+    note(f"the matrix product's rate allows {np.median(limit / plain):.2f} times the plain loop")
+    check("times a plain loop", np.median(tuned / plain), least=1.5)
+    check("times OpenVINO", np.median(tuned / openvino), least=1)
+    for name, (_, theirs) in zip(("OpenVINO", "the plain loop"), rivals, strict=True):
+        cosines = np.vecdot(ours[1][: len(theirs), -theirs.shape[1] :], unit(theirs))
+        check(f"mean cosine with the features of {name}", float(cosines.mean()), least=0.99)
 
 
 def eight_bits(inputs: Inputs) -> None:

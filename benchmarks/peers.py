@@ -1,6 +1,7 @@
 """The peers, used as their own documentation suggests. Their imports and reading are not timed."""
 
 import multiprocessing
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -97,6 +98,55 @@ def timm_loop(backbone: str, folders: list[Path]) -> tuple[float, np.ndarray]:
         )
         features = torch.cat([model(batch.to(_device())).cpu() for batch, _ in loader])
     return len(images) / (time.perf_counter() - began), features.numpy()
+
+
+def _timm_with_photos(name: str, size: int, folder: Path, batch: int) -> tuple[Any, Any]:
+    """timm's pretrained model, and a plain loader of a folder's photos with timm's transform."""
+    import timm
+    from torch.utils.data import DataLoader
+    from torchvision import datasets
+
+    model = timm.create_model(name, pretrained=True, num_classes=0, img_size=size).eval()
+    config = timm.data.resolve_model_data_config(model) | {"input_size": (3, size, size)}
+    images = datasets.ImageFolder(folder, timm.data.create_transform(**config))
+    workers = {"num_workers": machine.cpus(), "multiprocessing_context": "fork"}
+    return model, DataLoader(images, batch, **workers)
+
+
+def timm_on_photos(name: str, size: int, folder: Path) -> tuple[float, np.ndarray]:
+    """Images per second of a plain loop on the CPU in float32, and the features."""
+    import torch
+
+    model, loader = _timm_with_photos(name, size, folder, batch=32)
+    began = time.perf_counter()
+    with torch.no_grad():
+        features = torch.cat([model(batch) for batch, _ in loader]).numpy()
+    return len(features) / (time.perf_counter() - began), features
+
+
+def openvino_on_photos(name: str, size: int, folder: Path) -> tuple[float, np.ndarray]:
+    """The same for OpenVINO in float32, with a queue of single images, which is its fastest way."""
+    sys.modules["openvino_telemetry"] = None  # or importing OpenVINO would report to its maker
+    import openvino
+    import torch
+
+    model, loader = _timm_with_photos(name, size, folder, batch=1)
+    example = torch.zeros(1, 3, size, size)
+    with warnings.catch_warnings(action="ignore"):  # of torch's tracer
+        graph = openvino.convert_model(model, example_input=example, input=list(example.shape))
+    hints = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
+    queue = openvino.AsyncInferQueue(openvino.Core().compile_model(graph, "CPU", hints))
+    features = np.zeros((len(loader), model.num_features), np.float32)
+
+    def keep(request: Any, row: int) -> None:
+        features[row] = request.get_output_tensor().data[0]
+
+    queue.set_callback(keep)
+    began = time.perf_counter()
+    for row, (image, _) in enumerate(loader):
+        queue.start_async({0: image.numpy()}, row)
+    queue.wait_all()
+    return len(features) / (time.perf_counter() - began), features
 
 
 def timms_own_loop(name: str, weights: Path, folder: Path, size: int) -> tuple[float, np.ndarray]:

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +16,8 @@ from fecam_cli.features.architectures import Normalize, measure_feature_dim
 from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.embedding import Encodes, Pending
 from fecam_cli.features.enlarging import Enlarge
-from fecam_cli.features.hardware import choose_hardware
-from fecam_cli.features.shortcuts import drop_unread_tokens, fold_batch_norms
+from fecam_cli.features.hardware import Hardware, choose_hardware
+from fecam_cli.features.shortcuts import LinearAsConvolution, drop_unread_tokens, fold_batch_norms
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
 
@@ -50,6 +51,8 @@ class Encoder(Encodes):
         drop_unread_tokens(backbone.module)
         module = fold_batch_norms(backbone.module, size).to(hardware.device, hardware.dtype)
         self._module = hardware.runner(module.to(memory_format=hardware.memory_format))
+        is_plain_cpu = hardware == Hardware(torch.device("cpu"), torch.float32, compile=False)
+        self._kernels = LinearAsConvolution() if is_plain_cpu else nullcontext()
 
     def __str__(self) -> str:
         return str(self.hardware)
@@ -71,7 +74,7 @@ class Encoder(Encodes):
             inputs = enlarge(inputs)
             enlarged = hardware.send(inputs)
         images = self._normalize(inputs).to(hardware.dtype)
-        with self._lock, hardware.exact():
+        with self._lock, hardware.exact(), self._kernels:
             return hardware.send(self._module(images).float()), enlarged
 
     def begin(self, pixels: Pixels) -> Pending:

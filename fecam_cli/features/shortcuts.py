@@ -1,13 +1,16 @@
 """Rewriting a frozen network to give the same features with less work."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from timm.layers import BatchNormAct2d
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch.overrides import TorchFunctionMode
 
 from fecam_cli.features.layers import Joined
 
@@ -70,3 +73,22 @@ def drop_unread_tokens(module: nn.Module) -> None:
         last = module.blocks[-1]
         if type(last) is Block:
             module.blocks[-1] = _ClassTokenBlock(last)
+
+
+def _convolve(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Do the work of `linear`, whose keywords it takes, by a 1×1 convolution that copies no row."""
+    column = input.reshape(1, -1, 1, input.shape[-1]).permute(0, 3, 1, 2)
+    output = nn.functional.conv2d(column, weight[:, :, None, None], bias)
+    return output.permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
+
+
+class LinearAsConvolution(TorchFunctionMode):
+    """A context in which linear layers run as convolutions, which is for a CPU in float32.
+
+    There torch leaves linear layers to MKL, and convolutions to oneDNN, which is faster on AMD.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return (_convolve if func is nn.functional.linear else func)(*args, **kwargs or {})

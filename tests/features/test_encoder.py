@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from fecam_cli.features.backbone import Backbone
 from fecam_cli.features.encoder import Encoder
 from fecam_cli.features.hardware import Hardware
-from fecam_cli.features.shortcuts import drop_unread_tokens, fold_batch_norms
+from fecam_cli.features.shortcuts import LinearAsConvolution, drop_unread_tokens, fold_batch_norms
 from fecam_cli.records import Network, Preprocessing
 from fecam_cli.settings import Settings
 from fecam_cli.training import augment
@@ -54,6 +54,16 @@ def test_a_vit_skips_only_the_tokens_that_nothing_reads(options, saves):
     drop_unread_tokens(model)
     assert (model.forward_features(images).shape[1] == 1) == saves
     assert_allclose(model(images).detach(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(5,), (3, 5), (2, 3, 5), (2, 4, 3, 5)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_linear_layer_gives_the_same_as_a_convolution(shape, bias):
+    layer, rows = torch.nn.Linear(5, 7, bias), torch.rand(*shape, 2)[..., 0]
+    with torch.no_grad(), LinearAsConvolution(), torch.profiler.profile() as profile:
+        found = layer(rows)
+    assert "aten::conv2d" in {event.name for event in profile.events()}
+    assert_allclose(found, layer(rows).detach(), atol=1e-6)
 
 
 @on_each_device

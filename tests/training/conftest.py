@@ -31,5 +31,9 @@ def row_of(fecam, miniature_base, monkeypatch):
     monkeypatch.setattr("fecam_cli.training.learners.muc.UNLABELLED_IMAGES", 20)
     shutil.copytree(miniature_base / "run", Path("fecam-run"))
     vit = f",backbone=test_vit,checkpoint={miniature_base / 'vit.safetensors'},img_size=32"
-    more = {"l2p": f"{vit},pooling=token,batch_size=8", "foster": ",compression_epochs=1", "lwf-mc": ",lr=0.5"}
+    more = {
+        "l2p": f"{vit},pooling=token,batch_size=8",
+        "foster": ",compression_epochs=1",
+        "lwf-mc": ",lr=0.5",
+    }
     return lambda name: f"{name}={name}(epochs=2{more.get(name, '')})"
