@@ -49,6 +49,7 @@ BENCHMARKS = {
     "drift": "rivals.with_a_small_first_task",
     "answering": "answering.one_photo_and_many",
     "one-photo": "many_classes.one_photo",
+    "small-changes": "many_classes.small_changes",
 }
 
 

@@ -16,7 +16,7 @@ from fecam_cli.run.learning import Addition, learn_and_save
 from fecam_cli.run.writer import Writer
 from fecam_cli.store.photo_index import PhotoIndex
 
-PHOTOS_PER_CLASS, REPEATS = 5, 5
+PHOTOS_PER_CLASS, REPEATS = 5, 11
 
 
 def run_of(inputs: Inputs, classes: int, hats: list[Path]) -> Path:
@@ -61,3 +61,21 @@ def one_photo(inputs: Inputs) -> None:
         seconds.append(time.perf_counter() - began)
     note(f"a forward pass: {forward:.3f} s; add: {', '.join(f'{s:.2f}' for s in seconds)} s")
     check("add among 100 in an open Run, in forward passes", np.median(seconds) / forward, most=5)
+
+
+def small_changes(inputs: Inputs) -> None:
+    """The answers after the largest change that spares the other classes, against a whole fit."""
+    parts = {"train": slice(10), "more": slice(10, 11), "test": slice(11, 16)}
+    root = inputs.subset("cifar100", **{name: ("train", rows) for name, rows in parts.items()})
+    run = Run(inputs.scratch("small-changes"))
+    run.add(root / "train")
+    for photo in sorted(root.glob("more/*/*"))[::10]:  # a hundredth of the photos
+        run.add(photo, photo.parent.name)
+    spared = run.predict(root / "test")
+    whole = run.bundle(inputs.scratch("whole")).predict(root / "test")
+    pairs = list(zip(spared, whole, strict=True))
+    distances = [abs(a.top[0].distance / b.top[0].distance - 1) for a, b in pairs]
+    confidences = [abs(a.confidence - b.confidence) for a, b in pairs]
+    note(f"distances differ by {np.mean(distances):.2%}, and at most {max(distances):.2%}")
+    note(f"confidences differ by {np.mean(confidences):.3f}, and at most {max(confidences):.3f}")
+    note(f"{sum(a.label != b.label for a, b in pairs)} of {len(pairs)} labels differ")

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
@@ -72,6 +72,10 @@ def _points(features: Floats, formula: Formula, origin: Floats, blocks: list[sli
     return points
 
 
+def _made_on_use(make_kernel: Callable[[], SharingKernel]) -> SharingKernel:
+    return lambda points, white_points: make_kernel()(points, white_points)
+
+
 def squared_distances(
     features: Floats,
     formula: Formula,
@@ -104,7 +108,9 @@ def squared_distances(
         capacity = max(1, backend.group_size(feature_dim) / 8)
         for group in by_form(chain([first], models), capacity, MOST_IN_A_GROUP):
             members = list(group.values())
-            kernel = members[0].kernel(members, shared, origin, backend)
+            # Blocks share a kernel. A single one leaves making it to its worker, as it costs most.
+            make_kernel = partial(members[0].kernel, members, shared, origin, backend)
+            kernel = make_kernel() if len(blocks) > 1 else _made_on_use(make_kernel)
             shares = any(member.shared for member in members)
             for place, rows in enumerate(blocks):
                 yield kernel, white_points()[place] if shares else None, list(group), rows

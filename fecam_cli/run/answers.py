@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -148,10 +149,11 @@ def _predictor(
 @contextmanager
 def streaming_predictor(context: Context, encoders: LoadedEncoders) -> Iterator[Predictor]:
     """Yield a predictor that reads the classes one by one, which bounds its memory."""
-    with open_classifier(context) as stats:
-        classifier = stats.classifier
+    with open_classifier(context) as stats, ThreadPoolExecutor(1) as reader:
+        first_classes = reader.submit(stats.classifier.with_cached_models)  # as the network loads
 
         def distances(features: Floats) -> Floats:
+            classifier = first_classes.result()
             sizes = len(features), len(classifier.names), classifier.feature_dim
             return classifier.distances(features, scoring_backend(context.asked.device, *sizes))
 

@@ -115,8 +115,9 @@ def put_record(file: h5py.File, name: str, fields: dict[str, Any]) -> None:
 def get_record(file: h5py.File, name: str) -> dict[str, Any]:
     """Read the arrays that `put_record` wrote."""
     dataset = h5py.h5d.open(file.id, name.encode())
-    record = np.empty(dataset.shape, _record_dtype(dataset.get_type().encode()))
-    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, record, _record_type(record.dtype))
+    record = np.empty(1, _record_dtype(dataset.get_type().encode()))
+    one_element, _ = _record_layout()
+    dataset.read(one_element, h5py.h5s.ALL, record, _record_type(record.dtype))
     if not record.view(np.bool_).any():  # no record is all zeros, whose Fletcher-32 is zero too
         raise ValueError("checksum")
     return {key: record[key][0] for key in record.dtype.names or ()}
