@@ -18,7 +18,7 @@ from fecam_cli.data.folders import class_name, expecting, images_below, is_junk,
 from fecam_cli.data.patterns import is_pattern
 from fecam_cli.data.readers import find_reader, list_folder, meta_lists, read_samples
 from fecam_cli.data.readers.lists import ARCHIVES
-from fecam_cli.data.readers.table_labels import check_labels
+from fecam_cli.data.readers.table_labels import check_labels, without_placeholders
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.splits import split_folders
 from fecam_cli.errors import FecamError, counted, some
@@ -78,6 +78,7 @@ def open_source(path: Path, settings: Settings) -> Source:
     samples, reader = read_samples(path, settings)
     is_table = hasattr(reader, "TAKES")
     if is_table:
+        samples = without_placeholders(samples)
         check_labels(path, samples)
     return Source(name, samples, reader.NAME, is_table)
 

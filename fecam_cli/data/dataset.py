@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fecam_cli.data.folders import PLACEHOLDER_LABELS
 from fecam_cli.data.samples import Sample, Samples, file_signature
 from fecam_cli.data.splits import SPLITS
 from fecam_cli.errors import FecamError, counted, some
@@ -20,7 +21,6 @@ from fecam_cli.settings import Settings
 log = logging.getLogger(__name__)
 
 DEFAULT_TEST_FRACTION = 0.2
-PLACEHOLDER_LABELS = {"-1", "0", "?", "unknown"}  # competitions hide their test labels with these
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ JUNK = {
 }
 # What labelling tools call the folder of the images that have no label.
 NO_LABEL = {"no_label", "unlabeled", "unlabelled", "_unlabeled"}
+PLACEHOLDER_LABELS = {"-1", "0", "?", "unknown"}  # competitions hide their test labels with these
 # A file by which a user says that each folder of images beside or below it is a class.
 AS_THEY_ARE = "fecam-classes.txt"
 

@@ -56,14 +56,19 @@ def class_to_teach(typed: str, names: Collection[str]) -> str:
     return name
 
 
-def refuse_other_spellings(found: Iterable[str], taught: Collection[str], if_new: str) -> None:
+def refuse_other_spellings(found: Collection[str], taught: Collection[str], if_new: str) -> None:
     """Refuse a name in a folder or a list that is nearly that of a taught class.
 
-    `if_new` says what to do if it is another class.
+    So is one with a folder more or less in front, as 'Photos/hat' and 'hat' are, unless both are
+    `found`. `if_new` says what to do if it is another class.
     """
     known, spellings = set(taught), {plain_spelling(tidy_name(name)): name for name in taught}
+    absent = known.difference(found)
+    unwrapped = {name.partition("/")[2]: name for name in sorted(absent)}
     for name in found:
+        inner = name.partition("/")[2]
         other = spellings.get(plain_spelling(tidy_name(name)))
+        other = other or (inner if inner in absent else unwrapped.get(name))
         if other is not None and name not in known:
             raise FecamError(
                 f"'{name}' is nearly the name of a taught class",

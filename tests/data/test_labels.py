@@ -264,3 +264,89 @@ def test_splits_without_class_folders_are_refused(fecam):
     write("dogs/train")
     write("dogs/test1", TESTED)
     assert "may be splits or classes" in fecam("inspect dogs", status=1).err
+
+
+@pytest.mark.parametrize("name", ["data.csv", "labels.txt", "labels.json", "Breeds.xlsx"])
+def test_a_lone_folder_beside_a_table_is_not_taken_for_a_class(fecam, name):
+    write("dogs/images")
+    table(f"dogs/{name}", "id,breed", "{id},{label}")
+    for line in ("inspect dogs", "add dogs", "extract --dataset dogs"):
+        assert f"{name} may have their labels" in fecam(line, status=1).err
+    Path("dogs/fecam-classes.txt").touch()
+    assert list(counts(fecam, "dogs")) == ["images"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "status"),
+    [
+        (["pug|puppy"], 1),
+        (["old;lying", "old;sitting"], 1),
+        (["pug/husky"], 1),
+        (["this|that"], 0),
+        (["dogs/old", "dogs/young"], 0),
+    ],
+)
+def test_a_cell_has_several_labels_even_if_some_never_stand_alone(fecam, cells, status):
+    labels = LABELS | {f"x{k}": f'"{cell}"' for k, cell in enumerate(cells)}
+    write("dogs/images", labels)
+    table("dogs/labels.csv", "id,breed", "{id},{label}", labels)
+    assert ("several labels" in fecam("inspect dogs", status).err) == bool(status)
+
+
+@pytest.mark.parametrize("cell", ["-1", "N/A", "nan", "NULL", "Unlabeled"])
+def test_a_word_for_no_label_is_no_class(fecam, cell):
+    labels = LABELS | {"x": cell}
+    write("dogs/images", labels)
+    table("dogs/labels.csv", "id,breed", "{id},{label}", labels)
+    assert counts(fecam, "dogs") == HELD_OUT
+    assert "leaving out 1 image of dogs with no label" in fecam("inspect dogs").err
+
+
+def test_minus_one_is_a_class_among_other_negative_numbers(fecam):
+    labels = {f"x{k}": str(k % 3 - 2) for k in range(6)}
+    write("dogs/images", labels)
+    table("dogs/labels.csv", "id,tilt", "{id},{label}", labels)
+    assert list(counts(fecam, "dogs")) == ["-2", "-1", "0"]
+
+
+def test_images_that_no_list_labels_are_counted(fecam):
+    write("dogs/images", LABELS | TESTED)
+    table("dogs/labels.csv", "id,breed", "{id},{label}")
+    assert "leaving out 3 images in dogs that no list" in fecam("inspect dogs").err
+
+
+def test_a_list_that_only_renames_the_folders_is_pointed_out(fecam):
+    for label in HELD_OUT:
+        write(f"dogs/{label}", [name for name in LABELS if LABELS[name] == label])
+    table("dogs/labels.csv", "id,breed", "{id},{label} dog")
+    assert "name the list itself" in fecam("inspect dogs").err
+    assert list(counts(fecam, "dogs/labels.csv")) == ["husky dog", "pug dog"]
+
+
+def test_a_class_s_number_beside_its_name_is_no_domain(fecam):
+    write("dogs")
+    rows = [f"{name}.jpg,{len(label)},{label}" for name, label in LABELS.items()]
+    Path("dogs/all.csv").write_text("\n".join(rows))
+    assert "which column holds the label" in fecam("inspect dogs/all.csv", status=1).err
+
+
+def test_a_test_folder_called_unknown_is_no_test_split(fecam):
+    write_class_folders(Path("dogs/train"), HELD_OUT, 5, size=4)
+    write("dogs/test/unknown", TESTED)
+    assert counts(fecam, "dogs") == HELD_OUT
+
+
+def test_a_split_within_a_class_may_be_called_eval(fecam):
+    for label in HELD_OUT:
+        write(f"dogs/{label}/train", "abcd")
+        write(f"dogs/{label}/eval", "e")
+    assert counts(fecam, "dogs") == HELD_OUT
+
+
+@pytest.mark.parametrize(("first", "second"), [("plain", "wrapped"), ("wrapped", "plain")])
+def test_a_folder_in_front_of_a_taught_name_makes_no_second_class(fecam, tiny, first, second):
+    write_class_folders(Path("plain"), HELD_OUT, 2, size=8)
+    write_class_folders(Path("wrapped/Photos"), HELD_OUT, 2, size=8)
+    fecam(f"add {first} {tiny}")
+    for command in ("add", "evaluate"):
+        assert "nearly the name of a taught class" in fecam(f"{command} {second}", status=1).err

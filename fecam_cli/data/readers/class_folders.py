@@ -7,18 +7,20 @@ from pathlib import Path
 
 from fecam_cli.data.folders import (
     NO_LABEL,
+    PLACEHOLDER_LABELS,
     LayoutError,
     are_classes_confirmed,
     check_no_loose_images,
     class_folders,
     class_name,
     how_to_confirm_classes,
+    listing,
     subfolders,
 )
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.sorted_folders import awaits_a_name, class_of_folder, was_written_by_sort
 from fecam_cli.data.spellings import spelt_alike
-from fecam_cli.data.splits import SPLIT_NAMES, split_folders, split_named
+from fecam_cli.data.splits import SPLIT_WORDS, split_folders, split_named, words
 from fecam_cli.errors import FecamError, some
 from fecam_cli.settings import Settings
 
@@ -30,6 +32,8 @@ LAYOUT = """\
 or train/<class>/<image>, with test/<class>/<image> or val/<class>/<image>"""
 IMAGE_FOLDERS = {"images", "imgs", "img", "jpegimages"}
 MARKINGS = {"labels", "annotations", "masks", "labeltxt", "ann", "segmentationclass"}
+TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".xls", ".ods")
+LIST_WORDS = {"label", "labels", "list", "annotations", "data"}  # in the name of a .txt of labels
 
 
 def matches(path: Path) -> bool:
@@ -49,6 +53,7 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     is_settled = is_sorted or is_confirmed
     if not is_settled:
         _refuse_other_tasks(folder, {sample.label for sample in train})
+        _refuse_labels_elsewhere(path, {sample.label for sample in train})
     if not (splits or is_settled) and _has_splits_within_classes(train):
         return [_in_its_own_split(sample) for sample in train]
     if not splits and (is_sorted or not is_confirmed):
@@ -97,16 +102,29 @@ def _refuse_other_tasks(folder: Path, labels: set[str]) -> None:
             )
 
 
+def _refuse_labels_elsewhere(root: Path, labels: set[str]) -> None:
+    """Refuse a single folder of images beside a table, which is likely to have their labels."""
+    if len(labels) > 1:
+        return
+    for file in listing(root).others:
+        suffix = file.suffix.lower()
+        if suffix in TABLES or (suffix == ".txt" and LIST_WORDS.intersection(words(file.stem))):
+            raise FecamError(
+                f"all images of {root} lie in {some(labels)}, and {file} may have their labels",
+                f"if so, name that file in place of the folder. {how_to_confirm_classes(root)}",
+            )
+
+
 def _has_splits_within_classes(samples: list[Sample]) -> bool:
     """Return whether all images lie in folders such as hat/train and hat/test."""
     labels = {sample.label.rpartition("/")[::2] for sample in samples}
-    splits = {SPLIT_NAMES.get(last.lower()) if name else None for name, last in labels}
+    splits = {SPLIT_WORDS.get(last.lower()) if name else None for name, last in labels}
     return "train" in splits and None not in splits and len(splits) > 1
 
 
 def _in_its_own_split(sample: Sample) -> Sample:
     name, _, split = sample.label.rpartition("/")
-    return sample._replace(label=name, split=SPLIT_NAMES[split.lower()])
+    return sample._replace(label=name, split=SPLIT_WORDS[split.lower()])
 
 
 def _without_unnamed(root: Path, samples: list[Sample]) -> list[Sample]:
@@ -177,7 +195,8 @@ def _refuse_hidden_splits(root: Path, folder: Path, labels: set[str]) -> None:
         raise FecamError(
             f"the top folders of {folder} ({some(tops, 8)}) may or may not be part of the classes' "
             f"names, which would make {len(labels)} classes such as '{example}'",
-            "if one of them holds the classes, name that one. If they hold training and test "
+            "if they are the classes, teach each with `fecam add --label NAME FOLDER`. If one of "
+            "them holds the classes, name that one. If they hold training and test "
             "images, call them train and test. If they hold the same classes from different places "
             "or days, add them one after the other, or benchmark them with "
             f"`fecam run --scenario domain`. {how_to_confirm_classes(root)}",
@@ -201,7 +220,7 @@ def _test_samples(candidates: list[Path], root: Path, train: list[Sample]) -> li
                 samples = [sample for sample in samples if "/" in sample.label]
             samples, labels = with_domains(samples), inner
         if labels.isdisjoint(classes):
-            unknown |= labels
+            unknown |= labels - PLACEHOLDER_LABELS
             continue
         if not found:
             check_no_loose_images(folder)

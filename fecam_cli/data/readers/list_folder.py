@@ -18,7 +18,7 @@ from fecam_cli.data.readers.columns import NoLabelsError
 from fecam_cli.data.samples import Sample
 from fecam_cli.data.splits import by_split, split_folders, split_named, words
 from fecam_cli.data.text import read_lines
-from fecam_cli.errors import some
+from fecam_cli.errors import counted, some
 from fecam_cli.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     folders = subfolders(splits.get("train", path))
     classes = [each for each in folders if not split_named(each.name) and listing(each).images]
     if len(classes) < 2 or settings.given(*TAKES):
-        return _read_lists(path, settings)
+        return _noting_unlisted(path, _read_lists(path, settings))
     if are_classes_confirmed(path):
         return []
     try:
@@ -73,7 +73,21 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     are_mixed = len(pairs) > len({folder for folder, _ in pairs})  # a folder has several labels
     has_test = any(subfolders(splits[role]) for role in ("test", "val") if role in splits)
     brings_test = not has_test and any(each.split != "train" for each in samples)
-    return samples if are_mixed or brings_test else []
+    if are_mixed or brings_test:
+        return _noting_unlisted(path, samples)
+    if any(label != class_name(folder.name) for folder, label in pairs):
+        log.info("taking the folders' names; for those in the list, name the list itself")
+    return []
+
+
+def _noting_unlisted(root: Path, samples: list[Sample]) -> list[Sample]:
+    """Return the samples, with a note of the images beside them that no list has."""
+    listed = {Path(str(each.image)) for each in samples}
+    folders = {file.parent for file in listed}
+    unlisted = sum(image not in listed for folder in folders for image in listing(folder).images)
+    if unlisted:
+        log.info("leaving out %s in %s that no list labels", counted(unlisted, "image"), root)
+    return samples
 
 
 def _may_differ_from_folders(path: Path, classes: list[Path], error: LayoutError) -> bool:

@@ -43,6 +43,13 @@ def _is_one_hot(columns: list[int], body: list[Line]) -> bool:
     return True
 
 
+def _say_the_same(columns: list[int], body: list[Line]) -> bool:
+    """Return whether these columns divide the lines alike, as a class's number and its name do."""
+    values = [_column_values(column, body) for column in columns]
+    kinds = len(set(zip(*values, strict=False)))
+    return 1 < kinds < len(body) and all(len(set(own)) == kinds for own in values)
+
+
 def _image_column(
     header: list[str], body: list[Line], free: list[int], is_image: Callable[[str], bool]
 ) -> int:
@@ -111,7 +118,7 @@ def _columns(
     if len(free) == 1:
         return {"label": free[0]} | columns, []
     if not header:
-        if len(free) != 2 or free[0] < columns["image"]:
+        if len(free) != 2 or free[0] < columns["image"] or _say_the_same(free, body):
             raise LayoutError("cannot tell which column holds the label", "head it with 'label'")
         return columns | {"label": free[0], "domain": free[1]}, []
     rest = [i for i, name in enumerate(header) if i not in columns.values() and name]

@@ -82,7 +82,7 @@ class _ImageIndex:
         if len(images) > 1:
             raise LayoutError(
                 f"'{row.image}' on line {row.line} could be {some(images)}",
-                "write whole paths, or name the images' folder with --data-dir",
+                "write whole paths. For a --dataset, --data-dir may name the images' folder",
             )
         return images[0].relative_to(base).as_posix(), images[0]
 
@@ -120,7 +120,8 @@ def _choose_locator(
     raise LayoutError(
         f"none of its images exists, such as {resolve_path(rows[0].image, bases[0])[1]} on line "
         f"{rows[0].line}",
-        "write paths from the list's folder, or name their folder with --data-dir",
+        "write paths from the list's folder, or only the files' names. For a --dataset, --data-dir "
+        "may name their folder instead",
     )
 
 

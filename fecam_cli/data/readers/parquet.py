@@ -169,6 +169,4 @@ def read(path: Path, settings: Settings) -> list[Sample]:
     samples: list[Sample] = []
     for part, name, split in files:
         samples += _read_file(part, name, split, *columns)
-    if {each.label for each in samples} <= {"-1", "1", ""}:  # the two classes of a yes or a no
-        return samples
-    return [each._replace(label="") if each.label == "-1" else each for each in samples]
+    return samples
