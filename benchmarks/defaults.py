@@ -15,21 +15,24 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from PIL import Image
 
 from benchmarks import trust
 from benchmarks.inputs import DINO, RESNET, Arrays, Inputs, first_of_each, read_arrays
-from fecam_cli import FeCAM, machine
+from fecam_cli import FeCAM, Run, machine
+from fecam_cli.classifier.centres import on_sphere
 from fecam_cli.classifier.methods import fecam_pooled
 from fecam_cli.cli.main import execute
 from fecam_cli.evaluation import cross_validation
 from fecam_cli.features.layers import AUTO
 from fecam_cli.run.photo_defaults import SMALL_NETWORK
+from fecam_cli.store.stats import StatsFile
 from fecam_cli.training import adaptation
 
 DEPTHS = {DINO: 12, RESNET: 4}
@@ -163,9 +166,37 @@ def photos(inputs: Inputs) -> None:
                 print(f" {accuracy:.1f}", flush=True)
 
 
+def copies(inputs: Inputs) -> None:
+    """How far validation photos lie from the nearest taught one, in units of a class's variance."""
+    classes = {f.name: sorted(f.iterdir()) for f in (inputs.images("clothing") / "val").iterdir()}
+
+    def saved_again(files: list[Path], scale: float, quality: int) -> Iterator[bytes]:
+        for image in map(Image.open, files[:3]):
+            data = io.BytesIO()
+            image.resize([int(scale * n) for n in image.size]).save(data, "JPEG", quality=quality)
+            yield data.getvalue()
+
+    kinds = {"other photos": lambda files: files[6:18]} | {
+        f"size {scale}, quality {quality}": partial(saved_again, scale=scale, quality=quality)
+        for scale, quality in ((1, 85), (1, 60), (0.8, 85))
+    }
+    for backbone in (None, RESNET):
+        run = Run(inputs.scratch("copies"), backbone=backbone)
+        run.assign({name: files[:6] for name, files in classes.items()})
+        with StatsFile(run.path / "stats.h5") as stats:
+            space, variance = stats.classifier.space, stats.classifier.centres.variance
+        for kind, make in kinds.items():
+            found = []
+            for files in classes.values():
+                points, taught = (on_sphere(run.embed(x), space) for x in (make(files), files[:6]))
+                found += list((2 - 2 * (points @ taught.T).max(axis=1)) / variance)
+            least, middle, most = np.quantile(found, [0, 0.5, 1])
+            print(f"  {backbone or 'default'}, {kind}: {least:.2f}, {middle:.2f}, {most:.2f}")
+
+
 def main() -> None:
     studies = {study.__name__: study for study in (pooled, layers, adapt, weakening, suspects)}
-    others = {study.__name__: study for study in (confidence, photos)}
+    others = {study.__name__: study for study in (confidence, photos, copies)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.defaults", description=__doc__)
     parser.add_argument("names", nargs="+", choices=[*studies, *others])
     parser.add_argument("--data", nargs="+", choices=DATA, default=list(DATA))

@@ -11,6 +11,9 @@ from fecam_cli.classifier.backend import Floats
 # Two groups are twins if the mean squared distance between their samples is below this share of
 # the median in the whole class. It was chosen on validation images: see docs/method.md.
 TWIN_DISTANCE = 0.6
+# A photo is a copy of another that was saved again or resized, if their squared distance is below
+# this share of a class's variance. It was chosen on validation images too.
+COPY_DISTANCE = 0.2
 MOST_COMPARED = 500  # neighbouring samples, which keeps the time linear in the size of a class
 
 
@@ -36,6 +39,13 @@ def twin_groups(points: Floats) -> NDArray[np.intp]:
     """Return a number for each of one class's unit vectors, which its near twins share."""
     starts = range(0, len(points), MOST_COMPARED)
     return np.concatenate([at + _average_linkage(points[at : at + MOST_COMPARED]) for at in starts])
+
+
+def are_near_copies(points: Floats, learned: Floats, variance: float) -> NDArray[np.bool_]:
+    """Return which unit vectors nearly equal a `learned` one, for classes of that `variance`."""
+    starts = range(0, len(points), MOST_COMPARED)
+    cosines = [(points[at : at + MOST_COMPARED] @ learned.T).max(1, initial=-1) for at in starts]
+    return 2 - 2 * np.concatenate(cosines) < COPY_DISTANCE * variance
 
 
 def deal(groups: NDArray[np.intp], folds: int) -> NDArray[np.intp]:

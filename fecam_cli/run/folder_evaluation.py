@@ -11,6 +11,7 @@ import numpy as np
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.centres import on_sphere
 from fecam_cli.classifier.incremental import IncrementalClassifier
+from fecam_cli.classifier.twins import are_near_copies
 from fecam_cli.command_settings import SCORING_A_FOLDER
 from fecam_cli.data.catalog import labelled_images
 from fecam_cli.data.containers import fetched
@@ -43,6 +44,7 @@ from fecam_cli.run.outputs import (
 from fecam_cli.run.stages.evaluate import header_to_score
 from fecam_cli.settings import COLUMNS, Settings
 from fecam_cli.store.checkpoint import CheckpointHeader
+from fecam_cli.store.photo_index import PhotoIndex
 from fecam_cli.store.stats import StatsHeader
 
 log = logging.getLogger(__name__)
@@ -86,7 +88,8 @@ def _score(
     checkpoint = files.backbone
     if checkpoint and checkpoint.weights != network.weights:
         checkpoint = None
-    _warn_of_what_skews_the_score(classifier, checkpoint, photos)
+    is_near_copy = _near_copies(classifier, files.index, photos, features)
+    _warn_of_what_skews_the_score(classifier, checkpoint, photos, is_near_copy)
     if was_written_by_sort(folder):
         log.warning("these labels began as the classifier's own surest answers")
 
@@ -134,8 +137,24 @@ def _coverage(
     )
 
 
+def _near_copies(
+    classifier: IncrementalClassifier, index: PhotoIndex, photos: Samples, features: Floats
+) -> np.ndarray:
+    """Return which photos look just like one that their class has learned, as far as is known."""
+    found, space = np.zeros(len(photos), bool), classifier.space
+    for name, rows in photos.by_class.items():
+        if len(index) and name in classifier.appearances:
+            learned = index.features[index.rows(classifier.summary(name).fingerprints)]
+            points = on_sphere(features[rows], space), on_sphere(learned, space)
+            found[rows] = are_near_copies(*points, classifier.centres.variance)
+    return found
+
+
 def _warn_of_what_skews_the_score(
-    classifier: IncrementalClassifier, checkpoint: CheckpointHeader | None, photos: Samples
+    classifier: IncrementalClassifier,
+    checkpoint: CheckpointHeader | None,
+    photos: Samples,
+    is_near_copy: np.ndarray,
 ) -> None:
     """Warn of photos that the classifier or its trained network knows, and of untaught classes."""
     learned = np.concatenate([each.fingerprints for each in classifier.summaries.values()])
@@ -146,6 +165,13 @@ def _warn_of_what_skews_the_score(
         log.warning(
             "the classifier learned from %d of these %d images, which flatters its accuracy",
             is_learned.sum(),
+            len(photos),
+        )
+    if count := int((is_near_copy & ~is_learned).sum()):
+        log.warning(
+            "the classifier learned from near copies of %d of these %d images, such as the same "
+            "photo saved again, which flatters its accuracy",
+            count,
             len(photos),
         )
     if untaught := [name for name in photos.by_class if name not in classifier.appearances]:

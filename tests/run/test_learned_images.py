@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from benchmarks.packing import pack
 from fecam_cli.data.copies import digests_of_images
@@ -123,3 +124,16 @@ def test_imported_rows_are_known_again_by_their_features(fecam):
     assert fecam("evaluate --json").json["copies"] == 3
     assert "17 rows" in fecam("tune --all-tasks --gamma1 1,3 --gamma2 1 --json").json["validation"]
     assert len(set(stored("fecam-run/features/train.h5", "row_digests"))) == 40
+
+
+def test_a_photo_that_was_saved_again_is_counted_beside_the_score(fecam, tiny):
+    write_class_folders(Path("all"), "ab", 8, size=32)
+    for name in "ab":
+        Path("check", name).mkdir(parents=True)
+        Path(f"all/{name}/007.png").rename(f"check/{name}/new.png")
+    fecam(f"add all {tiny}")
+    assert fecam("evaluate check --json").json["warnings"] == []
+    pixels = np.array(Image.open("all/a/000.png"))
+    Image.fromarray(pixels | 1).save("check/a/again.png")
+    (warning,) = fecam("evaluate check --json").json["warnings"]
+    assert "near copies of 1 of these 3 images" in warning
