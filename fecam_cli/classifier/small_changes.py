@@ -24,6 +24,7 @@ def sparing_other_classes(
     """
     if len(old.names) <= FEW_CLASSES or not _only_photos_changed(old, new):
         return new
+    # A class loses its cached centre when its photos change.
     changed = {name for name in new.names if name not in new.cached_centres}
     count = old.unsettled + sum(_photos_changed(old, new, name) for name in changed)
     if count > SMALL_SHARE * sum(len(each.fingerprints) for each in old.summaries.values()):

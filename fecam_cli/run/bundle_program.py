@@ -12,7 +12,7 @@ REQUIREMENTS = (
     *("matplotlib>=3.9", "msgspec>=0.19", "natsort>=8.4", "numpy>=2.1", "onnxruntime>=1.23"),
     *("pillow>=11.3", "platformdirs>=4.2", "python-multipart>=0.0.20", "rich>=13.9"),
     *("safetensors>=0.5", "scipy>=1.14", "starlette>=0.47.2", "threadpoolctl>=3.5"),
-    *("typer>=0.20", "uvicorn>=0.32", "bracex>=2.5"),
+    *("typer>=0.20", "uvicorn>=0.32", "bracex>=2.5", "pillow-heif>=1.0"),
 )
 
 _MAIN = """\

@@ -11,6 +11,7 @@ from fecam_cli.run.bundle_readme import readme
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
 from fecam_cli.run.networks import places
+from fecam_cli.run.small_changes import with_all_classes_fitted
 from fecam_cli.settings import Settings
 from fecam_cli.store.config import format_config
 from fecam_cli.store.files import replacing
@@ -18,12 +19,16 @@ from fecam_cli.store.files import replacing
 
 def bundle(context: Context, folder: Path) -> None:
     """Write the bundle into a folder that is new or empty."""
-    directory = context.directory
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise UsageError(f"{folder} exists already", "name a new folder")
-    if directory.is_reserved(folder):
+    if context.directory.is_reserved(folder):
         raise UsageError(f"{folder} belongs to the run", "choose another name")
-    stats = context.files.require_stats()
+    with with_all_classes_fitted(context) as fitted:
+        _write_bundle(fitted, folder)
+
+
+def _write_bundle(context: Context, folder: Path) -> None:
+    directory, stats = context.directory, context.files.require_stats()
     stats.classifier.verify()
     graphs = bundle_graphs(stats.header.source.network, places(context), context.asked)
     about = readme(context.files, require_network(stats.header.source.network))

@@ -20,6 +20,7 @@ from fecam_cli.records import Network
 from fecam_cli.run.answers import judge_for
 from fecam_cli.run.context import Context
 from fecam_cli.run.networks import places
+from fecam_cli.run.small_changes import with_all_classes_fitted
 from fecam_cli.settings import Settings
 from fecam_cli.store.features import Features
 from fecam_cli.store.files import write_file
@@ -117,10 +118,16 @@ def export(context: Context, path: Path) -> Export:
         )
     if not can_make_graphs():
         raise MissingExtraError("Exporting", "onnx")
-    stats = context.files.require_stats()
+    context.files.require_stats()
     context.files.check_output(path)
     if path.exists() and not context.force:
         raise UsageError(f"{path} exists already", "add --force to replace it")
+    with with_all_classes_fitted(context) as fitted:
+        return _write_graph(fitted, path)
+
+
+def _write_graph(context: Context, path: Path) -> Export:
+    stats = context.files.require_stats()
     classifier, network = stats.classifier, require_network(stats.header.source.network)
 
     from fecam_cli.features.onnx_graph import Head, serialize  # torch takes seconds to import

@@ -20,7 +20,6 @@ from fecam_cli.run.changes import Change
 from fecam_cli.run.context import Context
 from fecam_cli.run.directory import RunDirectory
 from fecam_cli.run.paths import with_absolute_paths
-from fecam_cli.run.small_changes import with_all_classes_fitted
 from fecam_cli.run.writer import Writer
 from fecam_cli.settings import DEFAULT_RUN_DIR, Settings
 from fecam_cli.store.transaction import settle, sole_writer
@@ -358,10 +357,7 @@ class Run:
         """Copy the classifier into a folder that needs no torch or download, and return that."""
         from fecam_cli.run import bundling
 
-        with (
-            self._locked_call("bundle", settings) as call,
-            with_all_classes_fitted(call) as context,
-        ):
+        with self._locked_call("bundle", settings) as context:
             bundling.bundle(context, as_path("folder", folder))
         return Run(folder, on_progress=self._on_progress, wording=self._wording)
 
@@ -369,10 +365,7 @@ class Run:
         """Write the network and the classifier as one ONNX graph."""
         from fecam_cli.run import exporting
 
-        with (
-            self._call("export", settings, force) as call,
-            with_all_classes_fitted(call) as context,
-        ):
+        with self._call("export", settings, force) as context:
             return exporting.export(context, as_path("file", file))
 
     # The four stages

@@ -1,9 +1,13 @@
 """When a run spares its other classes a small change, and when it makes up for that."""
 
+import logging
+
 from fecam_cli.classifier.incremental import IncrementalClassifier
 from fecam_cli.classifier.small_changes import sparing_other_classes
 from fecam_cli.run.context import Context
 from fecam_cli.run.files import RunFiles
+
+log = logging.getLogger(__name__)
 
 
 def with_least_work(files: RunFiles, new: IncrementalClassifier) -> IncrementalClassifier:
@@ -23,6 +27,7 @@ def with_all_classes_fitted(context: Context) -> Context:
     """
     if not (context.files.stats and context.files.stats.unsettled):
         return context
+    log.info("Fitting all classes again, as the last few photos were fitted only into their own")
     with context.locked() as locked, locked.writer.changing(locked.files):
         stats = locked.files.require_stats()
         locked.writer.write_classifier(locked.files, stats.header, stats.classifier)

@@ -181,7 +181,8 @@ def test_an_engineers_day(fecam, photos, tiny, graphs, lean_python):
 def test_a_bundle_asks_for_the_versions_that_the_package_does():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    assert set(REQUIREMENTS) <= {*project["dependencies"], *extras["onnx"], *extras["serve"]}
+    optional = {*extras["heic"], *extras["onnx"], *extras["serve"]}
+    assert set(REQUIREMENTS) <= {*project["dependencies"], *optional}
 
 
 def test_a_damaged_graph_is_not_handed_over(fecam, run, graphs):

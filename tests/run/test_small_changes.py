@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 from fecam_cli import Run
 from fecam_cli.classifier.methods.fecam_pooled import Pooled
+from fecam_cli.errors import UsageError
 from fecam_cli.store.stats import StatsFile
 from tests.layouts import pixels
 
@@ -102,3 +103,12 @@ def test_a_bundle_has_no_trace_of_a_removed_photo_and_answers_as_its_run(run, gr
     assert bundle.predict(photo(3, 7)) == run.predict(photo(3, 7))
     run.undo()
     assert run.status().images["c3"] == PHOTOS
+
+
+@pytest.mark.parametrize("command", ["bundle", "export"])
+def test_a_refused_handover_changes_nothing(run, tmp_path, command):
+    run.remove(photo(3, 0), "c3")
+    (tmp_path / "taken.onnx").touch()
+    with pytest.raises(UsageError, match="exists already"):
+        getattr(run, command)(tmp_path / "taken.onnx")
+    assert not is_fitted_whole(run)
