@@ -312,7 +312,7 @@ def test_minus_one_is_a_class_among_other_negative_numbers(fecam):
 def test_images_that_no_list_labels_are_counted(fecam):
     write("dogs/images", LABELS | TESTED)
     table("dogs/labels.csv", "id,breed", "{id},{label}")
-    assert "leaving out 3 images in dogs that no list" in fecam("inspect dogs").err
+    assert f"leaving out 3 images in {Path.cwd()}/dogs that no" in fecam("inspect dogs").err
 
 
 def test_a_list_that_only_renames_the_folders_is_pointed_out(fecam):
