@@ -7,6 +7,7 @@ in backticks (`fecam undo`). A `Wording` then turns it into what one kind of use
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,16 +39,19 @@ _METHODS = {"import": "import_features"}  # where a command's name is a keyword 
 
 
 def for_command_line(run_dir: Path) -> Wording:
-    """Return the wording that adds `--run-dir` to each quoted command, if this run needs it."""
-    if run_dir == Path(os.environ.get("FECAM_RUN_DIR") or DEFAULT_RUN_DIR):
-        return str
+    """Return the wording that makes each quoted command one that this user can type.
 
-    def with_run_dir(command: re.Match[str]) -> str:
-        if "--run-dir" in command[1]:
-            return command[0]
-        return f"`fecam {command[1]} --run-dir {shlex.quote(str(run_dir))}`"
+    It adds `--run-dir` if this run needs it, and names a bundle's program if that is running.
+    """
+    is_default = run_dir == Path(os.environ.get("FECAM_RUN_DIR") or DEFAULT_RUN_DIR)
+    program = shlex.join(["python", sys.argv[0]]) if sys.argv[0].endswith(".pyz") else "fecam"
 
-    return lambda text: _COMMAND.sub(with_run_dir, text)
+    def as_typed(command: re.Match[str]) -> str:
+        if is_default or "--run-dir" in command[1]:
+            return f"`{program} {command[1]}`"
+        return f"`{program} {command[1]} --run-dir {shlex.quote(str(run_dir))}`"
+
+    return lambda text: _COMMAND.sub(as_typed, text)
 
 
 def for_python(text: str) -> str:

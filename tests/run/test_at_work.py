@@ -162,7 +162,8 @@ def test_an_engineers_day(fecam, photos, tiny, graphs, lean_python):
     program, readme = "handed/fecam.pyz", Path("handed/README.md").read_text()
     assert re.search(r"right on \d+% of 59 taught photos", readme)
     assert re.search(r"\| fox +\| +10 \|", readme)
-    assert "fecam bundle" in lean(program, "predict", "fox", "--run-dir", "elsewhere/run").stderr
+    done = lean(program, "predict", "fox", "--run-dir", "elsewhere/run")
+    assert f"`python {program} bundle" in done.stderr
     done = lean(program, "predict", "fox/000.png", "--json")
     assert json.loads(done.stdout)[0]["confidence"] == pytest.approx(expected["confidence"]), done
     with serving(command=[*lean_python, program]) as server:
