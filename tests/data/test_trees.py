@@ -99,6 +99,14 @@ def test_folders_that_differ_only_in_case_are_refused_unless_confirmed(tmp_path)
     assert open_dataset(str(tmp_path)).train.class_names == ["Hat", "bag", "hat"]
 
 
+@pytest.mark.parametrize("part", ["thumbnails", "Images", "hat"])
+def test_a_folder_that_may_be_a_part_of_its_class_is_refused_unless_confirmed(tmp_path, part):
+    with pytest.raises(FecamError, match=f"{part} may be a part of the class 'hat'"):
+        tree(tmp_path, f"bag hat hat/{part}", 2)
+    (tmp_path / "fecam-classes.txt").touch()
+    assert open_dataset(str(tmp_path)).train.class_names == ["bag", "hat", f"hat/{part}"]
+
+
 @pytest.mark.parametrize("folders", ["bag/photos hat/photos", "cats dogs/husky dogs/pug"])
 def test_nested_classes_that_leave_no_doubt_need_no_confirmation(tmp_path, folders):
     assert tree(tmp_path, folders, 2).train.class_names == folders.split()

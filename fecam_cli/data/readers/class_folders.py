@@ -31,6 +31,9 @@ LAYOUT = """\
 <class>/<image>, such as cats/001.jpg
 or train/<class>/<image>, with test/<class>/<image> or val/<class>/<image>"""
 IMAGE_FOLDERS = {"images", "imgs", "img", "jpegimages"}
+# Inside a class's folder, these may hold more of its images, or the same ones in another form.
+PARTS = IMAGE_FOLDERS | {"photos", "pictures", "thumbnails", "thumbs", "previews", "originals"}
+PARTS |= {"edited", "resized", "cropped", "augmented", "backup", "jpg", "jpeg", "png"}
 MARKINGS = {"labels", "annotations", "masks", "labeltxt", "ann", "segmentationclass"}
 TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".xls", ".ods")
 LIST_WORDS = {"label", "labels", "list", "annotations", "data"}  # in the name of a .txt of labels
@@ -65,6 +68,7 @@ def read(path: Path, settings: Settings) -> list[Sample]:
         train = with_domains(train)
     elif not is_settled:
         _refuse_hidden_splits(path, folder, {sample.label for sample in train})
+        _refuse_parts_of_a_class(path, folder, {sample.label for sample in train})
     used = {each.relative_to(path).parts[0] for each in splits.values()}
     others = [each.name for each in subfolders(path) if each.name not in used]
     if splits and others:
@@ -201,6 +205,18 @@ def _refuse_hidden_splits(root: Path, folder: Path, labels: set[str]) -> None:
             "or days, add them one after the other, or benchmark them with "
             f"`fecam run --scenario domain`. {how_to_confirm_classes(root)}",
         )
+
+
+def _refuse_parts_of_a_class(root: Path, folder: Path, labels: set[str]) -> None:
+    """Refuse a folder such as hat/thumbnails or hat/hat, which would compete with hat itself."""
+    for label in sorted(labels):
+        parent, _, last = label.rpartition("/")
+        if parent in labels and last.lower() in {*PARTS, parent.rpartition("/")[2].lower()}:
+            raise FecamError(
+                f"{folder / label} may be a part of the class '{parent}', or a class of its own",
+                f"move it away, or move its images up into {folder / parent}. "
+                f"{how_to_confirm_classes(root)}",
+            )
 
 
 def _test_samples(candidates: list[Path], root: Path, train: list[Sample]) -> list[Sample]:
