@@ -49,15 +49,19 @@ def are_copies(train: Samples, others: Samples) -> NDArray[np.bool_]:
     return np.isin(of_others, of_train)
 
 
-def held_out_copies(dataset: Dataset, train: Samples, test: Samples) -> NDArray[np.bool_]:
+def held_out_copies(
+    dataset: Dataset, train: Samples, test: Samples, levels: str | None
+) -> NDArray[np.bool_]:
     """Return which images are no test images after all, as they were held out from their copies.
 
-    `train` and `test` are the data set's splits with their fingerprints. A known data set keeps all
-    its test images, as in the published results.
+    `train` and `test` are the data set's splits with their fingerprints, and `levels` is the value
+    of `--levels`. A known data set keeps all its test images, as in the published results.
     """
+    from fecam_cli.data.near_copies import are_near_copies  # which loads Pillow
+
     if dataset.builtin or not dataset.settings.test_fraction:
         return np.zeros(len(test), bool)
-    is_copy = are_copies(train, test)
+    is_copy = are_copies(train, test) | are_near_copies(train, test, levels)
     if is_copy.all():
         raise LeakError(
             f"every image that is held out of {dataset.name} is a copy of a training image",

@@ -11,6 +11,7 @@ from PIL import Image
 from benchmarks.packing import pack
 from fecam_cli.data.copies import digests_of_images
 from fecam_cli.data.held_out import hold_out
+from fecam_cli.data.near_copies import are_near_copies
 from fecam_cli.data.samples import Sample, Samples
 from fecam_cli.data.shots import draw
 from fecam_cli.records import Task
@@ -46,6 +47,50 @@ def test_a_held_out_image_with_a_copy_in_training_is_no_test_image(fecam, tiny):
     assert outcome.json["last_accuracy"] == 100  # so each feature has kept its label
     rows = fecam("compare --methods ncm,finetune --epochs 1 --json").json
     assert [(scored(row), row["copies"]) for row in rows] == [(6, 0), (6, 0)]
+
+
+def scene(rng):
+    """An image of smooth patches, as a photo has them."""
+    return Image.fromarray(rng.integers(256, size=(6, 8, 3), dtype=np.uint8)).resize((160, 120))
+
+
+def test_a_held_out_photo_that_was_saved_again_is_no_test_image(fecam, tiny):
+    rng = np.random.default_rng(0)
+    for name in "abcd":
+        Path("data", name).mkdir(parents=True)
+        for number in range(10):
+            scene(rng).save(f"data/{name}/{number}.jpg", quality=95)
+    listed = open_dataset("data")
+    for name, size in {"a": (160, 120), "b": (80, 60)}.items():
+        held, learned = (
+            each.images[each.by_class[name][0]] for each in (listed.test, listed.train)
+        )
+        Image.open(learned).resize(size).save(held, quality=85)
+    outcome = fecam(f"run --dataset data {tiny} --tasks 2 --json")
+    assert scored(outcome.json) == 6
+    assert "Leaving out 2 held-out images" in outcome.err
+    (row,) = fecam("compare --methods finetune --epochs 1 --json").json
+    assert scored(row) == 6
+
+
+def test_the_images_of_a_fixed_camera_are_no_copies():
+    rng = np.random.default_rng(0)
+    view = np.asarray(scene(rng)) * 0.9
+    frames = [(view + rng.uniform(0, 20, view.shape)).astype(np.uint8) for _ in range(30)]
+    samples = Samples.of([Sample(str(k), frame, "part") for k, frame in enumerate(frames)])
+    is_test = np.arange(30) < 6
+    assert not are_near_copies(samples.take(~is_test), samples.take(is_test), None).any()
+
+
+def test_near_copies_are_found_in_a_class_of_many_blocks(monkeypatch):
+    monkeypatch.setattr("fecam_cli.data.near_copies.BLOCK", 4)
+    rng = np.random.default_rng(0)
+    images = [np.asarray(scene(rng)) for _ in range(220)]
+    images[200::2] = [image ^ 1 for image in images[:200:20]]
+    samples = Samples.of([Sample(str(k), image, "a") for k, image in enumerate(images)])
+    is_test = np.arange(220) >= 200
+    found = are_near_copies(samples.take(~is_test), samples.take(is_test), None)
+    assert found.tolist() == [True, False] * 10
 
 
 def test_a_test_split_of_nothing_but_copies_is_refused(fecam, tiny):

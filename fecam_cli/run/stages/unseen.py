@@ -11,6 +11,7 @@ from fecam_cli.data import leaks
 from fecam_cli.data.dataset import Dataset
 from fecam_cli.errors import counted
 from fecam_cli.evaluation.caveats import known_to_backbone
+from fecam_cli.features.loading import require_network
 from fecam_cli.store.checkpoint import CheckpointHeader
 from fecam_cli.store.features import Features, FeaturesHeader, Splits
 
@@ -45,7 +46,8 @@ def with_unseen_test_images(
     The data's own test split keeps its copies of training images, which a score then counts.
     """
     train, (test, blocks) = splits["train"][0], splits["test"]
-    is_copy = leaks.held_out_copies(dataset, train, test)
+    levels = require_network(header.source.network).preprocessing.levels
+    is_copy = leaks.held_out_copies(dataset, train, test, levels)
     is_trained = np.zeros(len(test), bool)
     if checkpoint and checkpoint.images:
         is_trained = leaks.were_trained_on(checkpoint.images, test) & ~leaks.are_copies(train, test)

@@ -78,7 +78,8 @@ class LearnerScoring:
     def _test(self) -> Images:
         """The test images that a feature store has too."""
         test = self._images(self.order.dataset.test)
-        is_copy = held_out_copies(self.order.dataset, self._train.samples, test.samples)
+        levels = self.start.preprocessing.levels
+        is_copy = held_out_copies(self.order.dataset, self._train.samples, test.samples, levels)
         return self._images(test.samples.take(~is_copy)) if is_copy.any() else test
 
     @cached_property
