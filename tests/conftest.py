@@ -18,7 +18,8 @@ from fecam_cli.data.builtin import BUILTIN
 from tests.layouts import write_class_folders, write_stripes
 from tests.material import SHARED, blobs, unavailable, write_npz
 
-machine.collect_garbage_less_often()  # as the command does
+machine.keep_freed_memory()  # as the command does
+machine.collect_garbage_less_often()
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
