@@ -170,14 +170,16 @@ def _fit_odds(
     share = untaught_share(landmarks.classes)
     weights = np.where(np.arange(len(worst)) < count, 1, share / (1 - share))
 
-    def cost(candidate: tuple[float, float]) -> float:
-        odds, fall = candidate
-        confidence = np.minimum(best, sigmoid(odds - fall * worst))
-        loss = -weights @ np.log(np.where(is_right, confidence, 1 - confidence) + 1e-6)
-        return float(loss) + ((odds - start.known_odds) ** 2 + (fall - start.odds_fall) ** 2) / 4
+    falls = np.arange(2, 7.1, 0.5)
 
-    grid = [(odds, fall) for odds in np.arange(1, 8.1, 0.25) for fall in np.arange(2, 7.1, 0.5)]
-    odds, fall = min(grid, key=cost)
+    def best_fall(odds: float) -> tuple[float, float, float]:
+        """Return the least cost at these odds, with the odds and the fall that give it."""
+        confidence = np.minimum(best, sigmoid(odds - falls[:, None] * worst))
+        losses = -np.log(np.where(is_right, confidence, 1 - confidence) + 1e-6) @ weights
+        costs = losses + ((odds - start.known_odds) ** 2 + (falls - start.odds_fall) ** 2) / 4
+        return costs.min(), odds, falls[costs.argmin()]
+
+    _, odds, fall = min(map(best_fall, np.arange(1, 8.1, 0.25)))
     return replace(start, known_odds=float(odds), odds_fall=float(fall))
 
 
