@@ -380,8 +380,8 @@ class Settings:
 
     def given(self, *groups: str) -> dict[str, Any]:
         """Return the settings that have a value: all, or those with these groups or names."""
-        values = {name: getattr(self, name) for name in names_in(*groups or GROUPS)}
-        return {name: value for name, value in values.items() if value is not None}
+        values = vars(self)
+        return {n: values[n] for n in names_in(*groups or GROUPS) if values[n] is not None}
 
     def only(self, *groups: str) -> Self:
         """Return a copy with only the settings that have these groups or names."""

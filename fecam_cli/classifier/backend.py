@@ -115,9 +115,10 @@ class Backend:
     ) -> Iterator[Outcome]:
         """Yield `function` of each item, in order. A CPU uses as many threads as memory allows."""
         matrices_that_fit = max(2, CPU_BYTES_IN_FLIGHT // (8 * feature_dim**2))
-        workers = 0 if self.device else min(machine.threads(), matrices_that_fit)
+        threads = machine.threads()
+        workers = 0 if self.device or threads == 1 else min(threads, matrices_that_fit)
         with (
-            _blas_threads(max(1, machine.threads() // max(1, workers))),
+            _blas_threads(threads // max(1, workers)),
             whole_float32(self.device) if self.device else nullcontext(),
         ):
             for outcome in machine.in_threads(function, items, workers):

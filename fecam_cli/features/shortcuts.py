@@ -43,11 +43,12 @@ def fold_batch_norms(module: nn.Module, size: int) -> nn.Module:
     if not any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()):
         return module
     example = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
-    folded = copy.deepcopy(module.eval())
-    for conv_name, norm_name in dict(_convolutions_before_norms(module, example)).items():
+    stand_ins: dict[int, Any] = {}  # `deepcopy` puts these in place of the layers with those ids
+    for conv_name, norm_name in dict(_convolutions_before_norms(module.eval(), example)).items():
         conv, norm = module.get_submodule(conv_name), module.get_submodule(norm_name)
-        folded.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))  # type: ignore[type-var, arg-type]
-        folded.set_submodule(norm_name, getattr(norm, "act", nn.Identity()))
+        stand_ins[id(conv)] = fuse_conv_bn_eval(conv, norm)  # type: ignore[type-var, arg-type]
+        stand_ins[id(norm)] = copy.deepcopy(getattr(norm, "act", nn.Identity()))
+    folded = copy.deepcopy(module, stand_ins)
     # Folding is wrong where a convolution's output has a second reader, as in a DenseNet.
     expected = module(example)
     return folded if (folded(example) - expected).norm() <= 1e-3 * expected.norm() else module

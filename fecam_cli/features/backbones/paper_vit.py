@@ -67,7 +67,7 @@ def _load_googles(choice: Choice, settings: Settings) -> Backbone:
     own = Preprocessing(size=224, resize=224, squash=True, mean=half, std=half)
     preprocessing = architectures.adjusted(own, settings)
     file = from_hub(GOOGLE_VIT, fetch, pinned)
-    module = architectures.build(GOOGLE_VIT, preprocessing.size)
+    module = architectures.build(GOOGLE_VIT, preprocessing.size, weight_init="skip")
     load_state(module, _state_for_timm(file, module), GOOGLE_VIT, PAPER_VIT)
     return Backbone.of(GOOGLE_VIT, module, preprocessing, revision=revision_of(file))
 
