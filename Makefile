@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo quick test bench gpu paper reference install
+.PHONY: demo quick test types all-tests bench gpu paper reference install
 
 # All four stages on the bundled digits, from the start each time.
 demo: .venv/.installed
@@ -20,8 +20,13 @@ quick: .venv/.installed-dev
 test: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(MAKE) --no-print-directory --jobs 2 types all-tests
+
+types: .venv/.installed-dev
+	$(BIN)/mypy
+
+all-tests: .venv/.installed-dev
 	$(BIN)/python -m compileall -q fecam_cli
 	$(PYTEST)
 

@@ -35,10 +35,11 @@ class Sizes(NamedTuple):
     width: int  # of the features
     rows: int
     training_flags: str = ""
+    training_batch: int = 128
 
 
 FULL = Sizes({"resnet50": 224, "vit_base_patch16_224": 224}, 100, 150, 200, 768, 500)
-MINIATURE = Sizes({"test_resnet": 64}, 2, 4, 66, 16, 10, "--backbone test_resnet")
+MINIATURE = Sizes({"test_resnet": 64}, 2, 4, 4, 16, 10, "--backbone test_resnet", 4)
 
 
 def extraction(inputs: Inputs, sizes: Sizes, device: str) -> None:
@@ -62,7 +63,7 @@ def training(inputs: Inputs, sizes: Sizes, device: str) -> None:
     folder = inputs.scratch("small")
     write_photos(folder, sizes.classes, sizes.training_images, (32, 32), ".png")
     flags = f"--device {device} {sizes.training_flags}"
-    ratio, _ = against_a_plain_training(inputs, folder, flags)
+    ratio, _ = against_a_plain_training(inputs, folder, flags, sizes.training_batch)
     note(f"train-base: {ratio:.2f} times as fast")
 
 

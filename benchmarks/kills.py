@@ -9,6 +9,7 @@ import shutil
 import sys
 import time
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import h5py
@@ -31,6 +32,10 @@ STAGES = {
     "evaluate": "evaluate --method ncm --report",
     "add": "add --label new extra --device cpu",
 }
+PRELOADED = [
+    f"fecam_cli.{name}"
+    for name in ("cli.commands", "features.extraction", "report.page", "run.adding", "training.job")
+]
 
 
 def _child(line: str, folder: Path) -> None:
@@ -49,9 +54,8 @@ def _run(line: str, folder: Path, kill_after: float | None = None) -> bool:
     """Returns whether it was killed. Processes are forked with the libraries already loaded,
     so that the kills land in the work and not in seconds of importing."""
     context = multiprocessing.get_context("forkserver")
-    modules = ["features.extraction", "training.job", "commands.run", "commands.add", "report.page"]
-    heavy = [f"fecam_cli.{name}" for name in modules]
-    context.set_forkserver_preload(heavy)
+    assert all(map(find_spec, PRELOADED))  # the server would pass over a wrong name
+    context.set_forkserver_preload(PRELOADED)
     process = context.Process(target=_child, args=(line, folder))
     process.start()
     process.join(kill_after)

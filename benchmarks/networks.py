@@ -138,11 +138,13 @@ def eight_bits(inputs: Inputs) -> None:
         check(f"points lost, {backbone}", round(usual - in_int8, 6), most=0.5)
 
 
-def against_a_plain_training(inputs: Inputs, root: Path, flags: str = "") -> tuple[float, float]:
+def against_a_plain_training(
+    inputs: Inputs, root: Path, flags: str = "", batch: int = 128
+) -> tuple[float, float]:
     """How many times as fast `train-base` is on these folders, and the gap in the first loss."""
-    plain, their_loss = apart(peers.torchvision_loop, root / "train")
+    plain, their_loss = apart(peers.torchvision_loop, root / "train", batch)
     classes, images = (len(list(root.glob(each))) for each in ("train/*", "train/*/*"))
-    line = f"train-base --dataset {root} --init-cls {classes} --epochs 2 {flags}"
+    line = f"train-base --dataset {root} --init-cls {classes} --epochs 2 -b {batch} {flags}"
     timed = fecam(line, inputs.scratch("train"))
     # The second epoch is warm, as the plain loop's steps are. It includes its checkpoint.
     tuned = images / (timed.when("Epoch 2/2: loss") - timed.when("Epoch 1/2: loss"))

@@ -179,7 +179,7 @@ def timms_own_loop(name: str, weights: Path, folder: Path, size: int) -> tuple[f
     return len(images) / (time.perf_counter() - began), features
 
 
-def torchvision_loop(folder: Path) -> tuple[float, float]:
+def torchvision_loop(folder: Path, batch_size: int) -> tuple[float, float]:
     """Images per second of the paper's recipe in float32, and the first epoch's mean loss."""
     import torch
     from torch import nn
@@ -206,7 +206,7 @@ def torchvision_loop(folder: Path) -> tuple[float, float]:
     optimizer = torch.optim.SGD(parameters, 0.1, momentum=0.9, weight_decay=5e-4)
     losses, moments = [], []
     for batch, labels in DataLoader(
-        images, 128, shuffle=True, num_workers=machine.cpus(), multiprocessing_context="fork"
+        images, batch_size, shuffle=True, num_workers=machine.cpus(), multiprocessing_context="fork"
     ):
         features = functional.normalize(model(batch.to(_device())))
         scores = scale * features @ functional.normalize(directions).T
@@ -216,4 +216,5 @@ def torchvision_loop(folder: Path) -> tuple[float, float]:
         optimizer.step()
         losses.append(loss.item())
         moments.append(time.perf_counter())
-    return (len(images) - 128) / (moments[-1] - moments[0]), float(np.mean(losses))  # once warm
+    warm_rate = (len(images) - batch_size) / (moments[-1] - moments[0])
+    return warm_rate, float(np.mean(losses))

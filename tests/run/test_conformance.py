@@ -38,6 +38,8 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_distances_match_the_reference(fecam, shared, monkeypatch, name, low_rank):
     monkeypatch.setattr(moments, "is_few", lambda *_: low_rank)
+    # Fitting the confidence changes no distance, and would take most of the time.
+    monkeypatch.setattr("fecam_cli.run.stages.fit.calibration_rows", lambda *_: None)
     file = shared / "conformance" / f"{name}.npz"
     reference = np.load(file)
     assert {key for key in reference if key.startswith("d_")} == set(CASES[name])
