@@ -213,6 +213,29 @@ def test_a_changed_base_of_adapters_is_found(fecam, photos, local):
     assert_found_everywhere(fecam)
 
 
+@pytest.mark.parametrize("how", ["", "--adapt"])
+def test_a_training_from_a_file_that_has_changed_is_not_taken_for_current(
+    fecam, photos, local, how
+):
+    line = f"train-base --dataset photos {local} --epochs 1 {how}"
+    fecam(line)
+    assert "is current" in fecam(line).err
+    change_tensors("own.safetensors", "running_var")
+    assert "own.safetensors have changed" in fecam(line, status=1).err
+    fecam(f"{line} --force")
+    assert "is current" in fecam(line).err
+
+
+def test_a_trained_backbone_outlives_the_file_that_it_started_from(fecam, photos, local):
+    fecam(f"run --dataset photos {local} --epochs 1")
+    change_tensors("own.safetensors", "running_var")
+    assert is_sound(fecam)
+    again = "train-base --backbone test_resnet --checkpoint fecam-run/backbone.safetensors"
+    again += " --epochs 1"
+    fecam(f"{again} --force")
+    assert "is current" in fecam(again).err
+
+
 def test_damage_inside_a_trained_backbone_is_found(fecam, photos):
     fecam("train-base --dataset photos --backbone test_resnet --epochs 1")
     fecam("add photos")

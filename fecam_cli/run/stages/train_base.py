@@ -12,6 +12,7 @@ from fecam_cli.data import leaks
 from fecam_cli.data.dataset import Dataset
 from fecam_cli.data.samples import Samples
 from fecam_cli.errors import FecamError, UsageError, some
+from fecam_cli.features.choice import choose_backbone
 from fecam_cli.features.graphs import is_bundled
 from fecam_cli.records import Task, digest
 from fecam_cli.run.context import Context
@@ -72,10 +73,21 @@ def _setting_changes(header: CheckpointHeader, settings: Settings) -> list[str]:
     return differences(recorded, settings.without("increment", "shots", "amp", "layers").given())
 
 
+def _starts_from_other_weights(context: Context, header: CheckpointHeader) -> bool:
+    """Return whether the file that is named to start from has changed since the training."""
+    asked, output = context.asked, context.directory.backbone
+    if not (header.base and header.base.file and asked.checkpoint):
+        return False
+    is_output = Path(asked.checkpoint).resolve() == output.resolve()  # which the training replaced
+    return not is_output and choose_backbone(asked, output).has_other_weights(header.base)
+
+
 def _changes(context: Context, header: CheckpointHeader) -> list[str]:
     """Return why a checkpoint is not the one that is asked for, if it is not."""
     settings = context.config.training.values
     changes = _setting_changes(header, settings)
+    if not changes and _starts_from_other_weights(context, header):
+        return [f"the weights in {context.asked.checkpoint} have changed"]
     # Hours of training are not made stale by a few more images, and outlive their deletion.
     # `extract` leaves out any image that has gone from the training split to the test split.
     if not (changes or context.files.training):
