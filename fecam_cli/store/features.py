@@ -129,14 +129,18 @@ class SplitFile(hdf5.Reader):
         return Samples(class_names=header.class_names, domain_names=header.domain_names, **columns)
 
     def features(self, rows: Indices | None = None) -> Features:
-        """Read the features of all rows, or of just these, which must be in rising order."""
+        """Read the features of all rows, or of just these, which is quickest in rising order."""
         rows = np.arange(len(self._features)) if rows is None else rows
         result = np.empty((len(rows), self.header.source.width), dtype=np.float32)
-        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()  # of consecutive runs
+        # HDF5 reads whole chunks, so rows that may share one are read together, a block at a time.
+        steps, chunk_rows = np.diff(rows), hdf5.CHUNK_BYTES // (result.itemsize * result.shape[1])
+        is_apart = (steps < 0) | (steps > chunk_rows) | (np.diff(rows // BLOCK_ROWS) != 0)
+        starts = np.flatnonzero(is_apart) + 1
         with self.checked():
-            for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
-                wanted = np.s_[rows[start] : rows[stop - 1] + 1]
-                self._features.read_direct(result, wanted, np.s_[start:stop])
+            for some, target in zip(np.split(rows, starts), np.split(result, starts), strict=True):
+                if len(some):
+                    span = self._features[some[0] : some[-1] + 1]
+                    span.take(some - some[0], axis=0, out=target, mode="clip")
         return result
 
 
