@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fecam_cli.classifier.backend import Floats
 from fecam_cli.classifier.centres import on_sphere
 from fecam_cli.classifier.incremental import IncrementalClassifier, Summary
-from fecam_cli.classifier.moments import Moments, measure, subtract, subtract_quickly
+from fecam_cli.classifier.moments import Moments, measure, subtract_quickly
 from fecam_cli.classifier.twins import deal, twin_groups
 
 FOLDS = 5
@@ -63,8 +63,8 @@ def _moments_without(
     space = classifier.space
     if len(features) == count:
         return measure(name, features[~held], space).truncated(space.rank)
-    take_off = subtract_quickly if classifier.formula.merge == "exact" else subtract
-    return take_off(classifier.summary(name).moments(), measure(name, features[held], space))
+    whole = classifier.summary(name).moments()
+    return subtract_quickly(whole, measure(name, features[held], space))
 
 
 def held_out_folds(

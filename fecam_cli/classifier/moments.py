@@ -219,16 +219,18 @@ def _difference(whole: Moments, part: Moments) -> tuple[Moments, Floats]:
 
 
 def subtract_quickly(whole: Moments, part: Moments) -> Moments:
-    """Like `subtract`, but a scatter matrix keeps the rounding that is left of the part.
-
-    `whole` must not come from an inexact merge, which could leave a negative variance here.
-    """
+    """Like `subtract`, but a scatter matrix keeps the rounding that is left of the part."""
     if whole.scatter is None:
         return subtract(whole, part)
     rest, between = _difference(whole, part)
-    rows = np.vstack([part.scatter_rows, between])
-    scatter = whole.scatter - pack(rows.T @ rows)
-    return replace(rest, scatter=scatter if part.scatter is None else scatter - part.scatter)
+    scatter = whole.scatter - part.packed() - pack(np.outer(between, between))
+    matrix = unpack_symmetric(scatter)
+    matrix[np.diag_indices(whole.feature_dim)] += SUBTRACTION_NOISE * matrix.trace()
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:  # a variance is negative, as `whole` came from an inexact merge
+        return subtract(whole, part)
+    return replace(rest, scatter=scatter)
 
 
 def subtract(whole: Moments, part: Moments) -> Moments:
