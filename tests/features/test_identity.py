@@ -13,7 +13,7 @@ import pytest
 import timm
 import torch
 from huggingface_hub import constants
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 from safetensors.torch import load_file, save_file
 
 from fecam_cli.features import local_files
@@ -23,6 +23,7 @@ from fecam_cli.features.runtime import GraphEncoder
 from fecam_cli.features.seals import read_seal, with_seal
 from fecam_cli.records import GOOGLE_VIT, PAPER_VIT
 from fecam_cli.store.stats import StatsFile
+from tests.graphs import write_convolution
 from tests.material import ROOT, HubAnswerError, snapshot
 from tests.networks import tiny_hugging_face
 
@@ -69,21 +70,6 @@ def zero_the_middle(file):
     content = bytearray(file.read_bytes())
     content[len(content) // 2 : len(content) // 2 + 4096] = bytes(4096)
     file.write_bytes(content)
-
-
-def write_onnx(seed):
-    """A convolution whose weights lie outside, under a name that says nothing of the graph's."""
-    weight = np.random.default_rng(seed).normal(size=(32, 3, 3, 3)).astype(np.float32)
-    graph = helper.make_graph(
-        [helper.make_node("Conv", ["x", "w"], ["y"])],
-        "g",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", 3, 32, 32])],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-        [numpy_helper.from_array(weight, "w")],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    Path("weights.bin").unlink(missing_ok=True)
-    onnx.save(model, "net.onnx", save_as_external_data=True, location="weights.bin")
 
 
 @pytest.fixture
@@ -245,11 +231,10 @@ def test_damage_inside_a_trained_backbone_is_found(fecam, photos):
 
 
 def test_replaced_outside_data_is_found(fecam, photos):
-    write_onnx(seed=0)
-    fecam("add photos --backbone net.onnx --pixel-norm half")
+    fecam(f"add photos {write_convolution()}")
     assert is_sound(fecam)
     graph = Path("net.onnx").read_bytes()
-    write_onnx(seed=1)
+    write_convolution(seed=1)
     assert Path("net.onnx").read_bytes() == graph
     assert_found_everywhere(fecam)
 
@@ -279,8 +264,7 @@ def test_new_statistics_make_the_features_and_the_fit_stale(fecam, photos):
 
 
 def test_status_checks_the_files_without_torch(fecam, photos):
-    write_onnx(seed=0)
-    fecam("add photos --backbone net.onnx --pixel-norm half")
+    fecam(f"add photos {write_convolution()}")
     code = "import sys; from fecam_cli.cli.main import execute; execute(['status']); "
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
 

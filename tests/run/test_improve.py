@@ -33,6 +33,7 @@ def _small_networks(monkeypatch):
     monkeypatch.setattr(candidates, "SMALL_NETWORK", "absent")
     monkeypatch.setattr(candidates, "LARGER_NETWORK", "absent_too")
     monkeypatch.setattr(candidates, "default_size", lambda side: 32)
+    monkeypatch.setattr("fecam_cli.training.start.FEWEST_SHOWN", 0)  # four epochs are enough here
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from PIL import Image
 
 from fecam_cli.settings import METHODS
 from fecam_cli.store.stats import StatsFile, write_stats
+from tests.graphs import write_convolution
 from tests.layouts import write_class_folders
 from tests.material import contents, snapshot
 
@@ -59,12 +60,12 @@ def test_add_delete_add_predict_forget_export_and_run_the_export(fecam, photos, 
 
 
 @pytest.mark.parametrize("flags", [*(f"--method {m}" for m in METHODS), "--recipe vit"])
-def test_the_exported_graph_is_the_classifier_of_every_method(fecam, tmp_path, tiny, flags):
+def test_the_exported_graph_is_the_classifier_of_every_method(fecam, tmp_path, flags):
     import onnxruntime
 
     for name, count in (("few", 3), ("many", 30), ("one", 1)):
         write_class_folders(tmp_path / "mixed", [name], count, seed=count)
-    fecam(f"add mixed {tiny} {flags}")
+    fecam(f"add mixed {write_convolution()} {flags}")
     fecam("export model.onnx")
     files = [min((tmp_path / "mixed" / name).iterdir()) for name in ("few", "many")]
     predictions = fecam(f"predict {files[0]} {files[1]} --json").json

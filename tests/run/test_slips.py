@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.graphs import write_convolution
 from tests.material import snapshot
 
 
@@ -22,8 +23,8 @@ def test_a_whole_path_as_the_label_of_a_known_class_is_refused(fecam, photos, ti
 
 
 @pytest.mark.slow
-def test_export_replaces_a_file_only_by_force_and_never_a_file_of_a_run(fecam, photos, tiny):
-    fecam(f"add photos {tiny}")
+def test_export_replaces_a_file_only_by_force_and_never_a_file_of_a_run(fecam, photos):
+    fecam(f"add photos {write_convolution()}")
     Path("model.onnx").write_text("mine")
     (graph := Path("fecam-run/network-0123456789abcdef.onnx")).write_text("a bundle's graph")
     before = snapshot(".")
